@@ -1,0 +1,1 @@
+"""The AI Engine: instruction timing, tiles and streams, kernels, and the mapping of networks."""

@@ -1,0 +1,36 @@
+"""What the benchmarks share. Each `bench_*.py` has a one-line docstring and `measure() -> list[Row]`."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Row:
+    what: str
+    """The quantity, with enough of the method to repeat it."""
+    value: float
+    unit: str
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+def best_seconds(job: Callable[[], object], repeats: int = 3, clock=time.process_time) -> float:
+    """The shortest of a few runs, in processor time unless told otherwise."""
+    times = []
+    for _ in range(repeats):
+        start = clock()
+        job()
+        times.append(clock() - start)
+    return min(times)
+
+
+def command_seconds(*words: str, repeats: int = 2, env: dict[str, str] | None = None) -> float:
+    """Wall time of a `twin` command."""
+    command = [str(Path(sys.executable).with_name("twin")), *words]
+    return best_seconds(
+        lambda: subprocess.run(command, check=True, capture_output=True, env=env), repeats, time.perf_counter
+    )

@@ -1,0 +1,1 @@
+"""Clocks, timing primitives and the blocks built from them."""

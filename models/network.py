@@ -1,0 +1,226 @@
+"""A small neural network, described once for every target.
+
+A network is a chain of layers. Shapes are those of one sample, without a batch axis; images are
+(channels, height, width), and a one-dimensional signal is an image of height 1.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.models.errors import InputError
+
+Activation = Literal["linear", "relu", "tanh", "sigmoid", "cubic_tanh", "cubic_sigmoid"]
+Floats = NDArray[np.float32]
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The values `scale * (n - zero_point)` for the integers n from `low` to `high`."""
+
+    scale: Floats
+    """One number, or for weights one per output channel."""
+    low: int
+    high: int
+    zero_point: int = 0
+
+    @property
+    def bits(self) -> int:
+        return (self.high - self.low).bit_length()
+
+    def integers(self, values: Floats) -> NDArray[np.int64]:
+        """The nearest n for each value, ties to even. Channels run along the first axis."""
+        scale = self.scale.reshape((-1,) + (1,) * (values.ndim - 1))
+        return np.clip(np.rint(values / scale) + self.zero_point, self.low, self.high).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The base of all layers. A target refuses, by name, those that it cannot map."""
+
+    name: str = field(default="layer", kw_only=True)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+
+@dataclass(frozen=True)
+class Dense(Layer):
+    weights: Floats
+    """Shaped (outputs, inputs). An image enters flattened."""
+    bias: Floats
+    activation: Activation = "linear"
+    name: str = field(default="dense", kw_only=True)
+    weight_grid: Grid | None = field(default=None, kw_only=True)
+    """Set where the weights are quantised; they then lie on it."""
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (len(self.weights),)
+
+
+@dataclass(frozen=True)
+class Conv(Layer):
+    weights: Floats
+    """Shaped (output channels, input channels, height, width)."""
+    bias: Floats
+    activation: Activation = "linear"
+    stride: tuple[int, int] = (1, 1)
+    padding: tuple[int, int, int, int] = (0, 0, 0, 0)
+    """Zeros at the top, left, bottom and right."""
+    weight_grid: Grid | None = None
+
+    def output_shape(self, shape: Shape) -> Shape:
+        top, left, bottom, right = self.padding
+        padded = (shape[1] + top + bottom, shape[2] + left + right)
+        return (len(self.weights), *_window_counts(padded, self.weights.shape[2:], self.stride))
+
+
+@dataclass(frozen=True)
+class Pool(Layer):
+    kind: Literal["max", "average"]
+    window: tuple[int, int]
+    stride: tuple[int, int]
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (shape[0], *_window_counts(shape[1:], self.window, self.stride))
+
+
+def _window_counts(sizes: Shape, window: Shape, stride: Shape) -> Shape:
+    return tuple((size - span) // step + 1 for size, span, step in zip(sizes, window, stride, strict=True))
+
+
+@dataclass(frozen=True)
+class Gru(Layer):
+    """A gated recurrent unit; one inference is one time step. Gates are stacked as update, reset, candidate.
+
+    The defaults are the convention of Sapkas's slides. PyTorch's has both switches on.
+    """
+
+    input_weights: Floats
+    """Shaped (3, hidden, inputs)."""
+    hidden_weights: Floats
+    """Shaped (3, hidden, hidden)."""
+    bias: Floats
+    """Shaped (3, hidden)."""
+    candidate_hidden_bias: Floats | None = None
+    """Given, the reset gate scales `U h + this`, as in PyTorch. Absent, it scales h before U."""
+    update_keeps_state: bool = False
+    """True: h' = z h + (1 - z) c. False: h' = (1 - z) h + z c."""
+    cubic: bool = False
+    """Whether the gates use the cubic sigmoid and tanh."""
+
+    @property
+    def hidden(self) -> int:
+        return int(self.bias.shape[1])
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (self.hidden,)
+
+
+@dataclass(frozen=True)
+class Activate(Layer):
+    """An activation that no layer before it could take."""
+
+    activation: Activation
+
+
+@dataclass(frozen=True)
+class Scale(Layer):
+    """`factor * x + offset`, with one of each per element of the flattened input."""
+
+    factor: Floats
+    offset: Floats
+
+
+@dataclass(frozen=True)
+class Clip(Layer):
+    """Limits for each element of the flattened input; they may be infinite."""
+
+    low: Floats
+    high: Floats
+
+
+@dataclass(frozen=True)
+class Softmax(Layer):
+    """Over all elements."""
+
+
+@dataclass(frozen=True)
+class Quantize(Layer):
+    """Rounds to the nearest value of a grid."""
+
+    grid: Grid
+
+
+@dataclass(frozen=True)
+class Reorder(Layer):
+    """A reshape or transposition: the output has the shape of `indices`, which index the flattened input."""
+
+    indices: NDArray[np.int64]
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return tuple(self.indices.shape)
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """`clip((x - mean) * inverse_deviation, -limit, limit)` in float32, per element of the flattened input."""
+
+    mean: Floats
+    inverse_deviation: Floats
+    limit: float = math.inf
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """How the file of a recurrent network lays out its three-dimensional input and its output."""
+
+    time_axis: int
+    last_step_only: bool
+
+
+@dataclass(frozen=True)
+class Network:
+    layers: tuple[Layer, ...]
+    normalization: Normalization | None = None
+    """Applied before the first layer."""
+    action_limits: tuple[Floats, Floats] | None = None
+    """The lowest and highest value of each output, applied after the last layer."""
+    sample_shape: Shape | None = None
+    """The shape of one input, where the first layer does not imply it."""
+    sequences: Sequences | None = None
+
+    @property
+    def input_shape(self) -> Shape:
+        first = self.layers[0]
+        if self.sample_shape is not None:
+            return self.sample_shape
+        if isinstance(first, Dense | Gru):
+            return ((first.weights if isinstance(first, Dense) else first.input_weights).shape[-1],)
+        raise InputError(f"The layer '{first.name}' does not imply an input shape. Give sample_shape.")
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """The shape of the input, then that after each layer."""
+        shapes = [self.input_shape]
+        for layer in self.layers:
+            shapes.append(layer.output_shape(shapes[-1]))
+        return shapes
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.shapes[-1]
+
+    def dense_layers(self) -> tuple[Dense, ...]:
+        """The layers of a multilayer perceptron. Any other network is refused."""
+        for layer in self.layers:
+            if not isinstance(layer, Dense):
+                raise InputError(
+                    f"The layer '{layer.name}' is a {type(layer).__name__}, but only dense layers can run here. "
+                    "Use a network of dense layers and their activations."
+                )
+        return tuple(layer for layer in self.layers if isinstance(layer, Dense))

@@ -1,0 +1,179 @@
+"""A part is a table of the scenario that builds blocks. Its `kind` selects the class."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from twin.models.block import Block
+from twin.models.clock import Clock, period_fs
+from twin.models.errors import InputError
+from twin.models.machine import Machine
+from twin.models.network import Network
+from twin.models.settings import Settings
+
+Table = TypeVar("Table", bound=Settings)
+PartClass = TypeVar("PartClass", bound="type[Kind]")
+
+REGISTRY: dict[tuple[str, str], type[Kind]] = {}
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the trainer uploads."""
+
+    network: Network
+    sigma: NDArray[np.float32]
+    """Standard deviation of the exploration noise, per output."""
+
+
+@dataclass
+class Setup:
+    """What a part may know when it builds its blocks for one episode."""
+
+    scenario: Any
+    episode: int = 0
+    elapsed_s: float = 0.0
+    """Machine time before this episode, in which the current decays."""
+    policy: Policy | None = None
+
+    def table(self, name: str, expected: type[Table]) -> Table:
+        found = getattr(self.scenario, name, None)
+        if not isinstance(found, expected):
+            raise InputError(
+                f"{name}.kind = {getattr(found, 'kind', None)!r} does not suit the rest of this scenario, "
+                f"which needs {expected.__name__} there. Start from a scenario that has one."
+            )
+        return found
+
+    @property
+    def machine(self) -> Machine:
+        return self.table("machine", Machine)
+
+    @property
+    def steps(self) -> int:
+        return int(self.scenario.episode.steps)
+
+    @property
+    def samples(self) -> int:
+        """How many the gate lets through."""
+        return self.steps * self.table("controller", Controller).samples_per_step
+
+    @property
+    def turns(self) -> int:
+        return int(self.scenario.gate.trigger_turn) + self.samples
+
+    def seed(self, source: str) -> int:
+        """64 bits for one source of randomness, independent of all others and new in every episode."""
+        return _hash(self.scenario.seed, self.episode, source)
+
+    def generator(self, source: str) -> np.random.Generator:
+        return np.random.Generator(np.random.SFC64(self.seed(source)))
+
+    def free_clock(self, name: str, frequency_mhz: float, tolerance_ppm: float = 0.0) -> Clock:
+        """A crystal's clock: its offset depends on the seed, and its phase on the episode as well."""
+        offset_ppm = tolerance_ppm * (_hash(self.scenario.seed, name) / 2**63 - 1)
+        period = period_fs(frequency_mhz, round(offset_ppm, 3))
+        return Clock(name, period, self.seed(name) % int(period))
+
+    @cached_property
+    def fabric_clock(self) -> Clock:
+        fabric = self.table("fabric", Fabric)
+        return self.free_clock("fabric", fabric.clock_mhz, fabric.tolerance_ppm)
+
+
+class Fabric(Settings):
+    """The programmable logic around the controller."""
+
+    clock_mhz: float = Field(250.0, ge=0.1, le=2000)
+    """A free clock, not locked to the RF."""
+    tolerance_ppm: float = Field(50.0, ge=0, le=10_000)
+    """The seed picks the crystal's offset within this range."""
+    synchronisers: int = Field(2, ge=1, le=16)
+    """Flip-flops that each pointer passes in a clock crossing."""
+
+
+class Kind(Settings):
+    """A table whose class is chosen by its `kind`."""
+
+    kind: str
+
+
+class Part(Kind):
+    def build(self, setup: Setup) -> list[Block]:
+        """Fresh blocks for one episode, in the order of the data's flow."""
+        raise NotImplementedError
+
+
+class Link(Part):
+    """Carries the digitiser's beats to the board."""
+
+    quanta_per_beat: ClassVar[int]
+    bunches: int | None = Field(None, ge=1)
+    """How many are streamed, from bunch 0 on. By default all."""
+    fiber_length_m: float = Field(1.0, ge=0, le=100_000)
+    """One way."""
+    fiber_ns_per_m: float = Field(4.88, gt=0, le=100)
+    """Signal delay in the fibre or cable."""
+
+    def receive_clock(self, setup: Setup) -> Clock:
+        """The clock on which beats leave the link."""
+        raise NotImplementedError
+
+
+class Controller(Part):
+    """Turns samples into actions, both of full scale 1. Its block named "controller" sets the steps."""
+
+    engine: ClassVar[str] = "compiled"
+    """The fastest engine that can run it."""
+
+    @property
+    def samples_per_step(self) -> int:
+        return 1
+
+    @property
+    def actions(self) -> int:
+        """How many leading values of the controller block's word are the action."""
+        return 1
+
+
+class Actuator(Part):
+    """`build` gives the timed side, whose words leave the last stage on their latch edge."""
+
+    def analogue(self, setup: Setup) -> list[Block]:
+        """The once-a-turn side, from the latched word to what drives the beam."""
+        raise NotImplementedError
+
+
+class Insert(Part):
+    """An extra block in the loop."""
+
+    after: str
+    """The name of the block that it follows."""
+
+
+class Fault(Kind):
+    def apply(self, blocks: list[Block], setup: Setup) -> None:
+        """Change this episode's blocks in place."""
+        raise NotImplementedError
+
+
+def register(table: str, kind: str) -> Callable[[PartClass], PartClass]:
+    """Make a class available as `kind` in a table such as "beam", "controller" or "blocks"."""
+
+    def add(part: PartClass) -> PartClass:
+        REGISTRY[table, kind] = part
+        return part
+
+    return add
+
+
+def _hash(*labels: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(labels).encode(), digest_size=8).digest(), "little")

@@ -1,0 +1,1 @@
+"""A cycle-level simulator and digital twin of KINGFISHER."""

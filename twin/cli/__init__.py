@@ -1,0 +1,54 @@
+"""The `twin` command. Each subcommand is a module with `configure(parser)` and `execute(arguments)`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from twin.models.errors import InputError, SimulationError
+
+COMMANDS = {
+    "list": "list the bundled scenarios",
+    "show": "print a scenario's values and where each comes from",
+    "run": "simulate one episode",
+    "train": "train a controller against the twin",
+    "check": "test a scenario's expectations: go or no-go",
+    "sweep": "run a scenario over many settings",
+    "infer": "time a network on the AI Engine or in FPGA fabric",
+    "fit": "fit a scenario to measured turn-by-turn data",
+    "ioc": "serve the twin over EPICS Channel Access",
+    "simulators": "find or install the HDL simulators",
+    "validate": "set the twin's figures beside the published ones",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="twin", description="A cycle-level digital twin of KINGFISHER.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    try:
+        for name, purpose in COMMANDS.items():
+            subparser = commands.add_parser(name, help=purpose, description=purpose)
+            # Only the chosen command is imported, so that help answers at once.
+            if words[:1] == [name]:
+                import_module(f"twin.cli.{name}").configure(subparser)
+        arguments = parser.parse_args(words)
+        return int(import_module(f"twin.cli.{arguments.command}").execute(arguments))
+    except InputError as error:
+        return _fail(str(error), 2)
+    except SimulationError as error:
+        return _fail(str(error), 1)
+    except KeyboardInterrupt as interrupt:
+        return _fail(f"Interrupted. {interrupt}".strip(), 130)
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough; keep Python's last flush quiet too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        return _fail(f"{error}. Check the path, its permissions and the free disk space.", 2)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"twin: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,77 @@
+"""The options and the printing that subcommands share."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from twin.output import flatten, readable, to_json
+
+if TYPE_CHECKING:
+    from twin.scenario import Scenario
+
+
+def add_scenario(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "scenario", metavar="SCENARIO", help="a bundled name (see `twin list`) or a TOML file"
+    )
+    add_set(parser)
+
+
+def add_set(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="change a value; may be repeated"
+    )
+
+
+def add_engine(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--engine",
+        choices=["compiled", "event", "rtl"],
+        help="default: the fastest that can run the scenario",
+    )
+
+
+def add_output(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, metavar="DIR", help="write the results into this new folder")
+    add_json(parser)
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the summary alone, as JSON")
+
+
+def load_scenario(arguments: Namespace) -> Scenario:
+    from twin.scenario import load, parse_assignments
+
+    return load(arguments.scenario, parse_assignments(arguments.set))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    cells = [[readable(cell) for cell in row] for row in ([header] if header else []) + list(rows)]
+    widths = [min(max(map(len, column)), 48) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def print_summary(summary: dict[str, Any], as_json: bool) -> None:
+    """Print single values first, then each collection of like entries as a table."""
+    if as_json:
+        print(to_json(summary))
+        return
+    tables = {key: rows for key, value in summary.items() if (rows := _entries(value))}
+    print_table([], list(flatten({key: summary[key] for key in summary if key not in tables}).items()))
+    for rows in tables.values():
+        header = list(dict.fromkeys(column for row in rows for column in row))
+        print()
+        print_table(header, [[row.get(column) for column in header] for row in rows])
+
+
+def _entries(value: Any) -> list[dict[str, Any]]:
+    if isinstance(value, dict) and all(isinstance(entry, dict) for entry in value.values()):
+        return [{"name": name} | flatten(entry) for name, entry in value.items()]
+    if isinstance(value, list) and all(isinstance(entry, dict) for entry in value):
+        return [flatten(entry) for entry in value]
+    return []

@@ -1,0 +1,16 @@
+"""Published figures beside the twin's. Each module here has `figures() -> list[Figure]` and a title."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    published: float
+    ours: float
+    unit: str
+    role: Literal["fitted", "derived", "predicted"]
+    """`fitted`: a parameter was tuned to it. `derived`: it follows from inputs by arithmetic."""
+    source: str
+    note: str = ""
