@@ -1,0 +1,1 @@
+"""A Vlasov-Fokker-Planck solver for the longitudinal phase space of one bunch."""

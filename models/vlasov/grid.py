@@ -1,0 +1,86 @@
+"""Choose the grid and the time step from the ring and the current."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from twin.models.vlasov.impedance import Floats
+from twin.models.vlasov.ring import Ring
+from twin.models.vlasov.state import LARGEST_KICK_CELLS
+from twin.models.vlasov.stencil import LANES
+
+Resolution = Literal["realtime", "standard", "fine"]
+
+
+class _Rule(NamedTuple):
+    sigmas: float
+    """The window's half-width, in rms sizes of the bunch."""
+    cell: float
+    angle: float
+    """Of one step, at threshold."""
+    caution: float
+    """The step shrinks with this power of the energy spread."""
+
+
+_RULES: dict[Resolution, _Rule] = {
+    "realtime": _Rule(4.3, 0.19, 0.131, 0),
+    "standard": _Rule(4.5, 0.15, 0.131, 2),
+    "fine": _Rule(5.0, 0.11, 0.075, 1),
+}
+# The rules' cells and steps hold up to these shielding parameters.
+_COARSE_STRUCTURES = 1.5
+_SLOW_STRUCTURES = 2.05
+_MOST_WIDENINGS = 4
+
+
+@dataclass(frozen=True)
+class Grid:
+    cells: int
+    """Across the narrowest window."""
+    half_width: float
+    turns_per_step: int
+    steps_per_turn: int
+    widenings: int
+
+    @property
+    def cell(self) -> float:
+        return 2 * self.half_width / self.cells
+
+    @property
+    def widest_cells(self) -> int:
+        return self.cells + 2 * LANES * self.widenings
+
+    @property
+    def axis(self) -> Floats:
+        """The middles of the cells of the widest window."""
+        return np.asarray(
+            (np.arange(self.widest_cells) - (self.widest_cells - 1) / 2) * self.cell, np.float64
+        )
+
+    def angle(self, ring: Ring) -> float:
+        return ring.angle_per_turn * self.turns_per_step / self.steps_per_turn
+
+
+def expected_spread(ring: Ring, current_a: float, shielding: float) -> float:
+    """Roughly the energy spread in natural units: above threshold the bunch heats until it is marginally stable."""
+    return float(max(1.0, current_a / (1.13 * ring.scaling_law_threshold_a(shielding))) ** 0.3)
+
+
+def choose_grid(ring: Ring, spread: float, shielding: float, resolution: Resolution) -> Grid:
+    """Micro-structures get finer, and so turn over faster, with the shielding parameter and with the current."""
+    sigmas, cell, angle, caution = _RULES[resolution]
+    half_width = sigmas * spread
+    cells = LANES * math.ceil(
+        2 * half_width / cell * max(1, shielding * spread / _COARSE_STRUCTURES) ** 0.5 / LANES
+    )
+    # The kick at the edge of the window, once widened and modulated, must stay within the border.
+    room = 2 * LARGEST_KICK_CELLS / 1.2
+    angle /= max(spread**caution, shielding * spread / _SLOW_STRUCTURES)
+    angle = min(angle, room / (cells + 2 * LANES))
+    turns = angle / ring.angle_per_turn
+    turns_per_step, steps_per_turn = max(1, math.floor(turns)), math.ceil(1 / turns)
+    widest = room * steps_per_turn / (turns_per_step * ring.angle_per_turn)
+    widenings = min(_MOST_WIDENINGS, int(widest - cells) // (2 * LANES))
+    return Grid(cells, half_width, turns_per_step, steps_per_turn, widenings)
