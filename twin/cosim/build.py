@@ -1,0 +1,184 @@
+"""Compiles HDL for cocotb. Builds are cached by the preprocessed text, so includes count."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Literal
+
+from cocotb_tools import config as cocotb_config
+from filelock import FileLock
+
+from twin.cosim.tools import Tool, cache_folder, require
+from twin.models.errors import InputError
+
+Simulator = Literal["verilator", "icarus"]
+SIMULATORS: tuple[Simulator, ...] = ("verilator", "icarus")
+RTL_FOLDER = Path(str(files("twin.rtl")))
+SHOWN_ERROR_LINES = 20
+
+
+@dataclass(frozen=True)
+class Design:
+    """What to compile. Values of parameters and defines are Verilog text or numbers."""
+
+    top: str
+    sources: tuple[Path, ...]
+    parameters: Mapping[str, int | str] = field(default_factory=dict)
+    defines: Mapping[str, int | str] = field(default_factory=dict)
+    includes: tuple[Path, ...] = ()
+    expose_all: bool = True  # False: Verilator shows cocotb only the signals marked public
+
+    def preprocessor_flags(self) -> list[str]:
+        """Include folders, then the sources' own folders, and the defines."""
+        folders = dict.fromkeys([*self.includes, *(source.parent for source in self.sources)])
+        return [f"-I{folder}" for folder in folders] + [
+            f"-D{name}={value}" for name, value in self.defines.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Build:
+    """A compiled design."""
+
+    simulator: Simulator
+    tool: Tool
+    top: str
+    program: Path
+    firmware_hash: str  # of the preprocessed sources and the parameters; the same in any folder
+
+
+def bundled_sources() -> tuple[Path, ...]:
+    """Every synthesizable module that comes with the twin."""
+    return tuple(sorted(RTL_FOLDER.glob("*.v")))
+
+
+def core(top: str, **parameters: int | str) -> Design:
+    """One bundled core as a design of its own."""
+    return Design(top, bundled_sources(), parameters)
+
+
+def keep_generated(name: str, text: str) -> Path:
+    """Store generated HDL in the cache, under a path that depends on its content alone."""
+    folder = cache_folder() / "generated" / _digest(text)
+    if not (folder / name).exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, delete=False) as draft:
+            draft.write(text)
+        Path(draft.name).replace(folder / name)
+    return folder / name
+
+
+def build(design: Design, simulator: Simulator, waves: bool = False) -> Build:
+    """Compile the design, unless exactly this text was compiled before."""
+    tool = require(simulator)
+    for source in design.sources:
+        if not source.is_file():
+            raise InputError(f"the HDL source {source} does not exist")
+    builds = cache_folder() / "builds"
+    builds.mkdir(parents=True, exist_ok=True)
+    text = _preprocess(design, simulator, tool)
+    firmware_hash = _digest(text, design.top, sorted(design.parameters.items()))
+    flags = _verilator_flags(design, waves) if simulator == "verilator" else []
+    key = _digest(firmware_hash, tool, flags, waves, version("cocotb"))
+    program = builds / f"{design.top}-{simulator}-{key}"
+    with FileLock(f"{program}.lock"):
+        if not program.exists():
+            with tempfile.TemporaryDirectory() as scratch:
+                if simulator == "verilator":
+                    compiled = _compile_verilator(design, tool, Path(scratch), waves)
+                else:
+                    compiled = _compile_icarus(design, tool, Path(scratch), waves)
+                _publish(compiled, program)
+    return Build(simulator, tool, design.top, program, firmware_hash)
+
+
+def checked(result: subprocess.CompletedProcess[str], action: str) -> str:
+    """A tool's standard output, or an error that quotes its first complaints."""
+    if result.returncode:
+        lines = (result.stderr or result.stdout).strip().splitlines()
+        first = next((n for n, line in enumerate(lines) if "error" in line.lower()), 0)
+        shown = "\n".join(f"  {line}" for line in lines[first : first + SHOWN_ERROR_LINES])
+        raise InputError(f"{action} failed:\n{shown}")
+    return result.stdout
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+def _publish(source: Path, target: Path) -> None:
+    """An interrupted copy must never be taken for a finished build."""
+    draft = target.with_name(f"{target.name}.{os.getpid()}.part")
+    shutil.copy(source, draft)
+    draft.replace(target)
+
+
+def _preprocess(design: Design, simulator: Simulator, tool: Tool) -> str:
+    mode = ["-E", "-P", "--pp-comments"] if simulator == "verilator" else ["-E", "-g2012", "-o-"]
+    result = tool.run([*mode, *design.preprocessor_flags(), *design.sources])
+    return re.sub(r"(?m)^`line .*\n", "", checked(result, f"reading the HDL with {simulator}"))
+
+
+def _compile_icarus(design: Design, tool: Tool, scratch: Path, waves: bool) -> Path:
+    (scratch / "options").write_text("+timescale+1ns/1ps\n", encoding="utf-8")
+    arguments: list[str | Path] = ["-g2012", "-o", "program", "-f", "options", "-s", design.top]
+    arguments += [f"-P{design.top}.{name}={value}" for name, value in design.parameters.items()]
+    arguments += [*design.preprocessor_flags(), *design.sources]
+    if waves:
+        (scratch / "waves.sv").write_text(
+            'module twin_waves; string path; initial if ($value$plusargs("waves=%s", path)) '
+            f"begin $dumpfile(path); $dumpvars(0, {design.top}); end endmodule\n",
+            encoding="utf-8",
+        )
+        arguments += ["-s", "twin_waves", "waves.sv"]
+    result = tool.run(arguments, scratch)
+    # Icarus only warns about these, and would then simulate something other than was asked for.
+    if mistakes := re.findall(r".*(?:parameter \S+ not found|expects \d+ bit).*", result.stderr):
+        raise InputError("compiling with icarus failed:\n  " + "\n  ".join(mistakes))
+    checked(result, "compiling with icarus")
+    return scratch / "program"
+
+
+def _verilator_flags(design: Design, waves: bool) -> list[str]:
+    libraries = cocotb_config.libs_dir
+    return [
+        *("--cc", "--exe", "--vpi", "--timing", "-O3", "--timescale", "1ns/1ps"),
+        *("--prefix", "Vtop", "-o", "program", "-Wno-fatal", "-Wno-lint", "-Wno-style"),
+        *("--output-split", "0", "--x-assign", "unique", "--x-initial", "unique"),
+        *("-LDFLAGS", f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"),
+        *(["--public-flat-rw"] if design.expose_all else []),
+        *(["--trace"] if waves else []),
+    ]
+
+
+def _compile_verilator(design: Design, tool: Tool, scratch: Path, waves: bool) -> Path:
+    arguments: list[str | Path] = [*_verilator_flags(design, waves), "--Mdir", "."]
+    arguments += ["--top-module", design.top, *design.preprocessor_flags()]
+    arguments += [f"-G{name}={value}" for name, value in design.parameters.items()]
+    arguments += [cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp", *design.sources]
+    checked(tool.run(arguments, scratch), "compiling with verilator")
+
+    # Verilator's own library takes most of a build, and depends only on these switches.
+    switches = re.findall(r"(?m)^VM_(?:TIMING|TRACE)\w* = \d", _read(scratch / "Vtop_classes.mk"))
+    library = cache_folder() / "builds" / f"verilated-{_digest(tool, switches)}"
+    library.mkdir(exist_ok=True)
+    for compiled in library.glob("*.o"):
+        shutil.copy(compiled, scratch)
+    make = ["-f", "Vtop.mk", f"-j{min(os.cpu_count() or 1, 4)}", "OPT_FAST=-O2", "OPT_GLOBAL=-O2"]
+    checked(tool.run(make, scratch, program="make"), "compiling Verilator's C++")
+    for compiled in scratch.glob("verilated*.o"):
+        if not (library / compiled.name).exists():
+            _publish(compiled, library / compiled.name)
+    return scratch / "program"
+
+
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8")

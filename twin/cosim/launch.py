@@ -1,0 +1,124 @@
+"""Starts a build under cocotb, and runs cocotb test modules so that no failure can pass."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from cocotb_tools import config as cocotb_config
+from find_libpython import find_libpython
+
+from twin.cosim.build import Build, Design, Simulator, build
+from twin.models.errors import InputError, SimulationError
+
+SHOWN_LOG_LINES = 60
+
+
+def launch(
+    compiled: Build,
+    module: str,
+    scratch: Path,
+    *,
+    environment: Mapping[str, str],
+    arguments: Sequence[str] = (),
+    waveform: Path | None = None,
+    folder: Path | None = None,
+    pass_fds: Sequence[int] = (),
+) -> subprocess.Popen[bytes]:
+    """Start the simulator on a cocotb module. Its log and results go to `scratch`."""
+    libpython = find_libpython()
+    if libpython is None:
+        raise InputError(
+            f"cocotb needs a shared libpython, and {sys.executable} has none. Install your "
+            "system's libpython package, or use a Python built with --enable-shared."
+        )
+    command: list[str | Path]
+    if compiled.simulator == "verilator":
+        command = [compiled.program, *(["--trace", "--trace-file", waveform] if waveform else [])]
+    else:
+        vpi = cocotb_config.lib_entry("vpi", "icarus")
+        command = [compiled.tool.path.with_name("vvp"), "-n", "-m", vpi, compiled.program]
+        command += [f"+waves={waveform}"] if waveform else ["-none"]
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("COCOTB_")}
+    with (scratch / "log").open("wb") as log:
+        return subprocess.Popen(
+            [*command, *arguments],
+            cwd=folder or scratch,
+            env={
+                **inherited,
+                "GPI_USERS": f"{libpython};{cocotb_config.pygpi_entry_point()}",
+                "PYGPI_PYTHON_BIN": sys.executable,
+                "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+                "COCOTB_TOPLEVEL": compiled.top,
+                "COCOTB_TEST_MODULES": module,
+                "COCOTB_RESULTS_FILE": str(scratch / "results.xml"),
+                "COCOTB_TRUST_INERTIAL_WRITES": str(int(compiled.simulator == "verilator")),
+                "COCOTB_ANSI_OUTPUT": "0",
+                "TOPLEVEL_LANG": "verilog",
+                **environment,
+            },
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            pass_fds=pass_fds,
+        )
+
+
+def log_tail(scratch: Path, lines: int = SHOWN_LOG_LINES) -> str:
+    """The end of the simulator's output."""
+    text = (scratch / "log").read_text(encoding="utf-8", errors="replace")
+    return "\n".join(text.splitlines()[-lines:])
+
+
+def run_tests(
+    design: Design,
+    module: str | Path,
+    simulator: Simulator = "icarus",
+    *,
+    only: str = "",
+    seed: int = 1,
+    waveform: Path | None = None,
+    timeout_s: float = 600,
+) -> list[str]:
+    """Run the cocotb tests in the file `module` whose names match the regular expression `only`.
+
+    Returns the names of the tests. A failure, a crash, a hang and an empty run all raise.
+    """
+    module = Path(module).absolute()
+    compiled = build(design, simulator, waves=waveform is not None)
+    environment = {
+        "PYTHONPATH": os.pathsep.join([str(module.parent), *map(os.path.abspath, sys.path)]),
+        "COCOTB_RANDOM_SEED": str(seed),
+        "COCOTB_TEST_FILTER": only,
+        "COCOTB_LOG_LEVEL": "WARNING",
+    }
+    where = f"{module.name} on {design.top} ({simulator}, seed {seed})"
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        waveform = waveform and waveform.absolute()
+        process = launch(compiled, module.stem, scratch, environment=environment, waveform=waveform)
+        try:
+            status = process.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            raise SimulationError(f"{where} did not end within {timeout_s:g} s") from None
+        finally:
+            process.kill()
+            process.wait()
+        passed, failed = _outcomes(scratch / "results.xml")
+        if failed or status or not passed:
+            cause = f"failed: {', '.join(failed)}" if failed else "crashed or ran no test"
+            raise SimulationError(f"{where} {cause}\n{log_tail(scratch)}")
+    return passed
+
+
+def _outcomes(results: Path) -> tuple[list[str], list[str]]:
+    passed: list[str] = []
+    failed: list[str] = []
+    for case in ElementTree.parse(results).iter("testcase") if results.exists() else ():
+        tags = {child.tag for child in case}
+        if "skipped" not in tags:
+            (failed if tags & {"failure", "error"} else passed).append(case.attrib["name"])
+    return passed, failed
