@@ -61,10 +61,10 @@ async def a_lone_word_leaves_after_reset_while_stalled(dut):
 @pytest.mark.parametrize(
     ("top", "parameters", "simulator"),
     [
-        ("axis_fifo", {"DEPTH": 1}, "icarus"),
-        ("axis_fifo", {"DEPTH": 5, "DROP_WHEN_FULL": 1}, "icarus"),
-        ("axis_async_fifo", {"DEPTH": 2, "SYNC_STAGES": 3}, "icarus"),
-        ("axis_async_fifo", {"DEPTH": 8, "DROP_WHEN_FULL": 1}, "verilator"),
+        ("kf_axis_fifo", {"DEPTH": 1}, "icarus"),
+        ("kf_axis_fifo", {"DEPTH": 5, "DROP_WHEN_FULL": 1}, "icarus"),
+        ("kf_axis_async_fifo", {"DEPTH": 2, "SYNC_STAGES": 3}, "icarus"),
+        ("kf_axis_async_fifo", {"DEPTH": 8, "DROP_WHEN_FULL": 1}, "verilator"),
     ],
 )
 def test_fifo_keeps_its_stage(top, parameters, simulator):
@@ -73,4 +73,4 @@ def test_fifo_keeps_its_stage(top, parameters, simulator):
 
 def test_gray_fifo_refuses_other_depths_than_powers_of_two():
     with pytest.raises(InputError, match="DEPTH_must_be_a_power_of_two"):
-        run_tests(core("axis_async_fifo", DEPTH=12), __file__)
+        run_tests(core("kf_axis_async_fifo", DEPTH=12), __file__)

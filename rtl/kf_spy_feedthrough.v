@@ -6,7 +6,7 @@
 //
 // The DMA completes a transfer only on TLAST, and ends it early on an early one. So TLAST marks
 // exactly the last word that the recording delivers, also when the last word seen was lost.
-module spy_feedthrough #(
+module kf_spy_feedthrough #(
     parameter WIDTH = 160,
     parameter DEPTH = 16  // from 2
 ) (
@@ -30,7 +30,7 @@ module spy_feedthrough #(
 );
   generate
     if (DEPTH < 2) begin : refuse
-      spy_feedthrough_DEPTH_must_be_at_least_2 stop ();
+      kf_spy_feedthrough_DEPTH_must_be_at_least_2 stop ();
     end
   endgenerate
 
@@ -50,7 +50,7 @@ module spy_feedthrough #(
     else if (copy) remaining <= remaining - 1'b1;
     else if (start && !busy) remaining <= words;
 
-  axis_fifo #(.WIDTH(WIDTH), .DEPTH(DEPTH), .DROP_WHEN_FULL(1)) copies (
+  kf_axis_fifo #(.WIDTH(WIDTH), .DEPTH(DEPTH), .DROP_WHEN_FULL(1)) copies (
       .aclk(aclk), .aresetn(aresetn),
       .s_axis_tdata(s_axis_tdata), .s_axis_tvalid(copy), .s_axis_tready(unused_ready),
       .m_axis_tdata(m_axis_dma_tdata), .m_axis_tvalid(m_axis_dma_tvalid),

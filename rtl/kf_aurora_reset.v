@@ -3,7 +3,7 @@
 
 // Starts an Aurora 64b/66b core (Scomparin 2025, section 4.1.2): reset_pb alone, then pma_init too,
 // for long enough that the far end sees the link go down. pma_init is released first.
-module aurora_reset #(
+module kf_aurora_reset #(
     parameter RESET_PB_CYCLES = 256,
     parameter PMA_INIT_CYCLES = 250_000_000  // at least a second
 ) (

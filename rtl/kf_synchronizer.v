@@ -2,7 +2,7 @@
 `default_nettype none
 
 // Brings a level, or a Gray-coded count, into a clock domain through STAGES flip-flops.
-module synchronizer #(
+module kf_synchronizer #(
     parameter WIDTH  = 1,
     parameter STAGES = 2
 ) (

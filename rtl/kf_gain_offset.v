@@ -3,7 +3,7 @@
 
 // ADC code to sample: float32((code - offset_code) * gain_q16 / 2^27), so that a gain of 1 maps the
 // ADC's range to +-1. Latency 3: subtract, multiply, convert.
-module gain_offset (
+module kf_gain_offset (
     input  wire               aclk,
     input  wire               aresetn,
     input  wire signed [15:0] offset_code,
@@ -27,7 +27,7 @@ module gain_offset (
       if (centred_valid) product <= centred * gain_q16;
     end
 
-  fixed_to_float #(.WIDTH(49), .FRACTION_BITS(27)) convert (
+  kf_fixed_to_float #(.WIDTH(49), .FRACTION_BITS(27)) convert (
       .aclk(aclk), .aresetn(aresetn),
       .s_axis_tdata(product), .s_axis_tvalid(product_valid), .s_axis_tready(s_axis_tready),
       .m_axis_tdata(m_axis_tdata), .m_axis_tvalid(m_axis_tvalid), .m_axis_tready(m_axis_tready));

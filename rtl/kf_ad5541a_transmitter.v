@@ -5,7 +5,7 @@
 // It takes a word on an edge where `frame` is high. Chip select stays high for one clock, then low
 // for 16, and its rise, 17 clocks after the word was taken, latches the code. Without a word, chip
 // select stays high and the DAC holds.
-module ad5541a_transmitter (
+module kf_ad5541a_transmitter (
     input  wire        aclk,   // 17 times the revolution frequency
     input  wire        aresetn,
     input  wire        frame,  // the revolution marker: high for one clock in 17

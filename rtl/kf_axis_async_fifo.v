@@ -9,7 +9,7 @@
 //
 // Hold both resets low together for SYNC_STAGES + 1 cycles of the slower clock. Constrain each
 // pointer's path into its synchroniser to one period of the sending clock.
-module axis_async_fifo #(
+module kf_axis_async_fifo #(
     parameter WIDTH = 32,
     parameter DEPTH = 16,         // a power of two from 2
     parameter SYNC_STAGES = 2,
@@ -32,7 +32,7 @@ module axis_async_fifo #(
 
   generate
     if (DEPTH < 2 || DEPTH != 1 << BITS) begin : refuse
-      axis_async_fifo_DEPTH_must_be_a_power_of_two_from_2 stop ();
+      kf_axis_async_fifo_DEPTH_must_be_a_power_of_two_from_2 stop ();
     end
   endgenerate
 
@@ -40,9 +40,9 @@ module axis_async_fifo #(
   reg [BITS:0] written, written_gray, taken, taken_gray;
   wire [BITS:0] written_gray_seen, taken_gray_seen, taken_seen;
 
-  synchronizer #(.WIDTH(BITS + 1), .STAGES(SYNC_STAGES)) to_reader (
+  kf_synchronizer #(.WIDTH(BITS + 1), .STAGES(SYNC_STAGES)) to_reader (
       .clk(m_aclk), .foreign(written_gray), .settled(written_gray_seen));
-  synchronizer #(.WIDTH(BITS + 1), .STAGES(SYNC_STAGES)) to_writer (
+  kf_synchronizer #(.WIDTH(BITS + 1), .STAGES(SYNC_STAGES)) to_writer (
       .clk(s_aclk), .foreign(taken_gray), .settled(taken_gray_seen));
 
   genvar position;

@@ -3,7 +3,7 @@
 
 // 32-bit AXI4-Lite registers. The first SETTINGS words are written and read back, and the next
 // STATUSES words are read-only. Any other access answers SLVERR.
-module axil_registers #(
+module kf_axil_registers #(
     parameter SETTINGS = 4,
     parameter STATUSES = 1
 ) (

@@ -3,7 +3,7 @@
 
 // IEEE 754 single precision to signed fixed point: floor(x * 2^FRACTION_BITS + 1/2), saturated.
 // NaN gives zero. Latency 1, two places, and a registered ready.
-module float_to_fixed #(
+module kf_float_to_fixed #(
     parameter WIDTH = 16,         // 2 to 32
     parameter FRACTION_BITS = 15  // 0 to 63
 ) (
@@ -49,7 +49,7 @@ module float_to_fixed #(
   wire [1:0] unused_fill;
   wire unused_overflow;
 
-  axis_fifo #(.WIDTH(WIDTH), .DEPTH(2)) places (
+  kf_axis_fifo #(.WIDTH(WIDTH), .DEPTH(2)) places (
       .aclk(aclk), .aresetn(aresetn),
       .s_axis_tdata(fixed), .s_axis_tvalid(s_axis_tvalid), .s_axis_tready(s_axis_tready),
       .m_axis_tdata(m_axis_tdata), .m_axis_tvalid(m_axis_tvalid), .m_axis_tready(m_axis_tready),

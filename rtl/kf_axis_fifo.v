@@ -3,7 +3,7 @@
 
 // Synchronous FIFO. A word written at edge e can be read at e + 1, and a place freed at e can be
 // written at e + 1: neither valid nor ready depends on the other side's signals.
-module axis_fifo #(
+module kf_axis_fifo #(
     parameter WIDTH = 32,
     parameter DEPTH = 16,         // any number of words from 1
     parameter DROP_WHEN_FULL = 0  // 1: always ready, and a word that finds no place is lost

@@ -2,7 +2,7 @@
 `default_nettype none
 
 // Signed fixed point to IEEE 754 single precision, rounded to nearest even. Latency 1.
-module fixed_to_float #(
+module kf_fixed_to_float #(
     parameter WIDTH = 16,         // 2 to 63
     parameter FRACTION_BITS = 15  // 0 to 63
 ) (

@@ -4,7 +4,7 @@
 // Starts and stops the AI Engine's input (Scomparin 2025, section 4.3.5). Once armed it discards
 // samples until the trigger, then passes `samples` of them. TLAST on the last one ends the kernels,
 // which then pick up new weights. Latency 1.
-module aie_gate (
+module kf_aie_gate (
     input  wire        aclk,
     input  wire        aresetn,
     input  wire        arm,          // pulse: get ready for one episode

@@ -3,7 +3,7 @@
 
 // Counts the cycles on which `happened` is high. It stops at all ones: a wrapped count of lost
 // words would look healthy.
-module event_counter #(
+module kf_event_counter #(
     parameter WIDTH = 32
 ) (
     input  wire             clk,

@@ -3,7 +3,7 @@
 
 // Picks one channel of one bunch from the stream of quanta. Latency 1. Like the Aurora receiver
 // that feeds it, it has no ready.
-module bunch_select (
+module kf_bunch_select (
     input  wire         aclk,
     input  wire         aresetn,
     input  wire [7:0]   bunch,

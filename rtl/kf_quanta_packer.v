@@ -4,7 +4,7 @@
 // Packs KAPTURE's samples into 64-bit quanta (Scomparin 2025, section 4.1), four to a beat.
 // A quantum is {type, bunch, channel 3, 2, 1, 0}: type 1 is data, and an unused one is all zero.
 // The earliest bunch is in the low bits. Latency 1; the ADCs cannot wait, so there is no ready.
-module quanta_packer (
+module kf_quanta_packer (
     input  wire         aclk,           // a quarter of the RF frequency
     input  wire         aresetn,
     input  wire [8:0]   bunches,        // bunches 0 to bunches - 1 are streamed; at most 256

@@ -2,7 +2,7 @@
 `default_nettype none
 
 // Uniform single-precision numbers in [0, 1): the top 24 bits of each PCG32 draw, times 2^-24.
-module pcg32_uniform (
+module kf_pcg32_uniform (
     input  wire        aclk,
     input  wire        aresetn,
     input  wire        load,  // pulse: restart from seed_state, discarding what was drawn ahead
@@ -16,12 +16,12 @@ module pcg32_uniform (
   wire [7:0] unused_low_bits;
   wire draw_valid, draw_ready;
 
-  pcg32 generator (
+  kf_pcg32 generator (
       .aclk(aclk), .aresetn(aresetn), .load(load), .seed_state(seed_state), .increment(increment),
       .m_axis_tdata({draw, unused_low_bits}), .m_axis_tvalid(draw_valid),
       .m_axis_tready(draw_ready));
 
-  fixed_to_float #(.WIDTH(25), .FRACTION_BITS(24)) convert (
+  kf_fixed_to_float #(.WIDTH(25), .FRACTION_BITS(24)) convert (
       .aclk(aclk), .aresetn(aresetn && !load),
       .s_axis_tdata({1'b0, draw}), .s_axis_tvalid(draw_valid), .s_axis_tready(draw_ready),
       .m_axis_tdata(m_axis_tdata), .m_axis_tvalid(m_axis_tvalid), .m_axis_tready(m_axis_tready));

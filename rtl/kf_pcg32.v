@@ -3,7 +3,7 @@
 
 // O'Neill's PCG32 (XSH-RR, 64 bits of state): one draw every two cycles. It starts at `load`, and
 // advances only when a draw is taken, so the sequence does not depend on the consumer's timing.
-module pcg32 (
+module kf_pcg32 (
     input  wire        aclk,
     input  wire        aresetn,
     input  wire        load,       // pulse: restart from seed_state
