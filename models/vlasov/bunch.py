@@ -8,14 +8,13 @@ import numpy as np
 
 from twin.models.errors import SimulationError
 from twin.models.jit import kernel
-from twin.models.lanes import lane, load, splat
 from twin.models.vlasov import state, tables
 from twin.models.vlasov.grid import Grid
 from twin.models.vlasov.impedance import Floats, Impedance
 from twin.models.vlasov.ring import Ring
 from twin.models.vlasov.state import BORDER, SHIFT_POINTS, Bunch, Singles, aligned
 from twin.models.vlasov.stencil import LANES
-from twin.models.vlasov.step import settle_fields, turn
+from twin.models.vlasov.step import measure, settle_fields, turn
 
 # A beamline passes little of the radiation below this frequency.
 _BEAMLINE_CUTOFF_HZ = 23e9
@@ -43,12 +42,14 @@ class Physics:
     lifetime_s: float = math.inf
 
 
-class Moments(NamedTuple):
-    """In natural units."""
+class History(NamedTuple):
+    """The leading `Bunch.values` over time. Position, length and spread are in natural units."""
 
-    position: float
-    length: float
-    spread: float
+    power_w: Floats
+    band_power_w: Floats
+    position: Floats
+    length: Floats
+    spread: Floats
 
 
 def make_bunch(physics: Physics, grid: Grid, spread: float = 1.0) -> Bunch:
@@ -79,6 +80,7 @@ def make_bunch(physics: Physics, grid: Grid, spread: float = 1.0) -> Bunch:
         station_sin=math.sin(physics.station.phase_rad),
         counters=np.zeros(state.FAULT + 1, np.int64),
         values=np.zeros(state.ROUGHNESS + 1),
+        axis=aligned(axis),
         density=aligned(np.zeros((cells + 2 * BORDER, pitch))),
         profile=aligned(np.zeros(2 * cells)),
         rf_force=aligned(rf_force),
@@ -149,38 +151,12 @@ def _fill(bunch: Bunch, axis: Floats, rf_force: Floats, wake: Floats, spread: fl
     )
     bunch.profile[inside] = profile
     settle_fields(bunch)
+    measure(bunch)
 
 
 def phase_space(bunch: Bunch) -> Singles:
     """A view of the charge in each cell, by position and energy."""
     return bunch.density.reshape(-1, bunch.pitch)[BORDER:-BORDER, BORDER : BORDER + bunch.cells]
-
-
-def moments(bunch: Bunch) -> Moments:
-    return Moments(*measure(bunch))
-
-
-@kernel
-def measure(bunch: Bunch) -> tuple[float, float, float]:
-    """The bunch's position, length and energy spread."""
-    first, last = bunch.counters[state.MARGIN], bunch.cells - bunch.counters[state.MARGIN]
-    charge = position = length = energy = spread = 0.0
-    for line in range(first, last):
-        coordinate = (line - (bunch.cells - 1) / 2) * bunch.cell
-        charge += bunch.profile[line]
-        position += bunch.profile[line] * coordinate
-        length += bunch.profile[line] * coordinate**2
-    for column in range(first, last, LANES):
-        sums = splat(0.0, LANES)
-        for row in range(first, last):
-            sums += load(bunch.density, (BORDER + row) * bunch.pitch + BORDER + column, LANES)
-        for index in range(LANES):
-            coordinate = (column + index - (bunch.cells - 1) / 2) * bunch.cell
-            energy += lane(sums, index) * coordinate
-            spread += lane(sums, index) * coordinate**2
-    position, energy = position / charge, energy / charge
-    spread = math.sqrt(spread / charge - energy**2) / state.staggered_spread(bunch.angle)
-    return position, math.sqrt(length / charge - position**2), spread
 
 
 def check(bunch: Bunch) -> None:
@@ -197,12 +173,25 @@ def check(bunch: Bunch) -> None:
         )
 
 
-def coast(bunch: Bunch, turns: int, amplitude_v: Floats | None = None, every: int = 1) -> Floats:
-    """Run without feedback. Each row is broadband power, band power and `Moments`, after `every` more turns."""
-    rows = np.zeros((turns // every, 5))
+def copy(bunch: Bunch) -> Bunch:
+    """A bunch that goes its own way from here."""
+    return bunch._replace(
+        counters=bunch.counters.copy(),
+        values=bunch.values.copy(),
+        kick_offsets=bunch.kick_offsets.copy(),
+        **{
+            name: aligned(getattr(bunch, name))
+            for name in ("density", "profile", "force", "wake_force", "flux", "scratch")
+        },
+    )
+
+
+def coast(bunch: Bunch, turns: int, amplitude_v: Floats | None = None, every: int = 1) -> History:
+    """Run without feedback, and note the bunch after each `every` turns. The last amplitude holds on."""
+    rows = np.zeros((turns // every, len(History._fields)))
     _coast(bunch, np.zeros(1) if amplitude_v is None else amplitude_v, every, rows)
     check(bunch)
-    return rows
+    return History(*rows.T)
 
 
 @kernel
@@ -210,5 +199,5 @@ def _coast(bunch: Bunch, amplitude_v: Floats, every: int, rows: Floats) -> None:
     for row in range(len(rows)):
         for index in range(row * every, (row + 1) * every):
             turn(bunch, amplitude_v[min(index, len(amplitude_v) - 1)], 0.0)
-        rows[row, 0], rows[row, 1] = bunch.values[state.POWER_W], bunch.values[state.BAND_POWER_W]
-        rows[row, 2], rows[row, 3], rows[row, 4] = measure(bunch)
+        for column in range(rows.shape[1]):
+            rows[row, column] = bunch.values[column]

@@ -68,10 +68,12 @@ def expected_spread(ring: Ring, current_a: float, shielding: float) -> float:
     return float(max(1.0, current_a / (1.13 * ring.scaling_law_threshold_a(shielding))) ** 0.3)
 
 
-def choose_grid(ring: Ring, spread: float, shielding: float, resolution: Resolution) -> Grid:
+def choose_grid(
+    ring: Ring, spread: float, shielding: float, resolution: Resolution, start_spread: float = 1.0
+) -> Grid:
     """Micro-structures get finer, and so turn over faster, with the shielding parameter and with the current."""
     sigmas, cell, angle, caution = _RULES[resolution]
-    half_width = sigmas * spread
+    half_width = sigmas * max(spread, start_spread)
     cells = LANES * math.ceil(
         2 * half_width / cell * max(1, shielding * spread / _COARSE_STRUCTURES) ** 0.5 / LANES
     )

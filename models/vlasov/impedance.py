@@ -4,6 +4,7 @@ import csv
 import math
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Protocol
 
@@ -101,7 +102,7 @@ def read_table(path: Path) -> Table:
     if len(rows) < 2:
         raise InputError(f"{path}: {len(rows)} rows of numbers. An impedance table needs at least two.")
     frequency_hz, ohms = zip(*rows, strict=True)
-    if repeated := [low for low, high in zip(frequency_hz, frequency_hz[1:], strict=False) if low == high]:
+    if repeated := [low for low, high in pairwise(frequency_hz) if low == high]:
         raise InputError(f"{path}: the frequency {repeated[0]:g} Hz has two rows. Remove one.")
     if frequency_hz[-1] < 1e6:
         raise InputError(

@@ -25,7 +25,8 @@ LARGEST_KICK_CELLS = BORDER - SHIFT_POINTS // 2 - 1
 # Indices of `Bunch.counters`.
 TURNS, STEPS, MARGIN, FAULT = range(4)
 # Indices of `Bunch.values`.
-CURRENT_A, POWER_W, BAND_POWER_W, IN_PHASE_V, QUADRATURE_V, LEAK, TAIL, ROUGHNESS = range(8)
+POWER_W, BAND_POWER_W, POSITION, LENGTH, SPREAD = range(5)
+CURRENT_A, IN_PHASE_V, QUADRATURE_V, LEAK, TAIL, ROUGHNESS = range(5, 11)
 # Values of the counter `FAULT`.
 HEALTHY, OUTGROWN, UNRESOLVED = range(3)
 
@@ -53,6 +54,7 @@ class Bunch(NamedTuple):
     station_sin: float
     counters: NDArray[np.int64]
     values: NDArray[np.float64]
+    axis: Singles
     density: Singles
     profile: Singles
     """The charge in each row, padded with zeros to twice the grid's length."""

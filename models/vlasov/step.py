@@ -18,18 +18,22 @@ from twin.models.vlasov.state import (
     IN_PHASE_V,
     LARGEST_KICK_CELLS,
     LEAK,
+    LENGTH,
     MARGIN,
     OUTGROWN,
+    POSITION,
     POWER_W,
     QUADRATURE_V,
     ROUGHNESS,
     SHIFT_POINTS,
+    SPREAD,
     STEPS,
     TAIL,
     TURNS,
     UNRESOLVED,
     Bunch,
     Singles,
+    staggered_spread,
 )
 from twin.models.vlasov.stencil import LANES, dot, neighbours, scalars, slide, total, vectors
 
@@ -78,6 +82,7 @@ def _step(bunch: Bunch) -> None:
         roughness = settle_fields(bunch)
         if counters[STEPS] % bunch.steps_per_damping == 0:
             _review(bunch, _damp(bunch), roughness)
+            measure(bunch)
 
 
 @inlined
@@ -254,6 +259,32 @@ def _damp(bunch: Bunch) -> float:
             waiting = damped * restore
         store(density, start + last - LANES, waiting)
     return float(1.0 - charge)
+
+
+@kernel
+def measure(bunch: Bunch) -> None:
+    """Note the bunch's position, length and energy spread."""
+    first, last = _window(bunch)
+    for column in range(first, last, LANES):
+        sums = splat(0.0, LANES)
+        for row in range(first, last):
+            sums += load(bunch.density, _row_start(bunch, row) + column, LANES)
+        store(bunch.scratch, column, sums)
+    bunch.values[POSITION], bunch.values[LENGTH] = _mean_and_rms(bunch, bunch.profile)
+    bunch.values[SPREAD] = _mean_and_rms(bunch, bunch.scratch)[1] / staggered_spread(bunch.angle)
+
+
+@inlined
+def _mean_and_rms(bunch: Bunch, line: Singles) -> tuple[float, float]:
+    first, last = _window(bunch)
+    charge = moment = square = splat(0.0, LANES)
+    for index in range(first, last, LANES):
+        share, coordinate = load(line, index, LANES), load(bunch.axis, index, LANES)
+        charge += share
+        moment += share * coordinate
+        square += share * coordinate * coordinate
+    mean = total(moment) / total(charge)
+    return mean, math.sqrt(total(square) / total(charge) - mean**2)
 
 
 @inlined

@@ -1,0 +1,219 @@
+"""The modulation input of a Dimtel LLRF9, and the RF station behind it (thesis 6.1.3).
+
+The LLRF toggles READY, and the transmitter answers with one serial word: a start bit, 11 bits of amplitude,
+13 bits of phase and even parity, highest bit first. The analogue side's word is the cavity's offset from its
+set point, in volts and radians.
+"""
+
+import math
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from twin.models.block import Block, Probe, Word
+from twin.models.clock import Clock, to_fs
+from twin.models.jit import inlined
+from twin.models.part import Actuator, Controller, Setup, register
+from twin.models.timing import decimation, delay, fifo
+
+AMPLITUDE_BITS = 11
+PHASE_BITS = 13
+DATA_BITS = AMPLITUDE_BITS + PHASE_BITS
+WORD_BITS = DATA_BITS + 2
+QUEUE_PLACES = 2
+
+
+class Modulator(Controller):
+    """A controller that gives one action for each word of the LLRF."""
+
+    drives_both: ClassVar[bool] = False
+    """Its two actions are the amplitude and the phase."""
+    turns_per_action: int = Field(6, ge=1, le=4096)
+    """Should equal `actuator.turns_per_word`."""
+
+    @property
+    def samples_per_step(self) -> int:
+        return self.turns_per_action
+
+
+@register("actuator", "llrf")
+class Llrf(Actuator):
+    """Adds offsets to one RF station's set points. Full scale is half of the swing."""
+
+    modulates: Literal["amplitude", "phase"] = "amplitude"
+    """What a controller with one action moves."""
+    amplitude_swing_kv: float = Field(200.0, gt=0)
+    """From the lowest code to the highest."""
+    phase_swing_deg: float = Field(11.25, gt=0, le=360)
+    """From the lowest code to the highest."""
+    turns_per_word: int = Field(6, ge=1, le=4096)
+    """READY toggles at the start of every so-manyth turn."""
+    bit_cycles_per_word: int = Field(46, gt=WORD_BITS, le=10**6)
+    """Edges of the serial line's clock, which is locked to the RF, from one READY to the next."""
+    keep_every: int = Field(1, ge=1, le=4096)
+    """Send only every so-manyth action. A controller that answers in every turn needs `turns_per_word` here."""
+    latency_ns: float = Field(0.0, ge=0, le=1e6)
+    """From the word's last bit until the klystron's drive follows it."""
+    station_voltage_kv: float = Field(gt=0)
+    """The modulated station's set point. The other stations make up `machine.rf_voltage_kv`."""
+    station_phase_deg: float = Field(0.0, ge=-180, le=180)
+    """Where the bunch passes that station, from the zero crossing."""
+    cavity_bandwidth_khz: float = Field(gt=0)
+    """The field follows its set point as a single pole at this frequency, half of the resonance's width."""
+    trip_kv: float = Field(gt=0)
+    """The interlock trips when the reflected wave, the set point minus the field, exceeds this."""
+    trip_ms: float = Field(10.0, gt=0, le=1e6)
+    """After a trip the station ignores its modulation for this long."""
+
+    @property
+    def full_scale_kv(self) -> float:
+        return self.amplitude_swing_kv / 2
+
+    def ready_clock(self, setup: Setup) -> Clock:
+        return setup.machine.locked_clock("turn").scaled("llrf.ready", 1, self.turns_per_word)
+
+    def bit_clock(self, setup: Setup) -> Clock:
+        return self.ready_clock(setup).scaled("llrf.bit", self.bit_cycles_per_word, 1)
+
+    def build(self, setup: Setup) -> list[Block]:
+        controller = setup.scenario.controller
+        both = isinstance(controller, Modulator) and controller.drives_both
+        amplitude, phase = (0, 1) if both else (0, -1) if self.modulates == "amplitude" else (-1, 0)
+        transmitter = Transmitter(amplitude, phase, np.zeros(1, np.int64))
+        receiver = Receiver(np.zeros(2, np.int64), np.zeros(1, np.int64))
+        queue = fifo("actuator.queue", setup.fabric_clock, QUEUE_PLACES, emits=decimation(self.keep_every))
+        line = delay("actuator.line", self.ready_clock(setup), WORD_BITS)
+        return [
+            Block(
+                "transmitter",
+                [queue, line],
+                transmit,
+                transmitter,
+                outcome=lambda: {"actuator_saturations": int(transmitter.clipped[0]) // self.keep_every},
+            ),
+            Block(
+                "actuator",
+                [delay("actuator", self.bit_clock(setup))],
+                receive,
+                receiver,
+                width=2,
+                outcome=lambda: {"parity_errors": int(receiver.errors[0])},
+                output_delay_fs=to_fs(self.latency_ns),
+            ),
+        ]
+
+    def analogue(self, setup: Setup) -> list[Block]:
+        turn_s = setup.machine.turn_s
+        cavity = _Cavity(
+            field=np.zeros(2),
+            trips=np.array([0, 0]),
+            volts_per_code=self.amplitude_swing_kv * 1e3 / 2**AMPLITUDE_BITS,
+            radians_per_code=math.radians(self.phase_swing_deg) / 2**PHASE_BITS,
+            filling=-math.expm1(-2 * math.pi * self.cavity_bandwidth_khz * 1e3 * turn_s),
+            station_v=self.station_voltage_kv * 1e3,
+            trip_v=self.trip_kv * 1e3,
+            trip_turns=math.ceil(self.trip_ms * 1e-3 / turn_s),
+        )
+
+        def outcome() -> dict[str, Any]:
+            return {"rf_trips_in_all": int(cavity.trips[_COUNT])}
+
+        probes = (
+            Probe("rf_amplitude_v", "V"),
+            Probe("rf_phase_rad", "rad", 1),
+            Probe("rf_trips", "count", 2),
+        )
+        return [Block("cavity", (), _follow, cavity, 3, probes, outcome=outcome)]
+
+
+class Transmitter(NamedTuple):
+    amplitude_index: int
+    """Where the action stands in the incoming word, or -1."""
+    phase_index: int
+    clipped: NDArray[np.int64]
+
+
+class Receiver(NamedTuple):
+    codes: NDArray[np.int64]
+    errors: NDArray[np.int64]
+
+
+class _Cavity(NamedTuple):
+    field: NDArray[np.float64]
+    trips: NDArray[np.int64]
+    volts_per_code: float
+    radians_per_code: float
+    filling: float
+    station_v: float
+    trip_v: float
+    trip_turns: int
+
+
+_COUNT, _OFF_UNTIL = range(2)
+
+
+@inlined
+def to_code(value: float, bits: int) -> tuple[int, bool]:
+    """A value of full scale 1 as a signed integer, rounded half up, and whether it had to saturate."""
+    full_scale = float(1 << (bits - 1))
+    code = np.floor(value * full_scale + 0.5)
+    held = min(max(code, -full_scale), full_scale - 1) if code == code else 0.0
+    return int(held), bool(held != code)
+
+
+@inlined
+def _parity(bits: int) -> int:
+    for shift in (16, 8, 4, 2, 1):
+        bits ^= bits >> shift
+    return bits & 1
+
+
+@inlined
+def pack(amplitude: int, phase: int) -> int:
+    data = (amplitude & ((1 << AMPLITUDE_BITS) - 1)) << PHASE_BITS | phase & ((1 << PHASE_BITS) - 1)
+    return 1 << (WORD_BITS - 1) | data << 1 | _parity(data)
+
+
+@inlined
+def _signed(field: int, bits: int) -> int:
+    sign = 1 << (bits - 1)
+    return (field & (2 * sign - 1) ^ sign) - sign
+
+
+@inlined
+def transmit(transmitter: Transmitter, turn: int, x: Word, y: Word) -> None:
+    amplitude, high = to_code(
+        x[transmitter.amplitude_index] if transmitter.amplitude_index >= 0 else 0.0, AMPLITUDE_BITS
+    )
+    phase, wide = to_code(x[transmitter.phase_index] if transmitter.phase_index >= 0 else 0.0, PHASE_BITS)
+    transmitter.clipped[0] += high or wide
+    y[0] = pack(amplitude, phase)
+
+
+@inlined
+def receive(receiver: Receiver, turn: int, x: Word, y: Word) -> None:
+    """A word with a wrong start or parity bit is counted, and the offsets stay as they were."""
+    word = int(x[0])
+    if word >> (WORD_BITS - 1) == 1 and _parity(word) == 1:
+        receiver.codes[0] = _signed(word >> (PHASE_BITS + 1), AMPLITUDE_BITS)
+        receiver.codes[1] = _signed(word >> 1, PHASE_BITS)
+    else:
+        receiver.errors[0] += 1
+    y[0], y[1] = receiver.codes[0], receiver.codes[1]
+
+
+@inlined
+def _follow(cavity: _Cavity, turn: int, x: Word, y: Word) -> None:
+    on = turn >= cavity.trips[_OFF_UNTIL]
+    short_v = (x[0] * cavity.volts_per_code if on else 0.0) - cavity.field[0]
+    short_rad = (x[1] * cavity.radians_per_code if on else 0.0) - cavity.field[1]
+    if on and short_v**2 + (cavity.station_v * short_rad) ** 2 > cavity.trip_v**2:
+        cavity.trips[_COUNT] += 1
+        cavity.trips[_OFF_UNTIL] = turn + cavity.trip_turns
+    else:
+        # Snapping to the set point keeps the decay out of the slow subnormal numbers.
+        cavity.field[0] += short_v * cavity.filling if abs(short_v) > 1e-9 else short_v
+        cavity.field[1] += short_rad * cavity.filling if abs(short_rad) > 1e-15 else short_rad
+    y[0], y[1], y[2] = cavity.field[0], cavity.field[1], cavity.trips[_COUNT]

@@ -1,0 +1,233 @@
+"""One bunch's longitudinal phase space under its own coherent radiation.
+
+Its input is the modulated station's offset in volts and radians. Its word is the broadband power, the power in
+the detector's band, and the bunch's position, length and energy spread.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from twin.models.actuators.llrf import Llrf
+from twin.models.block import Block, Probe, Word
+from twin.models.errors import InputError
+from twin.models.filling import nearest_bunch
+from twin.models.jit import inlined
+from twin.models.machine import Machine
+from twin.models.part import Part, Setup, register
+from twin.models.settings import FileName
+from twin.models.vlasov import state, step
+from twin.models.vlasov.bunch import Physics, Station, check, coast, copy, make_bunch, phase_space
+from twin.models.vlasov.grid import Grid, Resolution, choose_grid, expected_spread
+from twin.models.vlasov.impedance import FreeSpace, Impedance, ParallelPlates, read_table
+from twin.models.vlasov.ring import Ring
+
+_MOST_CELLS = 512
+_MOST_STEPS_PER_TURN = 64
+# Longer than a cycle of low-bursting, so that episodes start anywhere in it.
+_SCATTER_DAMPING_TIMES = 0.5
+_TURNS_PER_NOTE = 16
+
+
+@dataclass(frozen=True)
+class Developed:
+    """A bunch that has forgotten its start."""
+
+    bunch: state.Bunch
+    grid: Grid
+    power_w: float
+    """Its mean."""
+    band_power_w: float
+
+
+@register("beam", "microbunching")
+class MicrobunchingBeam(Part):
+    """The Vlasov-Fokker-Planck equation, solved in step with the loop."""
+
+    current_ma: float = Field(ge=0, le=1000)
+    """Of the watched bunch, at the first episode."""
+    lifetime_s: float = Field(1e9, gt=0)
+    """The current's 1/e time."""
+    radiation: Literal["parallel_plates", "free_space", "none"] = "parallel_plates"
+    """The impedance of coherent synchrotron radiation. The plates are `machine.chamber_gap_mm` apart."""
+    impedance_file: FileName | None = None
+    """A further impedance per turn: rows of frequency in Hz, real and imaginary part in ohms."""
+    impedance_scale: float = Field(1.0, ge=0, le=1000)
+    """A factor on the whole impedance."""
+    resolution: Resolution = "standard"
+    """`realtime` keeps thresholds and lines, `standard` also the fluctuations, and `fine` checks `standard`."""
+    rf: Literal["linear", "sinusoidal"] = "linear"
+    """The shape of the RF voltage across the bunch."""
+    settling_ms: float = Field(40.0, ge=0, le=10_000)
+    """The free beam runs for this long from its equilibrium before an episode starts."""
+    start_spread: float | None = Field(None, ge=0.4, le=4)
+    """The energy spread of that equilibrium, in natural ones. By default it suits the current."""
+    top_up_from_ma: float | None = Field(None, gt=0)
+    """Virtual top-up: the fullest bunch of `digitiser.filling_pattern` starts with this current, and each
+    episode watches the bunch that is then nearest to `current_ma`."""
+
+    def steer(self, setup: Setup) -> None:
+        if self.top_up_from_ma is not None:
+            bunch = nearest_bunch(setup, self._train_ma(setup, self.top_up_from_ma), self.current_ma)
+            select = setup.scenario.select.model_copy(update={"bunch": bunch})
+            setup.scenario = setup.scenario.model_copy(update={"select": select})
+
+    def episode_current_ma(self, setup: Setup) -> float:
+        if self.top_up_from_ma is None:
+            return self.current_ma * math.exp(-setup.elapsed_s / self.lifetime_s)
+        return float(self._train_ma(setup, self.top_up_from_ma)[setup.scenario.select.bunch])
+
+    def physics(self, setup: Setup) -> Physics:
+        ring, llrf = ring_of(setup.machine), setup.table("actuator", Llrf)
+        radiation: dict[str, Impedance] = {
+            "parallel_plates": ParallelPlates(ring.bending_radius_m, ring.gap_m),
+            "free_space": FreeSpace(ring.bending_radius_m),
+        }
+        return Physics(
+            ring,
+            self.current_ma * 1e-3,
+            radiation.get(self.radiation),
+            read_table(Path(self.impedance_file)) if self.impedance_file else None,
+            self.impedance_scale,
+            getattr(setup.scenario.detector, "band_hz", (0.0, math.inf)),
+            Station(llrf.station_voltage_kv * 1e3, math.radians(llrf.station_phase_deg)),
+            self.rf == "linear",
+        )
+
+    def developed(self, setup: Setup) -> Developed:
+        """The beam at `current_ma`. Its bunch is shared, so run only a copy."""
+        return develop(self.physics(setup), self.resolution, self.settling_ms * 1e-3, self.start_spread)
+
+    def build(self, setup: Setup) -> list[Block]:
+        ring, developed = ring_of(setup.machine), self.developed(setup)
+        bunch, current_ma = copy(developed.bunch), self.episode_current_ma(setup)
+        bunch.values[state.CURRENT_A] = current_ma * 1e-3
+        # After a change of current the spread needs about a damping time to follow.
+        damping_times = _SCATTER_DAMPING_TIMES * setup.generator("beam").random() + (
+            current_ma != self.current_ma
+        )
+        wait_s = min(damping_times * ring.damping_time_s, self.settling_ms * 1e-3)
+        coast(bunch, round(wait_s * ring.revolution_hz), every=_TURNS_PER_NOTE)
+        step_s = bunch.angle / (2 * math.pi * ring.synchrotron_hz)
+        bunch = bunch._replace(survival=math.exp(-step_s / self.lifetime_s))
+        beam = _Beam(bunch, np.full(1, -1), ring.bunch_length_s * 1e12, ring.energy_spread)
+
+        def prepare(first_turn: int, turns: int) -> None:
+            # A policy that shakes the bunch off the grid ends its episode. Elsewhere that is an error.
+            if setup.policy is None:
+                check(bunch)
+
+        def outcome() -> dict[str, Any]:
+            prepare(setup.turns, 0)
+            margin, lost_turn = int(bunch.counters[state.MARGIN]), int(beam.lost_turn[0])
+            window = slice(margin, bunch.cells - margin)
+            return {
+                "current_ma": current_ma,
+                "final_current_ma": float(bunch.values[state.CURRENT_A]) * 1e3,
+                "bunch": setup.scenario.select.bunch,
+                "beam_lost_turn": lost_turn if lost_turn >= 0 else None,
+                "grid_cells": bunch.cells - 2 * margin,
+                "phase_space": phase_space(bunch)[window, window] / bunch.cell**2,
+                "phase_space_axis": bunch.axis[window].copy(),
+            }
+
+        return [Block("beam", (), _go_round, beam, 5, _PROBES, prepare, outcome)]
+
+    def _train_ma(self, setup: Setup, fullest_ma: float) -> NDArray[np.float64]:
+        pattern, buckets = np.array(setup.scenario.digitiser.filling_pattern), setup.machine.harmonic_number
+        if np.count_nonzero(pattern) < 2 or len(pattern) > buckets:
+            raise InputError(
+                f"beam.top_up_from_ma = {fullest_ma:g}: there is no train to choose from. Give "
+                f"digitiser.filling_pattern at least two bunches and at most {buckets} values."
+            )
+        left = max(math.exp(-setup.elapsed_s / self.lifetime_s), 1e-9)
+        train_ma: NDArray[np.float64] = np.pad(pattern, (0, buckets - len(pattern))) * (
+            fullest_ma * left / pattern.max()
+        )
+        return train_ma
+
+
+def ring_of(machine: Machine) -> Ring:
+    ring = Ring(
+        energy_ev=machine.energy_gev * 1e9,
+        energy_spread=machine.energy_spread,
+        rf_voltage_v=machine.rf_voltage_kv * 1e3,
+        rf_frequency_hz=machine.rf_frequency_mhz * 1e6,
+        revolution_hz=1 / machine.turn_s,
+        synchrotron_hz=machine.synchrotron_frequency_khz * 1e3,
+        damping_time_s=machine.longitudinal_damping_ms * 1e-3,
+        bending_radius_m=machine.bending_radius_m,
+        gap_m=machine.chamber_gap_mm * 1e-3,
+    )
+    if ring.rf_voltage_v <= ring.loss_per_turn_v:
+        raise InputError(
+            f"machine.rf_voltage_kv = {machine.rf_voltage_kv:g}: the beam radiates "
+            f"{ring.loss_per_turn_v / 1e3:.1f} keV in each turn. Raise the voltage above that."
+        )
+    if ring.synchrotron_hz * ring.damping_time_s < 1:
+        raise InputError(
+            f"machine.longitudinal_damping_ms = {machine.longitudinal_damping_ms:g}: that is less than one period of "
+            f"machine.synchrotron_frequency_khz = {machine.synchrotron_frequency_khz:g}. Check both units."
+        )
+    return ring
+
+
+@lru_cache(maxsize=8)
+def develop(
+    physics: Physics, resolution: Resolution, settling_s: float, start_spread: float | None = None
+) -> Developed:
+    ring = physics.ring
+    shielding = ring.shielding if isinstance(physics.radiation, ParallelPlates) else 0.0
+    radiating_a = physics.current_a * physics.impedance_scale if physics.radiation else 0.0
+    spread = expected_spread(ring, radiating_a, shielding)
+    start = start_spread or 1 + 0.8 * (spread - 1)
+    grid = choose_grid(ring, spread, shielding, resolution, start)
+    if grid.cells > _MOST_CELLS or grid.steps_per_turn > _MOST_STEPS_PER_TURN:
+        raise InputError(
+            f"beam.current_ma = {physics.current_a * 1e3:g}: this ring and current need {grid.cells} cells and "
+            f"{grid.steps_per_turn} steps a turn; the limits are {_MOST_CELLS} and {_MOST_STEPS_PER_TURN}. "
+            f"The threshold is near {ring.scaling_law_threshold_a(shielding) * 1e3:.3g} mA. "
+            "Lower the current, or check the [machine] table."
+        )
+    bunch = make_bunch(physics, grid, start)
+    history = coast(
+        bunch, max(round(settling_s * ring.revolution_hz), _TURNS_PER_NOTE), every=_TURNS_PER_NOTE
+    )
+    power_w, band_power_w = (float(each[len(each) // 2 :].mean()) for each in history[:2])
+    return Developed(bunch, grid, power_w, band_power_w)
+
+
+class _Beam(NamedTuple):
+    bunch: state.Bunch
+    lost_turn: NDArray[np.int64]
+    natural_length_ps: float
+    natural_spread: float
+
+
+_PROBES = (
+    Probe("csr_power_w", "W"),
+    Probe("position_ps", "ps", first=2),
+    Probe("bunch_length_ps", "ps", first=3),
+    Probe("energy_spread", "relative", first=4),
+)
+
+
+@inlined
+def _go_round(beam: _Beam, turn: int, x: Word, y: Word) -> None:
+    values = beam.bunch.values
+    if beam.bunch.counters[state.FAULT] != state.HEALTHY:
+        if beam.lost_turn[0] < 0:
+            beam.lost_turn[0] = turn
+        y[0] = y[1] = y[2] = y[3] = y[4] = 0.0
+        return
+    y[0], y[1] = values[state.POWER_W], values[state.BAND_POWER_W]
+    y[2] = values[state.POSITION] * beam.natural_length_ps
+    y[3] = values[state.LENGTH] * beam.natural_length_ps
+    y[4] = values[state.SPREAD] * beam.natural_spread
+    step.turn(beam.bunch, x[0], x[1])

@@ -1,0 +1,44 @@
+"""Gain switching (thesis 6.2): lift the RF voltage, and with it the bunch over its threshold, at regular times."""
+
+from pydantic import Field
+
+from twin.controllers.proportional import SlewLimited, stage
+from twin.models.actuators.llrf import Llrf
+from twin.models.block import Block
+from twin.models.errors import InputError
+from twin.models.part import Setup, register
+from twin.models.slow_feedback import FULL_SCALE, Switch, registers, switch
+
+
+@register("controller", "gain_switching")
+class GainSwitching(SlewLimited):
+    """Each period starts with the voltage raised. The slew limit sets the ramps."""
+
+    amplitude_kv: float
+    """How far the voltage is raised."""
+    high_ms: float = Field(gt=0, le=1e6)
+    """For how long."""
+    period_ms: float = Field(gt=0, le=1e6)
+    """From one rise to the next."""
+
+    def build(self, setup: Setup) -> list[Block]:
+        full_scale_kv = setup.table("actuator", Llrf).full_scale_kv
+        if abs(self.amplitude_kv) > full_scale_kv:
+            raise InputError(
+                f"controller.amplitude_kv = {self.amplitude_kv:g}: the LLRF allows {full_scale_kv:g}. Lower it."
+            )
+        if self.high_ms >= self.period_ms:
+            raise InputError(
+                f"controller.high_ms = {self.high_ms:g}: the voltage would never come down. "
+                f"Make it shorter than controller.period_ms = {self.period_ms:g}."
+            )
+        action_ms = self.turns_per_action * setup.machine.turn_s * 1e3
+        core = Switch(
+            registers=registers(),
+            level=min(round(self.amplitude_kv / full_scale_kv * FULL_SCALE), FULL_SCALE - 1),
+            high_actions=round(self.high_ms / action_ms),
+            period_actions=max(1, round(self.period_ms / action_ms)),
+            slew=self.slew_word(setup),
+            samples_per_action=self.turns_per_action,
+        )
+        return [Block("controller", [stage(self, setup)], switch, core)]
