@@ -1,0 +1,1 @@
+"""Kernels, written with the operations of `twin.aie.program.Program`."""

@@ -1,0 +1,111 @@
+"""Activation functions. Each step is taken for all vectors before the next, to keep the pipeline full."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Literal
+
+import numpy as np
+from numpy.polynomial import Polynomial
+
+from twin.aie.program import Program
+from twin.aie.vectors import Region, Vector
+from twin.models.network import Activation
+
+Method = Literal["exact", "table", "polynomial"]
+
+TABLE_ENTRIES = 7750
+_TABLE_RANGES = {"sigmoid": 6.0, "tanh": 4.0}
+"""The table's size and ranges are those of Sapkas's design."""
+_CUBICS = {"tanh": (2.0, 0.0, 12 / 16, -1 / 16), "sigmoid": (4.0, 0.5, 3 / 16, -1 / 256)}
+"""The limit, then the factors of 1, x and x cubed (thesis, eq. 3.6 and 3.7)."""
+_TANH_LIMIT = 9.0
+"""Beyond it tanh is 1 in float32."""
+
+
+def table_bytes(activation: Activation, method: Method) -> int:
+    return 4 * TABLE_ENTRIES * (method == "table" and activation in _TABLE_RANGES)
+
+
+def activate(k: Program, xs: Sequence[Vector], activation: Activation, method: Method) -> list[Vector]:
+    if activation == "linear":
+        return list(xs)
+    if activation == "relu":
+        return [k.fpmax(x, k.constant(0)) for x in xs]
+    function = activation.removeprefix("cubic_")
+    if function != activation or method == "polynomial":
+        return _cubic(k, xs, *_CUBICS[function])
+    if method == "table":
+        return _looked_up(k, xs, function)
+    if function == "tanh":
+        return _tanh(k, xs)
+    half = k.constant(0.5)
+    return [k.fpmac(half, x, half) for x in _tanh(k, [k.fpmul(x, half) for x in xs])]
+
+
+def clamp(k: Program, xs: Sequence[Vector], low: float, high: float) -> list[Vector]:
+    raised = [k.fpmax(x, k.constant(low)) for x in xs]
+    return [k.fpmin(x, k.constant(high)) for x in raised]
+
+
+def _cubic(
+    k: Program, xs: Sequence[Vector], limit: float, offset: float, slope: float, cube: float
+) -> list[Vector]:
+    xs = clamp(k, xs, -limit, limit)
+    squares = [k.fpmul(x, x) for x in xs]
+    lines = [k.fpmac(k.constant(offset), x, k.constant(slope)) for x in xs]
+    cubes = [k.fpmul(square, x) for square, x in zip(squares, xs, strict=True)]
+    return [k.fpmac(line, x3, k.constant(cube)) for line, x3 in zip(lines, cubes, strict=True)]
+
+
+def _looked_up(k: Program, xs: Sequence[Vector], function: str) -> list[Vector]:
+    limit = _TABLE_RANGES[function]
+    if len(xs) == 1 and len(xs[0]) == 1:
+        # Scalar code tests its range with two `if`s.
+        k.branch(raised := k.fpmax(xs[0], k.constant(-limit)))
+        k.branch(lowered := k.fpmin(raised, k.constant(limit)))
+        xs = [lowered]
+    else:
+        xs = clamp(k, xs, -limit, limit)
+    shifted = [k.fpadd(x, k.constant(limit)) for x in xs]
+    places = [k.fpmul(x, k.constant((TABLE_ENTRIES - 1) / (2 * limit))) for x in shifted]
+    indices = [k.to_integer(place) for place in places]
+    return [k.look_up(_table(k, function), index) for index in indices]
+
+
+def _table(k: Program, function: str) -> Region:
+    for region in k.tables:
+        if region.name == function:
+            return region
+    x = np.linspace(-_TABLE_RANGES[function], _TABLE_RANGES[function], TABLE_ENTRIES)
+    return k.table(function, np.tanh(x) if function == "tanh" else 1 / (1 + np.exp(-x)))
+
+
+@cache
+def _tanh_fraction() -> tuple[list[float], list[float]]:
+    """Lambert's x / (1 + x^2 / (3 + x^2 / (5 + ...))) as x P(x^2) / Q(x^2), deep enough for float32."""
+    square, numerator, denominator = Polynomial([0, 1]), Polynomial([0]), Polynomial([1])
+    for odd in range(27, 0, -2):
+        numerator, denominator = denominator, odd * denominator + square * numerator
+    scale = denominator.coef[0]
+    return (numerator.coef / scale).tolist(), (denominator.coef / scale).tolist()
+
+
+def polynomials(k: Program, xs: Sequence[Vector], *coefficients: Sequence[float]) -> list[list[Vector]]:
+    """Each polynomial, lowest power first, at each vector. Estrin's scheme keeps the chains short."""
+    terms = [[[k.constant(c) for c in polynomial] for _ in xs] for polynomial in coefficients]
+    while (longest := max(len(each[0]) for each in terms)) > 1:
+        for each in terms:
+            for index, (row, x) in enumerate(zip(each, xs, strict=True)):
+                pairs = [k.fpmac(low, high, x) for low, high in zip(row[::2], row[1::2], strict=False)]
+                each[index] = pairs + row[2 * len(pairs) :]
+        if longest > 2:
+            xs = [k.fpmul(x, x) for x in xs]
+    return [[row[0] for row in each] for each in terms]
+
+
+def _tanh(k: Program, xs: Sequence[Vector]) -> list[Vector]:
+    xs = clamp(k, xs, -_TANH_LIMIT, _TANH_LIMIT)
+    numerators, denominators = polynomials(k, [k.fpmul(x, x) for x in xs], *_tanh_fraction())
+    inverses = [k.inverse(denominator) for denominator in denominators]
+    odd = [k.fpmul(numerator, x) for numerator, x in zip(numerators, xs, strict=True)]
+    return [k.fpmul(numerator, inverse) for numerator, inverse in zip(odd, inverses, strict=True)]

@@ -1,0 +1,147 @@
+"""The graphs that sit in the feedback loops, and the three numbers that a loop needs of each."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+
+from twin.aie.dense_stage import dense_stage
+from twin.aie.graph import End, Graph
+from twin.aie.hardware import FLOAT_LANES, VC1902, Hardware
+from twin.aie.kernels import signal
+from twin.aie.kernels.links import padded
+from twin.aie.placement import shortfall
+from twin.aie.program import Program
+from twin.aie.settings import AieSettings
+from twin.aie.simulation import Simulation
+from twin.aie.stages import Stage, add_stage, check_size
+from twin.aie.vectors import Link
+from twin.models.network import Activation, Dense, Network
+
+_DRAW_MHZ = 125
+"""The generator gives a number every second cycle of 250 MHz (thesis 4.3.6)."""
+
+
+@dataclass(frozen=True)
+class GraphTiming:
+    """In AI Engine cycles, from PLIO to PLIO."""
+
+    latency_cycles: int
+    """From the sample that completes a result to the first word of that result."""
+    interval_cycles: int
+    """The least time from one input sample to the next."""
+    capacity: int
+    """Input samples that the graph holds before it pushes back."""
+
+
+@cache
+def fir_timing(taps: int, settings: AieSettings) -> GraphTiming:
+    return decimator_timing(taps, 1, settings)
+
+
+@cache
+def decimator_timing(taps: int, factor: int, settings: AieSettings) -> GraphTiming:
+    _check_filter(taps)
+    return timing_of(filter_graph(signal.fir(taps, factor), settings, inputs=factor))
+
+
+@cache
+def interpolator_timing(taps: int, factor: int, settings: AieSettings) -> GraphTiming:
+    _check_filter(taps)
+    return timing_of(filter_graph(signal.interpolator(taps, factor), settings, outputs=factor))
+
+
+@cache
+def policy_timing(widths: tuple[int, ...], activation: Activation, settings: AieSettings) -> GraphTiming:
+    return timing_of(policy_graph(blank_network(widths, activation), settings))
+
+
+def blank_network(widths: tuple[int, ...], activation: Activation) -> Network:
+    """Timing does not depend on the weights."""
+    check_size("The network", sum(inputs * outputs for inputs, outputs in pairwise(widths)), 32, VC1902)
+    return Network(
+        tuple(
+            Dense(
+                np.zeros((outputs, inputs), np.float32),
+                np.zeros(outputs, np.float32),
+                activation if number < len(widths) - 1 else "linear",
+                name=f"layer {number}",
+            )
+            for number, (inputs, outputs) in enumerate(pairwise(widths), 1)
+        )
+    )
+
+
+def _check_filter(taps: int) -> None:
+    # The history, and both copies of the coefficients.
+    if (needed := 12 * taps + VC1902.stack_bytes) > VC1902.reachable_bytes:
+        what = f"A filter of {taps} taps"
+        raise shortfall(what, needed, VC1902.reachable_bytes, "bytes of data memory", "Use fewer taps.")
+
+
+def filter_graph(
+    program: Program,
+    settings: AieSettings,
+    inputs: int = 1,
+    outputs: int = 1,
+    values: np.ndarray | None = None,
+) -> Graph:
+    """One kernel between the ports "sample" and "action". Its one parameter is zero unless given."""
+    graph = Graph(settings.clock_mhz)
+    ((name, parameter),) = program.parameters.items()
+    kernel = graph.kernel(
+        "filter", program, {name: np.zeros(parameter.region.size) if values is None else values}, "fir"
+    )
+    graph.connect(graph.input("sample", inputs), kernel["in"])
+    graph.output("action", kernel["out"], outputs)
+    return graph
+
+
+def windowed_network(
+    graph: Graph, network: Network, settings: AieSettings, last_link: Link, carry: bool
+) -> End:
+    """A shift register on the port "sample", and a kernel or more for each dense layer."""
+    window = network.input_shape[0]
+    stages: list[Stage] = [dense_stage(layer, settings, graph.hardware) for layer in network.dense_layers()]
+    links: list[Link] = [settings.link if len(stage.parts) == 1 else "stream" for stage in stages]
+    register = graph.kernel(
+        "shift register", signal.shift_register(window, links[0], graph.hardware), kind="shift"
+    )
+    graph.connect(graph.input("sample", 1), register["in"])
+    end = register["out"]
+    for stage, pair in zip(stages, pairwise([*links, last_link]), strict=True):
+        end = add_stage(graph, stage, end, pair, "until_stop", window * carry, first=stage is stages[0])
+    return end
+
+
+def policy_graph(
+    network: Network, settings: AieSettings, sigma: float = 0, hardware: Hardware = VC1902
+) -> Graph:
+    """The thesis's figure 5.11. Its ports are "sample" and "draws" in, "action" and "record" out."""
+    graph = Graph(settings.clock_mhz, hardware=hardware)
+    end = windowed_network(graph, network, settings, settings.link, carry=True)
+    add_explorer(graph, end, network.input_shape[0], network.output_shape[0], sigma)
+    return graph
+
+
+def add_explorer(graph: Graph, source: End, observations: int, actions: int, sigma: float) -> None:
+    program = signal.explorer(observations, actions, source.link, graph.hardware)
+    kernel = graph.kernel("output", program, {"sigma": np.full(padded(actions, FLOAT_LANES), sigma)}, "noise")
+    graph.connect(source, kernel["in"])
+    draws = graph.input("draws", signal.DRAWS * actions, clock_mhz=min(_DRAW_MHZ, graph.fabric_mhz))
+    graph.connect(draws, kernel["draws"])
+    graph.output("action", kernel["action"], actions)
+    graph.output("record", kernel["record"], observations + 2 * actions)
+
+
+def timing_of(graph: Graph) -> GraphTiming:
+    """Of a graph from the port "sample" to the port "action"."""
+    simulation = Simulation(graph)
+    interval = simulation.timing("action", free_running=["draws"]).interval_cycles
+    # Slowly enough for the kernel to have dealt with each sample before the next.
+    cycles = simulation.run(1, free_running=["draws"], word_period_cycles=interval).word_cycles
+    group = cycles["sample"].shape[1]
+    latency = int(cycles["action"][0, 0] - cycles["sample"][0, -1])
+    return GraphTiming(latency, math.ceil(interval / group), round(simulation.capacity("sample") * group))

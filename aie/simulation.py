@@ -1,0 +1,241 @@
+"""Places, routes and runs a graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from twin.aie import engine
+from twin.aie.deadlock import chain_of_waits
+from twin.aie.engine import SETTLED_CYCLES
+from twin.aie.graph import Edge, Graph, Kernel, as_cells
+from twin.aie.loader import Loader, Traffic, Writes, run_uncompiled
+from twin.aie.netlist import Netlist
+from twin.aie.operations import Integers
+from twin.aie.placement import place
+from twin.aie.routing import route
+from twin.models.errors import InputError, SimulationError, suggest
+
+_RATE_SAMPLES = 12
+
+
+@dataclass(frozen=True)
+class Write:
+    """The host writes a parameter; `cycle` counts from the first sample."""
+
+    cycle: int
+    kernel: str
+    parameter: str
+    values: ArrayLike
+
+
+@dataclass(frozen=True)
+class Run:
+    """Cycles count from the moment the first sample is offered."""
+
+    outputs: dict[str, NDArray[np.generic]]
+    """Shaped (samples, elements). Empty after a run without data."""
+    word_cycles: dict[str, Integers]
+    """For every port, when each word crossed it, shaped (samples, words)."""
+    last_flags: dict[str, NDArray[np.bool_]]
+    """The same for TLAST."""
+    iterations: dict[str, int]
+    restarts: dict[str, int]
+    stall_cycles: dict[str, dict[str, int]]
+    """By kernel and cause, from the first sample on."""
+    trace: list[tuple[str, str, int, int]]
+    """Kernel, cause, start and end of every stall; the cause "end" marks the end of an iteration."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    latency_cycles: int
+    """From the first word in to the last word out, of one sample through the idle graph."""
+    interval_cycles: float
+    """Between results, when samples are offered as fast as they are taken."""
+
+
+class Simulation:
+    """A graph, ready to run any number of times. Every run starts from power-up.
+
+    With `compiled` off, runs without data stay in plain Python, which is quicker for small graphs.
+    """
+
+    def __init__(self, graph: Graph, compiled: bool = False) -> None:
+        graph.check()
+        self.graph, self.compiled = graph, compiled
+        self.placement = place(graph)
+        self.routes = route(graph, self.placement)
+        self.netlist = Netlist(graph, self.placement, self.routes)
+        self._loaders: dict[bool, Loader] = {}
+
+    def run(
+        self,
+        inputs: Mapping[str, ArrayLike] | int,
+        period_cycles: float = 0,
+        word_period_cycles: float = 0,
+        stop_after: Sequence[int] = (),
+        writes: Sequence[Write] = (),
+        last_flags: Mapping[str, ArrayLike] | None = None,
+        free_running: Sequence[str] = (),
+        trace: bool = False,
+    ) -> Run:
+        """Runs the samples of each input port, or so many samples for their timing alone.
+
+        Samples are offered `period_cycles` apart and their words `word_period_cycles` apart, but those
+        of `free_running` ports from power-up. The samples numbered in `stop_after` end in TLAST, the stop signal. `last_flags` sets TLAST word
+        by word instead, as packets need.
+        """
+        values = {} if isinstance(inputs, int) else self._checked(inputs)
+        samples = inputs if isinstance(inputs, int) else len(next(iter(values.values())))
+        traffic = {}
+        for edge in self.graph.edges:
+            starts = np.add.outer(
+                np.arange(samples) * period_cycles, np.arange(edge.words) * word_period_cycles
+            )
+            offered = SETTLED_CYCLES + np.ceil(starts).astype(np.int64).ravel()
+            paced = edge.is_input and edge.name not in free_running
+            tags = np.zeros((samples, edge.words), np.int64)
+            if paced:
+                tags[list(stop_after), -1] = 1
+            if last_flags and edge.name in last_flags:
+                tags[:] = np.reshape(last_flags[edge.name], tags.shape)
+            cells = values[edge].ravel() if edge in values else None
+            if cells is not None and edge.dtype == "int32":
+                tags += 2 * (cells.astype(np.int64) & 31).reshape(tags.shape)
+            traffic[edge] = Traffic(offered * paced, tags.ravel(), cells)
+        rows = min(samples, 4) * 4096 + 256 * len(self.netlist.actors) if trace else 0
+        machine = self._execute(traffic, self._writes(writes), bool(values), rows)
+        self._check_finished(machine, len(set(stop_after)))
+        return self._collect(machine, traffic, samples, bool(values))
+
+    def timing(self, output: str | None = None, free_running: Sequence[str] = ()) -> Timing:
+        """Towards the named output, or the slowest."""
+        names = [output] if output else [edge.name for edge in self.graph.edges if not edge.is_input]
+        inputs = [edge.name for edge in self.graph.edges if edge.is_input and edge.name not in free_running]
+        single = self.run(1, free_running=free_running).word_cycles
+        latency = max(single[name][0, -1] for name in names) - min(single[name][0, 0] for name in inputs)
+        saturated = self.run(2 * _RATE_SAMPLES, free_running=free_running).word_cycles
+        spans = [saturated[name][-1, -1] - saturated[name][-1 - _RATE_SAMPLES, -1] for name in names]
+        return Timing(int(latency), float(max(spans)) / _RATE_SAMPLES)
+
+    def capacity(self, port: str) -> float:
+        """The samples that an input takes while no output does."""
+        words = sum(
+            reader.capacity * max(channel.width, 1)
+            for channel in self.netlist.channels
+            for reader in channel.readers
+        )
+        samples = 64
+        while True:
+            counts = {edge: samples * edge.words * edge.is_input for edge in self.graph.edges}
+            traffic = {edge: Traffic(*np.zeros((2, count), np.int64)) for edge, count in counts.items()}
+            machine = self._execute(traffic, {}, False, 0)
+            edge = self._edges[port]
+            taken = int(machine.actors.progress[self.netlist.actors.index(edge)])
+            if taken < counts[edge] or samples > words:
+                return taken / edge.words
+            samples *= 4
+
+    @cached_property
+    def _edges(self) -> dict[str, Edge]:
+        return {edge.name: edge for edge in self.graph.edges}
+
+    def _checked(self, inputs: Mapping[str, ArrayLike]) -> dict[Edge, NDArray[np.float64]]:
+        """Each input's samples, padded to whole words."""
+        names = [name for name, edge in self._edges.items() if edge.is_input]
+        if set(inputs) != set(names) or not names:
+            raise InputError(
+                f"The run got values for {sorted(inputs)}. Give them for the graph's inputs, {names}."
+            )
+        values = {}
+        for edge in map(self._edges.__getitem__, names):
+            cells = as_cells(inputs[edge.name], edge.dtype, f"The input '{edge.name}'")
+            if cells.size % edge.elements or not cells.size:
+                raise InputError(
+                    f"The input '{edge.name}' got {cells.size} values. Give it {edge.elements} a sample."
+                )
+            padding = edge.words * edge.word_elements - edge.elements
+            values[edge] = np.pad(cells.reshape(-1, edge.elements), ((0, 0), (0, padding)))
+        if len({len(cells) for cells in values.values()}) > 1:
+            counts = {edge.name: len(cells) for edge, cells in values.items()}
+            raise InputError(
+                f"The inputs have different numbers of samples, {counts}. Give each equally many."
+            )
+        return values
+
+    def _writes(self, writes: Sequence[Write]) -> Writes:
+        kernels = {kernel.name: kernel for kernel in self.graph.kernels}
+        result: Writes = {}
+        for write in writes:
+            if write.kernel not in kernels:
+                raise InputError(
+                    f"The graph has no kernel '{write.kernel}'. {suggest(write.kernel, kernels)}"
+                )
+            kernel = kernels[write.kernel]
+            entry = (max(SETTLED_CYCLES + write.cycle, 0), kernel.checked(write.parameter, write.values))
+            result.setdefault((kernel, write.parameter), []).append(entry)
+        return result
+
+    def _execute(
+        self, traffic: dict[Edge, Traffic], writes: Writes, with_data: bool, rows: int
+    ) -> engine.Machine:
+        if with_data not in self._loaders:
+            self._loaders[with_data] = Loader(self.graph, self.placement, self.netlist, with_data)
+        machine = self._loaders[with_data].machine(traffic, writes, rows)
+        if not (with_data or self.compiled):
+            return run_uncompiled(machine)
+        from twin.aie import compiled
+
+        compiled.run(machine)
+        return machine
+
+    def _check_finished(self, machine: engine.Machine, stops: int) -> None:
+        actors = self.netlist.actors
+        for number, actor in enumerate(actors):
+            if (
+                isinstance(actor, Edge)
+                and not actor.is_input
+                and machine.actors.state[number] != engine.FINISHED
+            ):
+                raise SimulationError(
+                    f"Deadlock: the output '{actor.name}' stopped after {machine.actors.progress[number]} words.\n"
+                    + chain_of_waits(self.netlist, machine, actor)
+                )
+        for number, actor in enumerate(actors):
+            stoppable = isinstance(actor, Kernel) and actor.program.repeat == "until_stop"
+            if stoppable and machine.actors.restarts[number] < stops:
+                raise SimulationError(
+                    f"The kernel '{actor.name}' never got its stop signal, so it cannot take new parameters. "
+                    "Have the kernel before it write with stop=True.\n"
+                    + chain_of_waits(self.netlist, machine, actor)
+                )
+
+    def _collect(
+        self, machine: engine.Machine, traffic: dict[Edge, Traffic], samples: int, with_data: bool
+    ) -> Run:
+        run = Run({}, {}, {}, {}, {}, {}, [])
+        actors, first = machine.actors, 0
+        index = self._loaders[with_data].index
+        for edge, words in traffic.items():
+            span = slice(first, first := first + len(words.cycles))
+            run.word_cycles[edge.name] = machine.edge_cycles[span].reshape(samples, -1) - SETTLED_CYCLES
+            run.last_flags[edge.name] = machine.edge_tags[span].reshape(samples, -1) & 1 == 1
+            if with_data and not edge.is_input:
+                cells = machine.cells[actors.cell_base[index[edge]] :][
+                    : len(words.cycles) * edge.word_elements
+                ]
+                run.outputs[edge.name] = cells.reshape(samples, -1)[:, : edge.elements].astype(edge.dtype)
+        stalls = actors.stalls.reshape(-1, len(engine.CAUSES)).tolist()
+        for kernel in self.graph.kernels:
+            number = index[kernel]
+            run.iterations[kernel.name] = int(actors.iterations[number])
+            run.restarts[kernel.name] = int(actors.restarts[number])
+            run.stall_cycles[kernel.name] = dict(zip(engine.CAUSES, stalls[number], strict=True))
+        causes = (*engine.CAUSES, "end")
+        for number, cause, start, end in machine.trace[1 : 1 + 4 * machine.trace[0]].reshape(-1, 4).tolist():
+            if isinstance(actor := self.netlist.actors[number], Kernel):
+                run.trace.append((actor.name, causes[cause], start - SETTLED_CYCLES, end - SETTLED_CYCLES))
+        return run

@@ -1,0 +1,158 @@
+"""A layer as work for one tile or several, and the kernels that do it in a chain.
+
+The parts of a split layer all hear the same broadcast. They join their results along a cascade,
+each passing on what came before and adding its own.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from numpy.typing import ArrayLike
+
+from twin.aie.graph import End, Graph, Kernel
+from twin.aie.hardware import BITS, FLOAT_LANES, DataType, Hardware
+from twin.aie.kernels.links import (
+    Sender,
+    Source,
+    padded,
+    read_pieces,
+    receive,
+    spans,
+    vector_lanes,
+    zero_filled,
+)
+from twin.aie.placement import shortfall
+from twin.aie.program import Program, Repeat
+from twin.aie.vectors import Link, Vector
+
+_WHOLE_MODULES = 3
+"""A layer stays on one tile if it fits the memory above, below and in it; its row's neighbour needs the fourth."""
+
+
+@dataclass(frozen=True)
+class Part:
+    needs: range
+    """The input elements that it reads."""
+    outputs: int
+    body: Callable[[Program, Source, Source | None], Iterable[Vector]]
+    """Gets the input, and the sums to resume if any. Yields its outputs in order."""
+    parameters: dict[str, ArrayLike] = field(default_factory=dict)
+    own_bytes: int = 0
+    resumes: bool = False
+    """Whether it continues the sums of the part before it, in place of adding outputs."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    kind: str
+    inputs: int
+    parts: Sequence[Part]
+    input_type: DataType = "float32"
+    output_type: DataType = "float32"
+
+    @property
+    def outputs(self) -> int:
+        return sum(part.outputs for part in self.parts if not part.resumes)
+
+    def largest_bytes(self, hardware: Hardware) -> int:
+        """Of a part, with room for buffers at both ends."""
+        return hardware.stack_bytes + max(
+            part.own_bytes
+            + (len(part.needs) * BITS[self.input_type] + part.outputs * BITS[self.output_type]) // 4
+            + 256
+            for part in self.parts
+        )
+
+
+def check_size(what: str, weights: int, bits: int, hardware: Hardware) -> None:
+    """Refuses at once what no placement could hold. Parameters are stored twice."""
+    needed, available = weights * bits // 4, hardware.columns * hardware.rows * hardware.memory_bytes
+    if needed > available:
+        raise shortfall(
+            what, needed, available, "bytes of data memory on all tiles", "Use fewer or narrower layers."
+        )
+
+
+def fewest_parts(split: Callable[[int], Stage], at_least: int, hardware: Hardware) -> Stage:
+    """One part if that fits. Otherwise enough for each to do with its own tile's memory, or as many as help."""
+    stage = split(at_least)
+    if at_least == 1 and stage.largest_bytes(hardware) <= _WHOLE_MODULES * hardware.memory_bytes:
+        return stage
+    count = at_least
+    while (
+        size := stage.largest_bytes(hardware)
+    ) > hardware.memory_bytes and count <= hardware.columns * hardware.rows:
+        count = max(count + 1, min(2 * count, count * size // hardware.memory_bytes))
+        finer = split(count)
+        if finer.largest_bytes(hardware) < size:
+            stage = finer
+    return stage
+
+
+def add_stage(
+    graph: Graph,
+    stage: Stage,
+    source: End,
+    links: tuple[Link, Link],
+    repeat: Repeat,
+    carried: int = 0,
+    first: bool = False,
+) -> End:
+    """Adds the stage's kernels after `source`, and returns their output.
+
+    `carried` elements of observation, padded to eights, lead every message. The `first` stage's input is them.
+    """
+    offset = 0 if first else padded(carried, FLOAT_LANES)
+    previous: Kernel | None = None
+    done = 0
+    for number, part in enumerate(stage.parts, 1):
+        k = Program(repeat, graph.hardware)
+        final, leads = number == len(stage.parts), carried and not previous
+        received = done
+        done += padded(carried, FLOAT_LANES) if leads else 0
+        done += 0 if part.resumes else part.outputs
+        sender = Sender(k, "out", links[1] if final else "cascade", done, stage.output_type, signalled=final)
+        needs = range(
+            0 if leads else offset + part.needs.start, offset + max(part.needs.stop, first * leads * carried)
+        )
+        message = receive(k, "in", links[0], offset + stage.inputs, stage.input_type, needs)
+        for start, size in spans(carried, FLOAT_LANES) if leads else ():
+            sender.put(zero_filled(k, message(start, size), FLOAT_LANES))
+        _work(k, part, _shifted(message, offset), sender, received, stage.output_type)
+        name = stage.name if len(stage.parts) == 1 else f"{stage.name}[{number - 1}]"
+        kernel = graph.kernel(name, k, part.parameters, stage.kind)
+        graph.connect(source, kernel["in"])
+        if previous:
+            graph.connect(previous["out"], kernel["chain"])
+        previous = kernel
+    assert previous
+    return previous["out"]
+
+
+def _shifted(source: Source, offset: int) -> Source:
+    return lambda start, count: source(offset + start, count)
+
+
+def _work(k: Program, part: Part, x: Source, sender: Sender, received: int, dtype: DataType) -> None:
+    if not received:
+        results = part.body(k, x, None)
+    elif part.resumes:
+        passing, sums = received - part.outputs, []
+        for start, piece in read_pieces(k, k.cascade_in("chain"), received):
+            if start < passing:
+                sender.put(piece)
+            else:
+                sums.append(zero_filled(k, piece, FLOAT_LANES))
+        results = part.body(k, x, lambda start, _: sums[start // FLOAT_LANES])
+    else:
+        # All parts work at once, and only then join their results.
+        memory, position = k.memory("results", part.outputs, dtype), 0
+        for vector in part.body(k, x, None):
+            k.store(memory, position, vector)
+            position += len(vector)
+        for _, piece in read_pieces(k, k.cascade_in("chain", dtype, vector_lanes(dtype)), received):
+            sender.put(piece)
+        results = (k.load(memory, *span) for span in spans(part.outputs, vector_lanes(dtype)))
+    for vector in results:
+        sender.put(vector)
