@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from twin.models.block import Block
-from twin.models.clock import Clock, period_fs
+from twin.models.clock import Clock, period_fs, to_fs
 from twin.models.errors import InputError
 from twin.models.machine import Machine
 from twin.models.network import Network
@@ -83,10 +83,19 @@ class Setup:
         period = period_fs(frequency_mhz, round(offset_ppm, 3))
         return Clock(name, period, self.seed(name) % int(period))
 
+    @property
+    def fabric(self) -> Fabric:
+        return self.table("fabric", Fabric)
+
     @cached_property
     def fabric_clock(self) -> Clock:
-        fabric = self.table("fabric", Fabric)
-        return self.free_clock("fabric", fabric.clock_mhz, fabric.tolerance_ppm)
+        return self.free_clock("fabric", self.fabric.clock_mhz, self.fabric.tolerance_ppm)
+
+    @cached_property
+    def turn_clock(self) -> Clock:
+        """Edge n is the watched bunch's passage in turn n."""
+        passage_fs = self.machine.rf_clock.time_fs(self.scenario.select.bunch)
+        return self.machine.locked_clock("turn").delayed("turn", passage_fs)
 
 
 class Fabric(Settings):
@@ -104,12 +113,17 @@ class Kind(Settings):
     """A table whose class is chosen by its `kind`."""
 
     kind: str
+    engine: ClassVar[str] = "compiled"
+    """The fastest engine that can run it: "event" for plain Python."""
 
 
 class Part(Kind):
     def build(self, setup: Setup) -> list[Block]:
         """Fresh blocks for one episode, in the order of the data's flow."""
         raise NotImplementedError
+
+    def steer(self, setup: Setup) -> None:
+        """Of the beam, before anything is built: may replace `setup.scenario`, as to watch another bunch."""
 
 
 class Link(Part):
@@ -123,6 +137,18 @@ class Link(Part):
     fiber_ns_per_m: float = Field(4.88, gt=0, le=100)
     """Signal delay in the fibre or cable."""
 
+    def streamed_bunches(self, machine: Machine) -> int:
+        if self.bunches and self.bunches > machine.harmonic_number:
+            raise InputError(
+                f"link.bunches = {self.bunches}: the ring has only {machine.harmonic_number} buckets. "
+                "Lower it, or leave it out to stream all."
+            )
+        return self.bunches or machine.harmonic_number
+
+    @property
+    def fiber_fs(self) -> int:
+        return to_fs(self.fiber_length_m * self.fiber_ns_per_m)
+
     def receive_clock(self, setup: Setup) -> Clock:
         """The clock on which beats leave the link."""
         raise NotImplementedError
@@ -130,9 +156,6 @@ class Link(Part):
 
 class Controller(Part):
     """Turns samples into actions, both of full scale 1. Its block named "controller" sets the steps."""
-
-    engine: ClassVar[str] = "compiled"
-    """The fastest engine that can run it."""
 
     @property
     def samples_per_step(self) -> int:

@@ -2,7 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+MOST_DEPTH = 2**20
 
 
 class Settings(BaseModel):
@@ -19,3 +21,15 @@ class RelativeToScenario:
 
 FileName = Annotated[str, RelativeToScenario]
 """A path. The loader makes it absolute, counting from the scenario file that gave it."""
+
+
+def _power_of_two(depth: int) -> int:
+    if depth & (depth - 1):
+        raise ValueError(f"Gray-code pointers need a power of two, such as {1 << depth.bit_length()}")
+    return depth
+
+
+Depth = Annotated[int, Field(ge=2, le=MOST_DEPTH)]
+"""Words in a FIFO. A single place with registered flags could take a word only on every other edge."""
+GrayDepth = Annotated[Depth, AfterValidator(_power_of_two)]
+"""Words in a clock-crossing FIFO."""

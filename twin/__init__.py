@@ -1,1 +1,34 @@
-"""A cycle-level simulator and digital twin of KINGFISHER."""
+"""A cycle-level simulator and digital twin of KINGFISHER.
+
+scenario = twin.load("betatron-fir", {"link.fiber_length_m": 85})
+twin.run(scenario).summary
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from twin.models.errors import InputError, SimulationError
+
+if TYPE_CHECKING:
+    from twin.learning.training import train
+    from twin.running import Run, run
+    from twin.scenario import Scenario, load
+    from twin.storage import read
+
+__all__ = ["InputError", "Run", "Scenario", "SimulationError", "load", "read", "run", "train"]
+
+# Imported on first use, so that nobody waits for torch or numba who does not need them.
+_HOMES = {
+    "Run": "twin.running",
+    "Scenario": "twin.scenario",
+    "load": "twin.scenario",
+    "read": "twin.storage",
+    "run": "twin.running",
+    "train": "twin.learning.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'twin' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -47,6 +48,18 @@ def load_scenario(arguments: Namespace) -> Scenario:
     from twin.scenario import load, parse_assignments
 
     return load(arguments.scenario, parse_assignments(arguments.set))
+
+
+def progress_bar(total: int | None, unit: str) -> Any:
+    """On standard error, if that is a terminal and the job takes long enough to want one."""
+    from tqdm import tqdm
+
+    return tqdm(total=total, unit=unit, unit_scale=unit == "turn", delay=0.5, leave=False, disable=None)
+
+
+def tell(news: str) -> None:
+    """Standard output is kept for the summary."""
+    print(news, file=sys.stderr)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:

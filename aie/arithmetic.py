@@ -1,0 +1,143 @@
+"""The controllers' float32 arithmetic, in the order in which the AI Engine kernels do it (thesis 4.3).
+
+Products are rounded before they are added. A dense layer goes by columns, starting from its bias.
+"""
+
+import math
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.models.jit import inlined, kernel
+from twin.models.lanes import lane, load, maximum, minimum, splat, store
+from twin.models.network import Activation, Floats, Network
+
+LANES = 8
+_RELU, _TANH, _SIGMOID, _CUBIC_TANH, _CUBIC_SIGMOID = (
+    get_args(Activation).index(name) for name in ("relu", "tanh", "sigmoid", "cubic_tanh", "cubic_sigmoid")
+)
+
+
+def padded(count: int) -> int:
+    return -(-count // LANES) * LANES
+
+
+class ShiftRegister(NamedTuple):
+    """The latest samples, newest first, at `samples[newest[0]:]`. Each is kept twice, so they never wrap."""
+
+    samples: Floats
+    newest: NDArray[np.uint32]
+
+
+def shift_register(length: int) -> ShiftRegister:
+    return ShiftRegister(np.zeros(2 * length, np.float32), np.zeros(1, np.uint32))
+
+
+@inlined
+def shift(register: ShiftRegister, sample: float) -> np.uint32:
+    """Take a sample in, and return where in `samples` the window starts."""
+    length = len(register.samples) >> 1
+    newest = np.uint32((register.newest[0] or length) - 1)
+    register.newest[0] = newest
+    register.samples[newest] = register.samples[np.uint32(newest + length)] = sample
+    return newest
+
+
+@inlined
+def fir(coefficients: Floats, window: Floats) -> np.float32:
+    """Eight running sums, then the thesis's reduction across lanes. The coefficients are whole vectors."""
+    sums = splat(0.0, LANES)
+    for first in range(0, len(coefficients), LANES):
+        sums += load(coefficients, first, LANES) * load(window, first, LANES)
+    outer = (lane(sums, 0) + lane(sums, 4)) + (lane(sums, 3) + lane(sums, 7))
+    total: np.float32 = outer + ((lane(sums, 1) + lane(sums, 5)) + (lane(sums, 2) + lane(sums, 6)))
+    return total
+
+
+class Perceptron(NamedTuple):
+    """A network of dense layers as the kernels hold it."""
+
+    layers: NDArray[np.uint32]
+    """A row each: inputs, padded outputs and activation."""
+    parameters: Floats
+    """For each layer and each vector of its outputs: the bias, then the weights of each input in turn."""
+    normalization: Floats
+    """Rows of means, inverse deviations and limits; no columns if there is none."""
+    values: Floats
+    """Room for the input and every layer's output."""
+
+
+def perceptron(network: Network) -> Perceptron:
+    layers, parameters = [], []
+    for layer in network.dense_layers():
+        outputs, inputs = layer.weights.shape
+        columns = np.zeros((1 + inputs, padded(outputs)), np.float32)
+        columns[0, :outputs], columns[1:, :outputs] = layer.bias, layer.weights.T
+        parameters.append(columns.reshape(1 + inputs, -1, LANES).swapaxes(0, 1).ravel())
+        layers.append((inputs, padded(outputs), get_args(Activation).index(layer.activation)))
+    normalization = np.zeros((3, layers[0][0] if network.normalization else 0), np.float32)
+    if scaling := network.normalization:
+        normalization[0], normalization[1], normalization[2] = (
+            scaling.mean,
+            scaling.inverse_deviation,
+            scaling.limit,
+        )
+    values = np.zeros(layers[0][0] + sum(layer[1] for layer in layers), np.float32)
+    return Perceptron(np.array(layers, np.uint32), np.concatenate(parameters), normalization, values)
+
+
+@inlined
+def evaluate(network: Perceptron, observation: Floats) -> int:
+    """Return where in `values` the outputs start. They are not yet limited."""
+    values, parameters, inputs = network.values, network.parameters, observation
+    for index in range(network.normalization.shape[1]):
+        scaled = (observation[index] - network.normalization[0, index]) * network.normalization[1, index]
+        values[index] = min(max(scaled, -network.normalization[2, index]), network.normalization[2, index])
+        inputs = values
+    parameter, start, written = 0, 0, int(network.layers[0, 0])
+    for layer in range(len(network.layers)):
+        count, outputs, activation = (
+            network.layers[layer, 0],
+            network.layers[layer, 1],
+            network.layers[layer, 2],
+        )
+        for first in range(written, written + outputs, LANES):
+            sums = load(parameters, parameter, LANES)
+            for column in range(count):
+                sums += load(parameters, parameter + LANES * (column + 1), LANES) * splat(
+                    inputs[column], LANES
+                )
+            parameter += LANES * (count + 1)
+            store(values, first, activate(sums, activation))
+        inputs = values[written : written + outputs]
+        if activation == _TANH or activation == _SIGMOID:
+            _activate_exactly(inputs, activation)
+        start, written = written, written + outputs
+    return start
+
+
+@inlined
+def activate(sums: Any, activation: int) -> Any:
+    """The activations that the vector unit computes. Any other leaves the lanes as they are."""
+    if activation == _RELU:
+        return maximum(sums, splat(0.0, LANES))
+    if activation == _CUBIC_TANH:
+        return _cubic(sums, 2.0, 0.0, 12 / 16, -1 / 16)
+    if activation == _CUBIC_SIGMOID:
+        return _cubic(sums, 4.0, 1 / 2, 3 / 16, -1 / 256)
+    return sums
+
+
+@inlined
+def _cubic(sums: Any, limit: float, constant: float, linear: float, cubic: float) -> Any:
+    """Eq. 3.6 and 3.7. Each meets its plateau at the limit, so clamping the input replaces the branches."""
+    x = minimum(maximum(sums, splat(-limit, LANES)), splat(limit, LANES))
+    return (splat(constant, LANES) + splat(linear, LANES) * x) + splat(cubic, LANES) * (x * x * x)
+
+
+@kernel
+def _activate_exactly(values: Floats, activation: int) -> None:
+    for index in range(len(values)):
+        x = float(values[index])
+        values[index] = math.tanh(x) if activation == _TANH else 1 / (1 + math.exp(-x))

@@ -1,0 +1,24 @@
+"""Gaussian noise for analogue blocks, drawn a chunk at a time."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.models.block import CHUNK_TURNS
+from twin.models.jit import inlined
+
+
+class GaussianNoise:
+    """Put `draws` in the block's state, and give the block `prepare`."""
+
+    def __init__(self, generator: np.random.Generator) -> None:
+        self._generator = generator
+        self.draws = np.empty(CHUNK_TURNS, np.float32)
+
+    def prepare(self, first_turn: int, turns: int) -> None:
+        self._generator.standard_normal(dtype=np.float32, out=self.draws[:turns])
+
+
+@inlined
+def draw(draws: NDArray[np.float32], turn: int) -> float:
+    """This turn's value, of unit variance."""
+    return float(draws[turn & (CHUNK_TURNS - 1)])

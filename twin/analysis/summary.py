@@ -1,0 +1,89 @@
+"""The summary that every run has."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from twin.engines.record import Record
+from twin.models.clock import FS_PER_NS, FS_PER_S
+from twin.models.timing import Source, Stage
+from twin.scenario.kinds import module_for
+
+if TYPE_CHECKING:
+    from twin.running import Run
+
+_SLICE = 2**20
+
+
+def summarise(run: Run) -> dict[str, Any]:
+    record, loop = run.record, run.record.loop
+    recording = _recording_branch(record)
+    summary = {
+        "scenario": run.scenario.name,
+        "engine": run.engine,
+        "seed": run.scenario.seed,
+        "steps": len(run.sample),
+        "turns": loop.turns,
+        "simulated_s": float(loop.turns * loop.turn_clock.period_fs / FS_PER_S),
+        "latency_ns": _spread(_latencies_ns(run)),
+        "before_actuator_ns": _spread(_finite_slices(record.before_actuator_ns)),
+        "dropped": sum(counts.dropped for name, counts in record.counts.items() if name not in recording),
+    }
+    if loop.recorder:
+        summary["recordings_lost"] = len(record.recorded) - int(np.count_nonzero(record.recorded))
+    summary |= {key: value for key, value in record.outcome.items() if not isinstance(value, np.ndarray)}
+    if analysis := module_for("twin.analysis", run.scenario.subject.kind):
+        summary |= analysis.summarise(run)
+    return summary | {"blocks": {node.name: _stage(node, record) for node in loop.graph.nodes}}
+
+
+def _latencies_ns(run: Run) -> Any:
+    """In slices, so that a long run needs no second copy of its series."""
+    for start in range(0, len(run.applied_fs), _SLICE):
+        applied, sampled = run.applied_fs[start : start + _SLICE], run.sampled_fs[start : start + _SLICE]
+        yield (applied - sampled)[applied >= 0] / FS_PER_NS
+
+
+def _finite_slices(values: Any) -> Any:
+    for start in range(0, len(values), _SLICE):
+        part = values[start : start + _SLICE]
+        yield part[np.isfinite(part)]
+
+
+def _spread(slices: Any) -> dict[str, float | None]:
+    parts = [(part.min(), part.sum(dtype=float), part.max(), len(part)) for part in slices if len(part)]
+    if not parts:
+        return {"min": None, "mean": None, "max": None}
+    lows, sums, highs, counts = zip(*parts, strict=True)
+    low, high = float(min(lows)), float(max(highs))
+    return {"min": low, "mean": min(max(float(sum(sums) / sum(counts)), low), high), "max": high}
+
+
+def _recording_branch(record: Record) -> set[str]:
+    """The stages that lead to the recorder and not to the actuator."""
+    graph, names = record.loop.graph, set()
+    number = graph.index[record.loop.recorder] if record.loop.recorder else None
+    while number is not None and len(graph.exit[number].takers) < 2:
+        names.add(graph.nodes[number].name)
+        number = next(iter(graph.feeders[number]), None)
+    return names
+
+
+def _stage(node: Source | Stage, record: Record) -> dict[str, Any]:
+    counts, before_fs = record.counts[node.name], 0
+    if isinstance(node, Source):
+        before_fs = node.clock.time_fs(node.first_cycle + node.watched) - record.loop.turn_clock.time_fs(0)
+    latency_fs = (counts.latency_min_fs, counts.latency_sum_fs / max(counts.items, 1), counts.latency_max_fs)
+    return {
+        "latency_ns": {
+            name: (before_fs + value) / FS_PER_NS if counts.items else None
+            for name, value in zip(("min", "mean", "max"), latency_fs, strict=True)
+        },
+        "peak_fill": counts.peak_fill,
+        "depth": node.capacity or None if isinstance(node, Stage) else None,
+        "stalls": counts.stall_cycles,
+        "dropped": counts.dropped,
+        "first_drop_turn": counts.first_drop_turn if counts.dropped else None,
+    }

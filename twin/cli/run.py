@@ -1,0 +1,46 @@
+"""`twin run`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from twin.cli.options import (
+    add_engine,
+    add_output,
+    add_scenario,
+    load_scenario,
+    print_summary,
+    progress_bar,
+    tell,
+)
+from twin.models.errors import InputError
+from twin.output import claim_folder
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_scenario(parser)
+    add_engine(parser)
+    add_output(parser)
+    parser.add_argument("--vcd", type=Path, metavar="FILE", help="write waveforms (event and rtl engines)")
+
+
+def execute(arguments: Namespace) -> int:
+    from twin.models.part import Setup
+    from twin.running import run
+    from twin.scenario import RingScenario
+
+    scenario = load_scenario(arguments)
+    if arguments.vcd and arguments.vcd.exists():
+        raise InputError(f"--vcd {arguments.vcd}: this file exists and would be replaced. Name a new one.")
+    if arguments.out:
+        claim_folder(arguments.out)
+    engine = arguments.engine or ("event" if arguments.vcd and scenario.engine == "compiled" else None)
+    turns = Setup(scenario).turns if isinstance(scenario, RingScenario) else None
+    with progress_bar(turns, "turn") as bar:
+        result = run(scenario, engine, waveform=arguments.vcd, progress=bar.update)
+    if arguments.out:
+        from twin.saving import save_run
+
+        save_run(result, arguments.out)
+        tell(f"Report: {arguments.out / 'report.html'}")
+    print_summary(result.summary, arguments.json)
+    return 0

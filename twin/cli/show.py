@@ -1,0 +1,27 @@
+"""`twin show`."""
+
+from argparse import ArgumentParser, Namespace
+
+from twin.cli.options import add_json, add_scenario, load_scenario, print_table
+from twin.output import flatten, to_json
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_scenario(parser)
+    add_json(parser)
+    parser.add_argument("--toml", action="store_true", help="print a complete scenario file to edit")
+
+
+def execute(arguments: Namespace) -> int:
+    scenario = load_scenario(arguments)
+    values, origins = scenario.values(), scenario.origins()
+    if arguments.json:
+        print(to_json(values | {"origins": origins}))
+    elif arguments.toml:
+        print(scenario.to_toml(), end="")
+    else:
+        print(f"{scenario.name}: {values.pop('description')}\n")
+        print_table(
+            ["key", "value", "origin"], [(key, value, origins[key]) for key, value in flatten(values).items()]
+        )
+    return 0

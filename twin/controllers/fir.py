@@ -1,0 +1,76 @@
+"""The FIR filter on one AI Engine tile (thesis 5.3)."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from twin.aie.arithmetic import ShiftRegister, fir, padded, shift, shift_register
+from twin.aie.loop import fir_timing
+from twin.controllers.timing import graph_stage
+from twin.models.block import Block, Word
+from twin.models.jit import inlined
+from twin.models.network import Floats
+from twin.models.part import Controller, Setup, register
+
+_LARGEST = 1e30
+
+
+@register("controller", "fir")
+class FirFilter(Controller):
+    """Coefficient k is `sin(2 pi frequency k / length + phase)` (eq. 5.3), unless they are listed."""
+
+    taps: int = Field(32, ge=1, le=2048)
+    """The kernel's size, which sets its timing. Unused coefficients are zero."""
+    length: int = Field(5, ge=1)
+    """N, the number of coefficients that are not zero."""
+    frequency: float = 2.0
+    """f, the periods within `length`. The pass band is centred on the tune f / N."""
+    phase_deg: float = 90.0
+    """Turns the phase of the kick."""
+    coefficients: tuple[float, ...] | None = None
+    """Given, these replace eq. 5.3. The first multiplies the newest sample."""
+    gain: float = Field(1.0, gt=-_LARGEST, lt=_LARGEST)
+    """Multiplies the filter's output."""
+
+    @model_validator(mode="after")
+    def _fits_the_kernel(self) -> Self:
+        key, used = ("coefficients", len(self.coefficients)) if self.coefficients else ("length", self.length)
+        if used > self.taps:
+            raise ValueError(
+                f"controller.{key} needs {used} taps but controller.taps is {self.taps}. Raise that"
+            )
+        if any(abs(coefficient) >= _LARGEST for coefficient in self.coefficients or ()):
+            raise ValueError("controller.coefficients overflow float32. Scale them down")
+        return self
+
+    def impulse_response(self) -> Floats:
+        """The coefficients in use, before the gain."""
+        if self.coefficients:
+            return np.array(self.coefficients, np.float32)
+        angles = 2 * np.pi * self.frequency * np.arange(self.length) / self.length + np.radians(
+            self.phase_deg
+        )
+        response: Floats = np.sin(angles).astype(np.float32)
+        return response
+
+    def build(self, setup: Setup) -> list[Block]:
+        response = self.impulse_response()
+        # Vectors of zeros add nothing to the sums, so they are timed but not computed.
+        coefficients = np.zeros(padded(len(response)), np.float32)
+        coefficients[: len(response)] = response
+        state = _Filter(shift_register(len(coefficients)), coefficients, np.float32(self.gain))
+        stage = graph_stage("controller", fir_timing(self.taps, setup.scenario.aie), setup)
+        return [Block("controller", [stage], _filter, state)]
+
+
+class _Filter(NamedTuple):
+    register: ShiftRegister
+    coefficients: Floats
+    gain: np.float32
+
+
+@inlined
+def _filter(state: _Filter, turn: int, x: Word, y: Word) -> None:
+    window = state.register.samples[shift(state.register, x[0]) :]
+    y[0] = fir(state.coefficients, window) * state.gain

@@ -1,0 +1,85 @@
+"""The feed-forward policy on the AI Engine (thesis 5.5 and figure 5.11)."""
+
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from twin.aie.arithmetic import Perceptron, ShiftRegister, evaluate, perceptron, shift, shift_register
+from twin.aie.loop import GraphTiming, policy_timing
+from twin.controllers.policy import Explorer, PolicyController, Width, explore
+from twin.controllers.timing import graph_stage
+from twin.models.block import Block, Word
+from twin.models.errors import InputError
+from twin.models.jit import inlined, kernel
+from twin.models.network import Floats
+from twin.models.part import Setup, register
+
+
+@register("controller", "mlp")
+class Mlp(PolicyController):
+    """A shift register, dense layers and an output kernel that adds exploration noise, a tile each."""
+
+    deployed_widths: tuple[Width, ...] = Field((), max_length=65)
+    """The inputs and hidden layers that the firmware is built for. A smaller network is embedded in it, and
+    has its timing. A larger one gets firmware of its own size."""
+
+    def timing(self, setup: Setup, widths: tuple[int, ...], activation: str) -> GraphTiming:
+        built = (
+            *(max(pair) for pair in zip_longest(widths[:-1], self.deployed_widths, fillvalue=0)),
+            widths[-1],
+        )
+        try:
+            return policy_timing(built, "relu" if activation == "linear" else activation, setup.scenario.aie)
+        except InputError as error:
+            culprit = f"weights = '{self.weights}'" if self.weights else f"hidden = {list(self.hidden)}"
+            raise InputError(
+                f"controller.{culprit}, as the network {'-'.join(map(str, built))}: {error}"
+            ) from None
+
+    def build(self, setup: Setup) -> list[Block]:
+        if not (self.weights or setup.policy):
+            # Refuse a network that is too large before making its weights.
+            self.timing(setup, self.widths, self.activation)
+        policy = self.policy(setup)
+        layers = policy.network.dense_layers()
+        widths = (layers[0].weights.shape[1], *(len(layer.bias) for layer in layers))
+        stage = graph_stage("controller", self.timing(setup, widths, layers[0].activation), setup)
+        network = perceptron(policy.network)
+        kernels = Kernels(
+            shift_register(widths[0]),
+            network,
+            self.explorer(setup, policy),
+            network.parameters,
+            np.full(1, -1),
+        )
+        return [self.block([stage], _infer, kernels)]
+
+
+class Kernels(NamedTuple):
+    register: ShiftRegister
+    network: Perceptron
+    explorer: Explorer
+    uploaded: Floats
+    """Parameters that the processor has written, which the kernels take up only when they restart."""
+    steps_to_restart: NDArray[np.int64]
+    """Steps until a TLAST in mid-episode ends the kernels' call; negative for none."""
+
+
+@inlined
+def _infer(kernels: Kernels, turn: int, x: Word, y: Word) -> None:
+    if kernels.steps_to_restart[0] == 0:
+        _restart(kernels)
+    kernels.steps_to_restart[0] -= 1
+    observation = kernels.register.samples[shift(kernels.register, x[0]) :]
+    explore(kernels.explorer, kernels.network.values[evaluate(kernels.network, observation) :], y)
+
+
+@kernel
+def _restart(kernels: Kernels) -> None:
+    for index in range(len(kernels.uploaded)):
+        kernels.network.parameters[index] = kernels.uploaded[index]
+    for index in range(len(kernels.register.samples)):
+        kernels.register.samples[index] = 0

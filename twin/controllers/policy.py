@@ -1,0 +1,118 @@
+"""What every controller that runs a trainable network shares, wherever that network runs.
+
+Its word holds the actions, then the network's outputs, then the noise: with the observation, all that the
+trainer is given.
+"""
+
+import math
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from twin.models import pcg
+from twin.models.block import Block, Probe, Step, Word
+from twin.models.errors import InputError
+from twin.models.jit import inlined
+from twin.models.network import Activation, Dense, Floats, Network
+from twin.models.part import Controller, Policy, Setup
+from twin.models.settings import FileName
+from twin.models.timing import Stage
+
+Width = Annotated[int, Field(ge=1, le=65_536)]
+_UNTRAINED_OUTPUT_SCALE = 0.01
+
+
+class PolicyController(Controller):
+    """A network that sees the latest samples."""
+
+    observed_samples: Width = 8
+    """The shift register's length. A weights file brings its own."""
+    hidden: tuple[Width, ...] = Field((16,), max_length=64)
+    """Neurons in each hidden layer. A weights file brings its own."""
+    activation: Activation = "relu"
+    """Of the hidden layers. `linear` switches the ReLU off."""
+    weights: FileName | None = None
+    """An ONNX file or a Stable-Baselines3 zip. Without one the network is untrained."""
+    noise_sigma: float = Field(0.0, ge=0, le=1e6)
+    """Exploration noise in a plain run. Training sets its own."""
+    gain: float = Field(1.0, ge=-1e6, le=1e6)
+    """Multiplies the action."""
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return (self.observed_samples, *self.hidden, self.actions)
+
+    def policy(self, setup: Setup) -> Policy:
+        """The trainer's upload if there is one, else the file's network, else a seeded untrained one."""
+        if setup.policy:
+            return setup.policy
+        network = self.stored_network() or self.untrained_network(setup)
+        return Policy(network, np.full(self.actions, self.noise_sigma, np.float32))
+
+    def stored_network(self) -> Network | None:
+        if self.weights is None:
+            return None
+        try:
+            path = Path(self.weights)
+            network = _read(path, path.stat().st_mtime_ns if path.exists() else 0)
+        except InputError as error:
+            raise InputError(f"controller.weights = '{self.weights}': {error}") from None
+        if (outputs := math.prod(network.output_shape)) != self.actions:
+            raise InputError(
+                f"controller.weights = '{self.weights}': the network has {outputs} outputs, but this loop takes "
+                f"{self.actions}. Use a policy that was trained for it."
+            )
+        return network
+
+    def untrained_network(self, setup: Setup) -> Network:
+        generator = Setup(setup.scenario).generator("weights")
+        layers = []
+        for number, (inputs, outputs) in enumerate(pairwise(self.widths), start=1):
+            last = number > len(self.hidden)
+            scale = (_UNTRAINED_OUTPUT_SCALE if last else math.sqrt(2)) / math.sqrt(inputs)
+            weights = generator.standard_normal((outputs, inputs), np.float32) * np.float32(scale)
+            activation = "linear" if last else self.activation
+            layers.append(Dense(weights, np.zeros(outputs, np.float32), activation, name=f"layer{number}"))
+        return Network(tuple(layers))
+
+    def explorer(self, setup: Setup, policy: Policy) -> "Explorer":
+        limits = np.empty((2, self.actions), np.float32)
+        limits[0], limits[1] = policy.network.action_limits or (-math.inf, math.inf)
+        return Explorer(pcg.exploration(setup, self.actions), policy.sigma, limits, np.float32(self.gain))
+
+    def block(self, stages: list[Stage], step: Step, state: tuple[object, ...]) -> Block:
+        """The controller block, whose `step` ends by calling `explore`. Its state names that `explorer`."""
+        count = self.actions
+        probes = (Probe("output", "full scale", count, count), Probe("noise", "sigma", 2 * count, count))
+        return Block("controller", stages, step, state, 3 * count, probes)
+
+
+class Explorer(NamedTuple):
+    """The output kernel."""
+
+    noise: pcg.Exploration
+    sigma: Floats
+    limits: Floats
+    """Rows of the lowest and the highest actions."""
+    gain: np.float32
+
+
+@inlined
+def explore(explorer: Explorer, outputs: Floats, y: Word) -> None:
+    actions = len(explorer.sigma)
+    for index in range(actions):
+        noise = pcg.gaussian(explorer.noise, index)
+        action = outputs[index] + explorer.sigma[index] * noise
+        y[index] = min(max(action, explorer.limits[0, index]), explorer.limits[1, index]) * explorer.gain
+        y[actions + index], y[2 * actions + index] = outputs[index], noise
+
+
+@lru_cache(maxsize=8)
+def _read(path: Path, modified_ns: int) -> Network:
+    from twin.networks import read_policy
+
+    return read_policy(path)

@@ -1,0 +1,85 @@
+"""`Clock` arithmetic inside kernels: exact, with no division and no overflow.
+
+A period and its reciprocal are held with 128 fractional bits, each rounded to the side that keeps ties exact.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from twin.models.clock import Clock
+from twin.models.jit import inlined, kernel
+
+CLOCK = np.dtype(
+    [(name, np.int64) for name in ("phase_fs", "whole_fs", "part_high", "part_low", "rate_high", "rate_low")]
+)
+
+
+def pack_clock(clock: Clock) -> tuple[int, ...]:
+    return (clock.phase_fs, *_pack_period(*clock.period_fs.as_integer_ratio()))
+
+
+@lru_cache(maxsize=256)
+def _pack_period(numerator: int, denominator: int) -> tuple[int, ...]:
+    whole, rest = divmod(numerator, denominator)
+    part = -((-rest << 128) // denominator)
+    rate = ((denominator << 128) - 1) // numerator
+    return (whole, *_halves(part), *_halves(rate))
+
+
+def _halves(value: int) -> tuple[int, ...]:
+    return tuple((half + 2**63) % 2**64 - 2**63 for half in (value >> 64, value))
+
+
+def _define_scale(typing: Any, count: Any, high: Any, low: Any) -> Any:
+    """`floor(count * fraction)` for a count that is not negative."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = ir.IntType(128)
+        count, high, low = (builder.zext(argument, wide) for argument in arguments)
+        total = builder.add(builder.mul(count, high), builder.lshr(builder.mul(count, low), wide(64)))
+        return builder.trunc(builder.lshr(total, wide(64)), ir.IntType(64))
+
+    return types.int64(types.int64, types.int64, types.int64), generate
+
+
+_scale = intrinsic(_define_scale)
+
+
+@inlined
+def edge_time_fs(clock: Any, edge: int) -> int:
+    time_fs: int = clock.phase_fs + edge * clock.whole_fs + _scale(edge, clock.part_high, clock.part_low)
+    return time_fs
+
+
+@inlined
+def edge_after(clock: Any, time_fs: int) -> int:
+    since_fs = time_fs + 1 - clock.phase_fs
+    return _scale(since_fs, clock.rate_high, clock.rate_low) + 1 if since_fs > 0 else 0
+
+
+def edge_times_fs(clock: Clock, edges: NDArray[Any], times_fs: NDArray[np.int64]) -> NDArray[np.int64]:
+    _fill_times(np.array([pack_clock(clock)], CLOCK), edges, times_fs)
+    return times_fs
+
+
+@kernel
+def _fill_times(clocks: Any, edges: NDArray[Any], times_fs: NDArray[np.int64]) -> None:
+    for index in range(len(edges)):
+        times_fs[index] = edge_time_fs(clocks[0], edges[index])
+
+
+def edge_after_times(clock: Clock, rows: NDArray[np.int64], delay_fs: int, column: int) -> None:
+    """Replace a column of times by the first edge after each, once delayed."""
+    _fill_edges(np.array([pack_clock(clock)], CLOCK), rows, delay_fs, column)
+
+
+@kernel
+def _fill_edges(clocks: Any, rows: NDArray[np.int64], delay_fs: int, column: int) -> None:
+    for row in range(len(rows)):
+        rows[row, column] = edge_after(clocks[0], rows[row, column] + delay_fs)

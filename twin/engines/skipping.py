@@ -1,0 +1,93 @@
+"""Which beats of other bunches the compiled engine may leave out.
+
+A link that is faster than its source is idle most of the time, and a beat from before the last idle point
+cannot delay a later one. So the source emits only the watched beat, the beats queued ahead of it by a short
+pause, and all beats around a long pause, where the FIFO's peak and any overflow occur. The result is exact.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from twin.models.graph import Graph
+from twin.models.jit import inlined
+from twin.models.timing import UNBOUNDED, Source, Stage
+
+# Positions are in cycles of the link: the beat of source cycle c is first on offer at floor(origin + c * spacing).
+SKIPPING = np.dtype(
+    [
+        ("fifo", np.int64),
+        ("safe_fill", np.int64),
+        *[(name, np.float64) for name in ("spacing", "short_origin", "short_period", "short_busy")],
+        *[(name, np.float64) for name in ("long_start", "long_period", "long_length")],
+    ]
+)
+NO_SKIPPING = (0, 2**62, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0)
+_MARGIN_CYCLES = 0.01
+
+
+def plan_skipping(graph: Graph, number: int) -> tuple[float, ...]:
+    source, head = graph.nodes[number], _head(graph, number)
+    if not isinstance(source, Source) or source.beats == 1 or head is None:
+        return NO_SKIPPING
+    fifo, link = head
+    short, long = sorted(link.pauses, key=lambda pause: pause.length)
+    link_period_fs = float(link.clock.period_fs)
+    spacing = float(source.clock.period_fs) / link_period_fs
+    drain = 1 - short.length / short.period - 1 / spacing
+    if drain <= 0:
+        return NO_SKIPPING
+    short_busy = math.ceil(math.ceil((short.length + _MARGIN_CYCLES) / (spacing - 1)) * spacing)
+    # Away from long pauses no beat stays longer than this, in cycles of the source.
+    safe_fill = (
+        math.ceil((fifo.latency_cycles + short.length + _MARGIN_CYCLES) / spacing) + fifo.credit_cycles
+    )
+    lead = short_busy + safe_fill * spacing + 1
+    length = lead + (long.length + 2 * short.length + 2) / drain + safe_fill * spacing
+    if short_busy + 2 >= short.period or length >= long.period or fifo.capacity < safe_fill:
+        return NO_SKIPPING
+    since_fs = source.clock.time_fs(source.first_cycle) - link.clock.phase_fs
+    origin = since_fs / link_period_fs + fifo.latency_cycles
+    long_start = (long.first - lead - origin) % long.period - long.period
+    return (
+        *(graph.index[fifo.name], safe_fill, spacing, origin - short.first + _MARGIN_CYCLES),
+        *(short.period, short_busy + 2 * _MARGIN_CYCLES),
+        *(long_start / spacing, long.period / spacing, length / spacing),
+    )
+
+
+def _head(graph: Graph, number: int) -> tuple[Stage, Stage] | None:
+    """The FIFO and the link, if the source feeds them and a selector follows, with nothing else that waits."""
+    chain = []
+    while len(chain) < 3:
+        _, feeders, takers = graph.exit[number]
+        if len(feeders) != 1 or len(takers) != 1:
+            return None
+        number = takers[0]
+        chain.append(graph.stage(number))
+    fifo, link, selector = chain
+    regular = all(
+        (*stage.intervals, *stage.emits, stage.frame_items) == (1, 1, 1)
+        and not (stage.stalls_fs or stage.opens_fs or stage.most_items)
+        for stage in chain
+    )
+    shaped = (
+        not (fifo.pauses or fifo.delay_fs or fifo.lost_turns or fifo.watched_only or selector.pauses)
+        and len(link.pauses) == 2
+        and link.capacity == selector.capacity == UNBOUNDED
+        and selector.watched_only
+        and selector.clock == link.clock.delayed(selector.clock.name, link.delay_fs)
+    )
+    return (fifo, link) if regular and shaped else None
+
+
+@inlined
+def next_needed_cycle(skipping: Any, cycle: int, watched_cycle: int) -> int:
+    """The first source cycle from `cycle` on whose beat matters, given the next watched one."""
+    while cycle > skipping.long_start + skipping.long_length:
+        skipping.long_start += skipping.long_period
+    position = skipping.short_origin + watched_cycle * skipping.spacing
+    since_pause = position - math.floor(position / skipping.short_period) * skipping.short_period
+    queued = int(since_pause / skipping.spacing) if since_pause < skipping.short_busy else 0
+    return max(cycle, min(watched_cycle - queued, int(skipping.long_start)))

@@ -1,0 +1,128 @@
+"""The report of a run. The module named after a kind of beam or pipeline adds its own `sections(run)`."""
+
+from typing import Any
+
+import numpy as np
+
+from twin.models.clock import FS_PER_NS
+from twin.output import flatten
+from twin.reports.page import Section, Table, new_figure, thinned
+from twin.running import Run
+from twin.scenario import Scenario
+from twin.scenario.kinds import module_for
+
+_MOST_STEPS_IN_HISTOGRAM = 2**20
+
+
+def run_sections(run: Run) -> list[Section]:
+    own = module_for("twin.reports", run.scenario.subject.kind)
+    return [
+        summary_section(run.summary),
+        *(own.sections(run) if own else [signal_section(run)]),
+        *timing_sections(run),
+        settings_section(run.scenario),
+    ]
+
+
+def summary_section(summary: dict[str, Any]) -> Section:
+    rows = list(flatten({key: value for key, value in summary.items() if key != "blocks"}).items())
+    half = -(-len(rows) // 2)
+    pairs = zip(rows[:half], [*rows[half:], ("", "")], strict=False)
+    return Section(
+        "Summary", tables=[Table(["Quantity", "Value"] * 2, [(*left, *right) for left, right in pairs])]
+    )
+
+
+def signal_section(run: Run) -> Section:
+    figure, (above, below) = new_figure(2, height_in=4.4, sharex=True)
+    above.plot(*thinned(run.turn, run.sample), linewidth=0.6)
+    for action in run.action.reshape(len(run.turn), run.record.loop.actions).T[:4]:
+        below.plot(*thinned(run.turn, action), linewidth=0.6)
+    above.set(ylabel="sample (full scale)")
+    below.set(xlabel="turn", ylabel="action (full scale)")
+    return Section("The controller's input and output", figures=[figure])
+
+
+def timing_sections(run: Run) -> list[Section]:
+    return [_budget(run), _jitter(run), _fill(run)]
+
+
+def settings_section(scenario: Scenario) -> Section:
+    origins = scenario.origins()
+    rows = [
+        (key, value, origins[key])
+        for key, value in flatten(scenario.values()).items()
+        if key != "description"
+    ]
+    kinds = [origin.partition(":")[0] for *_, origin in rows]
+    counts = ", ".join(f"{kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds))
+    fitted = [row for row, kind in zip(rows, kinds, strict=True) if kind == "fitted"]
+    header = ["Key", "Value", "Origin"]
+    return Section(
+        "Where the values come from",
+        f"Of this scenario's values: {counts}. A figure that a value was fitted to is no prediction.",
+        tables=[*([Table(header, fitted)] if fitted else []), Table(header, rows, folded=True)],
+    )
+
+
+def _budget(run: Run) -> Section:
+    graph, blocks = run.record.loop.graph, run.summary["blocks"]
+    path, number = [], graph.index[run.record.loop.latch]
+    while graph.feeders[number]:
+        path.append(graph.nodes[number].name)
+        number = graph.feeders[number][0]
+    names = [graph.nodes[number].name, *reversed(path)]
+    latencies = [blocks[name]["latency_ns"] for name in names]
+    low, mean, high = (np.array([each[key] or 0.0 for each in latencies]) for key in ("min", "mean", "max"))
+    figure, axes = new_figure(height_in=1.0 + 0.24 * len(names))
+    starts = np.cumsum(mean) - mean
+    axes.barh(names, mean, left=starts, xerr=np.maximum([mean - low, high - mean], 0), ecolor="0.3")
+    for row, (start, length) in enumerate(zip(starts, high, strict=True)):
+        axes.annotate(f" {mean[row]:,.1f}", (start + length, row), va="center", fontsize=8)
+    axes.set(xlabel="time since the sample (ns)", xlim=(0, 1.1 * max((starts + high).max(), 1)))
+    axes.invert_yaxis()
+    rows = [
+        (name, *block["latency_ns"].values(), block["stalls"], block["dropped"], block["first_drop_turn"])
+        for name, block in blocks.items()
+    ]
+    header = ["Stage", "Least (ns)", "Mean (ns)", "Most (ns)", "Stall cycles", "Dropped", "First drop (turn)"]
+    text = "Mean time in each stage, with its range. A wait for a slot shows in the FIFO before that slot."
+    return Section("Latency budget", text, [figure], [Table(header, rows, folded=True)])
+
+
+def _jitter(run: Run) -> Section:
+    every = slice(None, None, 1 + len(run.turn) // _MOST_STEPS_IN_HISTOGRAM)
+    before, applied = run.record.before_actuator_ns[every], run.applied_fs[every]
+    series = {
+        "sample to the actuator's input (ns)": before[np.isfinite(before)].astype(float),
+        "sample to the latch edge (ns)": (applied - run.sampled_fs[every])[applied >= 0] / FS_PER_NS,
+    }
+    figure, panels = new_figure(1, 2, height_in=2.8)
+    for axes, (label, values) in zip(panels, series.items(), strict=True):
+        if len(values):
+            axes.hist(values, bins=41, range=(values.min() - 1, values.max() + 1), log=True)
+        axes.set(xlabel=label, ylabel="steps")
+        axes.ticklabel_format(axis="x", useOffset=False)
+    text = "Clock crossings, link pauses and queues spread the arrival. An actuator's slots hide spread that fits in one."
+    return Section("Jitter", text, [figure])
+
+
+def _fill(run: Run) -> Section:
+    bounded = {name: block for name, block in run.summary["blocks"].items() if block["depth"]}
+    figure, axes = new_figure(height_in=1.0 + 0.28 * max(len(bounded), 1))
+    bars = axes.barh(
+        list(bounded),
+        [100 * block["peak_fill"] / block["depth"] for block in bounded.values()],
+        color=["tab:red" if block["dropped"] else "tab:blue" for block in bounded.values()],
+    )
+    labels = [
+        f"{block['peak_fill']} of {block['depth']}"
+        + (f", {block['dropped']:,} dropped" if block["dropped"] else "")
+        for block in bounded.values()
+    ]
+    axes.bar_label(bars, labels, padding=4, fontsize=8)
+    axes.set(xlabel="peak fill (% of the depth)", xlim=(0, 135), xticks=range(0, 101, 25))
+    axes.invert_yaxis()
+    return Section(
+        "FIFO fill", "As the writing side sees it, so a place counts until its release is known.", [figure]
+    )

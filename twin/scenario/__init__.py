@@ -1,0 +1,16 @@
+"""Scenarios: TOML files that describe a loop."""
+
+from twin.scenario.files import bundled_names, parse_assignments, parse_value
+from twin.scenario.loading import load
+from twin.scenario.schema import PipelineKind, PipelineScenario, RingScenario, Scenario
+
+__all__ = [
+    "PipelineKind",
+    "PipelineScenario",
+    "RingScenario",
+    "Scenario",
+    "bundled_names",
+    "load",
+    "parse_assignments",
+    "parse_value",
+]

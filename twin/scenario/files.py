@@ -1,0 +1,186 @@
+"""Reading scenario files, following `extends`, and applying overrides."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from twin.models.errors import InputError, suggest
+from twin.output import flatten
+
+MOST_BYTES = 2**24
+MOST_EXTENDS = 64
+ORIGINS = ("published", "derived", "fitted", "assumed", "given")
+
+Tree = dict[str, Any]
+
+
+class Located(str):
+    """Text from a file. If it turns out to name another file, that is looked for beside this one."""
+
+    folder: Path
+
+    def absolute(self) -> str:
+        return str(self.folder / Path(self).expanduser())
+
+
+@cache
+def bundled_folder() -> Path:
+    return Path(str(files("twin.scenarios")))
+
+
+def bundled_names() -> list[str]:
+    """Whole scenarios. Machines and boards, which only others extend, lie in folders of their own."""
+    return sorted(path.stem for path in bundled_folder().glob("*.toml"))
+
+
+def locate(name: str | Path, folder: Path, avoid: Path | None = None) -> Path:
+    """A file beside `folder` or a bundled name; a bare name means the bundled one where there is one."""
+    bundled, own = bundled_folder() / f"{str(name).lower()}.toml", folder / Path(name).expanduser()
+    try:
+        candidates = [bundled] if isinstance(name, str) and not Path(name).is_absolute() else []
+        for path in (*candidates, own, Path(f"{own}.toml")):
+            if path.is_file() and path.resolve() != avoid:
+                return path.resolve()
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot look for the scenario '{str(name)[:200]}': {error}. Check the path."
+        ) from None
+    place = f"{avoid}: extends = " if avoid else ""
+    raise InputError(
+        f"{place}'{name}' is neither a file nor a bundled scenario. {suggest(str(name), bundled_names())}"
+    )
+
+
+def read(path: Path, descendants: tuple[Path, ...] = ()) -> tuple[Tree, dict[str, str]]:
+    """A file's values on top of all that it extends, and the origin of each."""
+    if path in descendants or len(descendants) > MOST_EXTENDS:
+        chain = " -> ".join(each.name for each in (*descendants, path))
+        raise InputError(
+            f"extends: {chain} is a circle or more than {MOST_EXTENDS} files long. Cut it short."
+        )
+    own = _tidied(_parse(path), path)
+    parents, stated = own.pop("extends", []), own.pop("origins", {})
+    parents = [parents] if isinstance(parents, str) else parents
+    if not (isinstance(parents, list) and all(isinstance(parent, str) for parent in parents)):
+        raise InputError(
+            f"{path}: extends = {parents!r}: give a scenario's name in quotes, or a list of them."
+        )
+    values: Tree = {}
+    origins: dict[str, str] = {}
+    for parent in parents:
+        values, origins = merged(
+            values, origins, *read(locate(str(parent), path.parent, path), (*descendants, path))
+        )
+    own_origins = dict.fromkeys(flatten(own), f"given: {path.name}") | _checked_origins(stated, path)
+    return merged(values, origins, own, own_origins)
+
+
+def merged(
+    values: Tree, origins: dict[str, str], newer: Tree, newer_origins: dict[str, str], prefix: str = ""
+) -> tuple[Tree, dict[str, str]]:
+    """A table that names another `kind` replaces the inherited one; any other adds to it."""
+    result = dict(values)
+    for key, value in newer.items():
+        old = result.get(key)
+        if isinstance(value, dict) and isinstance(old, dict):
+            if value.get("kind", old.get("kind")) == old.get("kind"):
+                value, origins = merged(old, origins, value, {}, f"{prefix}{key}.")
+            else:
+                origins = {
+                    name: origin for name, origin in origins.items() if not name.startswith(f"{prefix}{key}.")
+                }
+        result[key] = value
+    return result, (origins | newer_origins if newer_origins else origins)
+
+
+def nested(overrides: Mapping[str, Any]) -> Tree:
+    """Dotted keys as tables. Under `expect`, the rest is one key of the summary."""
+    tree: Tree = {}
+    for dotted, value in overrides.items():
+        *tables, key = (part.strip() for part in dotted.split("."))
+        branch: Tree = {key: value}
+        for table in reversed(tables):
+            branch = {table: branch}
+        _add(tree, _tidied(branch, Path.cwd() / "--set"))
+    return tree
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """The `KEY=VALUE` words of a command line."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not (equals and key.strip() and value.strip()):
+            raise InputError(f"--set {assignment}: write it as KEY=VALUE, such as beam.tune=0.23.")
+        overrides[key.strip()] = parse_value(value)
+    return overrides
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value. Text needs no quotes."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return text.strip()
+
+
+def _add(tree: Tree, branch: Tree) -> None:
+    for key, value in branch.items():
+        if isinstance(value, dict) and isinstance(tree.get(key), dict):
+            _add(tree[key], value)
+        else:
+            tree[key] = value
+
+
+def _parse(path: Path) -> Tree:
+    if path.stat().st_size > MOST_BYTES:
+        raise InputError(
+            f"{path} is larger than a scenario may be ({MOST_BYTES >> 20} MiB). Is it the right file?"
+        )
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: byte {error.start} is not UTF-8 text. Save the file as UTF-8.") from None
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Write `key = value`, with straight quotes around text, a point "
+            "in decimals and # before comments."
+        ) from None
+
+
+def _tidied(value: Any, path: Path, depth: int = 0) -> Any:
+    """Names of tables, keys and kinds in lower case, and text that remembers where it stood."""
+    if isinstance(value, Mapping):
+        # Deeper keys may be a user's own, such as the parameters of a Verilog module.
+        table = {
+            (key.lower() if depth < 2 else key): _tidied(item, path, depth + 1) for key, item in value.items()
+        }
+        if len(table) < len(value):
+            raise InputError(
+                f"{path}: two of the keys {', '.join(value)} differ only in letter case. Keep one."
+            )
+        return (
+            table | {"kind": table["kind"].strip().lower()} if isinstance(table.get("kind"), str) else table
+        )
+    if isinstance(value, list | tuple):
+        return [_tidied(item, path, depth + 1) for item in value]
+    if isinstance(value, str | Path):
+        text = Located(value)
+        text.folder = path.parent
+        return text
+    return _tidied(value.tolist(), path, depth) if hasattr(value, "tolist") else value
+
+
+def _checked_origins(stated: Any, path: Path) -> dict[str, str]:
+    origins = flatten(stated) if isinstance(stated, dict) else {"": stated}
+    for key, origin in origins.items():
+        if not isinstance(origin, str) or origin.partition(":")[0].strip().lower() not in ORIGINS:
+            raise InputError(
+                f"{path}: origins.{key} = {origin!r}: start it with one of {', '.join(ORIGINS)}."
+            )
+    return {key: str(origin) for key, origin in origins.items()}

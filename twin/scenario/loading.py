@@ -1,0 +1,96 @@
+"""From a name or a file to a validated scenario."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from twin.models.errors import InputError
+from twin.models.settings import RelativeToScenario
+from twin.output import flatten
+from twin.scenario import files
+from twin.scenario.files import Located, Tree
+from twin.scenario.kinds import import_user_module
+from twin.scenario.messages import explain
+from twin.scenario.schema import FORMAT, PipelineScenario, RingScenario, Scenario, Written
+from twin.scenario.tables import tables_in
+
+
+def load(source: str | Path | Scenario, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """A bundled scenario, a TOML file or a loaded scenario, with the values of some dotted keys changed."""
+    if isinstance(source, Scenario):
+        if not overrides:
+            return source
+        written = source._written
+    else:
+        path = files.locate(source, Path.cwd())
+        written = Written(path.stem, *files.read(path))
+    if overrides:
+        changes = files.nested(overrides)
+        origins = dict.fromkeys(flatten(changes), "given: --set")
+        written = Written(written.name, *files.merged(written.values, written.origins, changes, origins))
+    return validated(written)
+
+
+def validated(written: Written) -> Scenario:
+    version = written.values.get("format", FORMAT)
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(
+            f"format = {version}: '{written.name}' is for a newer release. Upgrade kingfisher-twin."
+        )
+    values = _with_code_located(written.values)
+    for plugin in values.get("plugins", ()):
+        import_user_module(str(plugin), "plugins")
+    schema = PipelineScenario if "pipeline" in values else RingScenario
+    for _, settings, table in tables_in(schema, values):
+        for key in _file_keys(settings) & table.keys():
+            table[key] = _absolute(table[key])
+    try:
+        scenario: Scenario = schema.model_validate(values)
+    except ValidationError as error:
+        raise InputError(explain(error, schema, values, written)) from None
+    scenario._written = written
+    return scenario
+
+
+def _with_code_located(written: Tree) -> Tree:
+    """A copy of the tables, in which Python files are named by their full paths."""
+
+    def located(name: Any) -> Any:
+        return (
+            name.absolute()
+            if isinstance(name, Located) and (name.endswith(".py") or ".py:" in name)
+            else name
+        )
+
+    values = _copied(written)
+    if "plugins" in values:
+        plugins = values["plugins"]
+        values["plugins"] = [located(name) for name in (plugins if isinstance(plugins, list) else [plugins])]
+    if isinstance(training := values.get("training"), dict) and "reward" in training:
+        training["reward"] = located(training["reward"])
+    return values
+
+
+def _copied(tree: Tree) -> Tree:
+    return {key: _copied(value) if isinstance(value, dict) else value for key, value in tree.items()}
+
+
+def _absolute(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_absolute(item) for item in value]
+    return value.absolute() if isinstance(value, Located) else value
+
+
+@cache
+def _file_keys(settings: Any) -> frozenset[str]:
+    def names_a_file(annotation: Any) -> bool:
+        return annotation is RelativeToScenario or any(map(names_a_file, get_args(annotation)))
+
+    return frozenset(
+        key
+        for key, field in settings.model_fields.items()
+        if any(map(names_a_file, [field.annotation, *field.metadata]))
+    )

@@ -1,0 +1,203 @@
+"""The tables of a scenario, and how they make a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import tomli_w
+from pydantic import Field, PrivateAttr, SerializeAsAny
+
+from twin.aie.settings import AieSettings
+from twin.cosim.settings import RtlSettings
+from twin.expectations import Expectations
+from twin.learning.settings import Training
+from twin.models.block import Block
+from twin.models.errors import InputError
+from twin.models.kapture import Kapture
+from twin.models.logic import BunchSelect, GainOffset, Gate
+from twin.models.loop import Loop, find_block
+from twin.models.machine import Machine
+from twin.models.part import Actuator, Controller, Fabric, Fault, Insert, Kind, Link, Part, Setup
+from twin.models.settings import Settings
+from twin.models.spy import Spy
+from twin.output import flatten
+from twin.scenario.kinds import of_kind
+
+FORMAT = 1
+MOST_TURNS = 2 * 10**9
+MOST_SECONDS = 2000
+"""Leaves room in 63 bits of femtoseconds."""
+
+
+@dataclass(frozen=True)
+class Written:
+    """A scenario as its files and overrides gave it, before defaults."""
+
+    name: str
+    values: dict[str, Any] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)
+
+
+class Episode(Settings):
+    """One run."""
+
+    steps: int = Field(2048, ge=1, le=MOST_TURNS)
+    """Controller steps."""
+
+
+class Scenario(Settings):
+    """What every scenario has."""
+
+    format: int = Field(FORMAT, ge=1, le=FORMAT)
+    """The version of the file format."""
+    description: str = ""
+    """One line for `twin list` and the reports."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Determines all noise, clock phases and initial weights."""
+    plugins: tuple[str, ...] = ()
+    """Python files or modules to import, which register your own kinds. Loading the scenario runs them."""
+    episode: Episode = Episode()
+    fabric: Fabric = Fabric()
+    aie: AieSettings = AieSettings()
+    faults: dict[str, Annotated[SerializeAsAny[Fault], of_kind("faults")]] = {}
+    """Named faults, each a table with a `kind`."""
+    expect: Expectations = Expectations()
+
+    _written: Written = PrivateAttr(Written("scenario"))
+
+    @property
+    def name(self) -> str:
+        return self._written.name
+
+    @property
+    def subject(self) -> Kind:
+        """The table whose kind decides how a run is summarised and reported."""
+        raise NotImplementedError
+
+    @property
+    def engine(self) -> str:
+        """The fastest engine that can run this."""
+        raise NotImplementedError
+
+    def loop(self, setup: Setup) -> Loop:
+        """Fresh blocks for one episode."""
+        raise NotImplementedError
+
+    def ring(self, purpose: str) -> RingScenario:
+        if not isinstance(self, RingScenario):
+            raise InputError(
+                f"'{self.name}' is a pipeline without a beam. {purpose} needs a ring, as in 'betatron'."
+            )
+        return self
+
+    def with_values(self, overrides: Mapping[str, Any]) -> Scenario:
+        """A copy with some dotted keys changed."""
+        from twin.scenario.loading import load
+
+        return load(self, overrides)
+
+    def values(self) -> dict[str, Any]:
+        """Every table, defaults included."""
+        return self.model_dump(mode="json", exclude_none=True, by_alias=True)
+
+    def origins(self) -> dict[str, str]:
+        """For each dotted key: `published`, `derived`, `fitted`, `assumed` or `given`, a colon and the source."""
+        return {key: self._written.origins.get(key, "assumed: the default") for key in flatten(self.values())}
+
+    def to_toml(self) -> str:
+        """A file that loads as this scenario, whatever becomes of those that it extends."""
+        return tomli_w.dumps(self.values() | {"origins": self.origins()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another process must import the plugins before it can know the tables' classes.
+        from twin.scenario.loading import validated
+
+        return validated, (self._written,)
+
+    def _with_faults(self, blocks: list[Block], setup: Setup) -> list[Block]:
+        for fault in self.faults.values():
+            fault.apply(blocks, setup)
+        return blocks
+
+    def _check_length(self, turns: int, turn_s: float) -> None:
+        if turns > MOST_TURNS or turns * turn_s > MOST_SECONDS:
+            raise InputError(
+                f"episode.steps = {self.episode.steps}: that is {turns:,} turns or {turns * turn_s:,.0f} s, and a "
+                f"run may have {MOST_TURNS:,} turns and {MOST_SECONDS} s. Shorten it."
+            )
+
+
+class RingScenario(Scenario):
+    """A feedback loop around a beam."""
+
+    machine: Machine
+    beam: Annotated[SerializeAsAny[Part], of_kind("beam")]
+    detector: Annotated[SerializeAsAny[Part], of_kind("detector")]
+    digitiser: Kapture
+    link: Annotated[SerializeAsAny[Link], of_kind("link")]
+    select: BunchSelect = BunchSelect()
+    scale: GainOffset = GainOffset()
+    gate: Gate = Gate()
+    controller: Annotated[SerializeAsAny[Controller], of_kind("controller")]
+    actuator: Annotated[SerializeAsAny[Actuator], of_kind("actuator")]
+    spy: Spy = Spy()
+    blocks: dict[str, Annotated[SerializeAsAny[Insert], of_kind("blocks")]] = {}
+    """Your own extra blocks, each a named table with a `kind` and the block that it comes `after`."""
+    training: Training = Training()
+    rtl: RtlSettings = RtlSettings()
+
+    @property
+    def subject(self) -> Kind:
+        return self.beam
+
+    @property
+    def engine(self) -> str:
+        engines = {part.engine for part in (self.controller, self.beam, self.detector, *self.blocks.values())}
+        return "rtl" if "rtl" in engines else "event" if "event" in engines else "compiled"
+
+    def loop(self, setup: Setup) -> Loop:
+        self._check_length(setup.turns, self.machine.turn_s)
+        self.beam.steer(setup)
+        steered: RingScenario = setup.scenario
+        return steered._wired(setup)
+
+    def _wired(self, setup: Setup) -> Loop:
+        sensing = (self.beam, self.detector, self.digitiser, self.link, self.select, self.scale, self.gate)
+        blocks = self.actuator.analogue(setup)
+        for part in (*sensing, self.controller, self.actuator):
+            blocks += part.build(setup)
+        for insert in self.blocks.values():
+            position = blocks.index(find_block(blocks, insert.after)) + 1
+            blocks[position:position] = insert.build(setup)
+        blocks += self.spy.build(setup, find_block(blocks, "controller").stages[-1].name)
+        return Loop(self._with_faults(blocks, setup), setup.turn_clock, setup.turns, self.controller.actions)
+
+
+class PipelineKind(Kind):
+    """Builds all the blocks of a scenario that has no beam. One of them is named "controller"."""
+
+    def loop(self, setup: Setup) -> Loop:
+        raise NotImplementedError
+
+
+class PipelineScenario(Scenario):
+    """A stream through hardware, with no feedback."""
+
+    pipeline: Annotated[SerializeAsAny[PipelineKind], of_kind("pipeline")]
+
+    @property
+    def subject(self) -> Kind:
+        return self.pipeline
+
+    @property
+    def engine(self) -> str:
+        return self.pipeline.engine
+
+    def loop(self, setup: Setup) -> Loop:
+        loop = self.pipeline.loop(setup)
+        self._check_length(loop.turns, float(loop.turn_clock.period_fs) * 1e-15)
+        if not self.faults:
+            return loop
+        return Loop(self._with_faults(loop.blocks, setup), loop.turn_clock, loop.turns, loop.actions)
