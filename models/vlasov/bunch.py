@@ -39,7 +39,6 @@ class Physics:
     band_hz: tuple[float, float] = (0.0, math.inf)
     station: Station = field(default_factory=Station)
     linear_rf: bool = True
-    lifetime_s: float = math.inf
 
 
 class History(NamedTuple):
@@ -74,7 +73,7 @@ def make_bunch(physics: Physics, grid: Grid, spread: float = 1.0) -> Bunch:
         cell=grid.cell,
         angle=angle,
         memory=math.exp(-damping_times),
-        survival=math.exp(-step_s / physics.lifetime_s),
+        survival=1.0,
         station_v=physics.station.voltage_v,
         station_cos=math.cos(physics.station.phase_rad),
         station_sin=math.sin(physics.station.phase_rad),
@@ -93,6 +92,7 @@ def make_bunch(physics: Physics, grid: Grid, spread: float = 1.0) -> Bunch:
         kick_offsets=np.zeros(cells, np.int32),
         force=aligned(np.zeros(cells)),
         wake_force=aligned(np.zeros(cells + 2 * BORDER)),
+        differences=aligned(np.zeros(2 * cells)),
         flux=aligned(np.zeros(cells + 2 * BORDER)),
         scratch=aligned(np.zeros(LANES * cells)),
     )
@@ -181,7 +181,7 @@ def copy(bunch: Bunch) -> Bunch:
         kick_offsets=bunch.kick_offsets.copy(),
         **{
             name: aligned(getattr(bunch, name))
-            for name in ("density", "profile", "force", "wake_force", "flux", "scratch")
+            for name in ("density", "profile", "force", "wake_force", "flux", "differences", "scratch")
         },
     )
 

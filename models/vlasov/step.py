@@ -41,7 +41,7 @@ from twin.models.vlasov.stencil import LANES, dot, neighbours, scalars, slide, t
 _LEAK_THAT_WIDENS = 2e-3
 _LEAK_THAT_FAILS = 1e-2
 _TAIL_THAT_NARROWS = 3e-5
-_ROUGHNESS_THAT_FAILS = 1e-4
+_ROUGHNESS_THAT_FAILS = 4e-6
 # Keeps empty corners out of the subnormal numbers, which are slow.
 _FLOOR = 1e-18
 _BLOCK = 8
@@ -219,15 +219,16 @@ def _slope(line: Singles, index: int, cell: float) -> Any:
 def _radiate(bunch: Bunch) -> float:
     """Set the emitted powers from the profile, and return the share of its spectrum that the grid barely resolves."""
     first, last = _window(bunch)
-    profile, spectra, cells = bunch.profile, bunch.spectra, bunch.cells
+    steps, spectra, cells = bunch.differences, bunch.spectra, bunch.cells
+    # The profile itself would bury its faint short waves, which radiate most, in the rounding of its long ones.
+    for row in range(first, last, LANES):
+        store(steps, row, load(bunch.profile, row + 1, LANES) - load(bunch.profile, row, LANES))
     zero = splat(0.0, LANES)
     broadband, band, roughness = zero, zero, zero
     for distance in range(0, last - first, LANES):
         overlap = zero
         for row in range(first, last - distance, _BLOCK):
-            overlap += dot(
-                scalars(profile, row, 1, _BLOCK), neighbours(profile, row + distance, 1, _BLOCK), zero
-            )
+            overlap += dot(scalars(steps, row, 1, _BLOCK), neighbours(steps, row + distance, 1, _BLOCK), zero)
         broadband += overlap * load(spectra, distance, LANES)
         band += overlap * load(spectra, cells + distance, LANES)
         roughness += overlap * load(spectra, 2 * cells + distance, LANES)
@@ -317,7 +318,9 @@ def _narrow(bunch: Bunch) -> None:
     for row in range(bunch.cells):
         outside = not first <= row < last
         if outside:
-            bunch.profile[row] = bunch.flux[BORDER + row] = bunch.wake_force[BORDER + row] = 0.0
+            bunch.profile[row] = bunch.differences[row] = bunch.flux[BORDER + row] = bunch.wake_force[
+                BORDER + row
+            ] = 0.0
         for column in range(0, bunch.cells, LANES):
             if outside or not first <= column < last:
                 store(bunch.density, _row_start(bunch, row) + column, splat(0.0, LANES))

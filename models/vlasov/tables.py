@@ -79,7 +79,8 @@ def by_distance(spectrum: Ohms, cells: int) -> Floats:
 
 
 def by_separation(spectrum: Floats, cells: int) -> Floats:
-    """Weights on one side of a profile's autocorrelation that give the mean of `spectrum` times |profile|^2."""
-    weights = 2 * np.fft.irfft(spectrum)[:cells]
+    """Weights on the autocorrelation of a profile's differences that give the mean of `spectrum` |profile|^2."""
+    gain = (2 * np.sin(np.linspace(0, np.pi / 2, len(spectrum))[1:])) ** 2
+    weights = 2 * np.fft.irfft(np.append(0, spectrum[1:] / gain))[:cells]
     weights[0] /= 2
     return weights

@@ -1,0 +1,1 @@
+"""Tools for the micro-bunching loop: spectra, thresholds, scans, rewards and features."""

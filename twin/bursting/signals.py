@@ -1,0 +1,115 @@
+"""What a record of the radiated power shows: its slow part and its lines."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Series = NDArray[np.floating[Any]]
+Floats = NDArray[np.float64]
+
+HANN_S = 0.5e-3
+# Relative fluctuations below these are the solver's rounding, or the last of a start's mismatch.
+_QUIET_FAST = 3e-4
+_QUIET_SLOW = 2e-3
+# In synchrotron frequencies. The bunch's own dipole and quadrupole modes lie at 1 and just under 2.
+_LOW_BURSTING_BELOW = 0.4
+_BURSTING_ABOVE = 1.6
+_FUNDAMENTAL_ABOVE = 2.7
+_SEGMENT_PERIODS = 100
+
+
+class Spectrum(NamedTuple):
+    frequency_hz: Floats
+    amplitude: Floats
+    """A sine's peak value reads true."""
+
+    def between(self, low_hz: float, high_hz: float) -> "Spectrum":
+        inside = slice(*np.searchsorted(self.frequency_hz, [low_hz, high_hz]))
+        return Spectrum(self.frequency_hz[inside], self.amplitude[inside])
+
+    @property
+    def peak(self) -> float:
+        return float(self.amplitude.max(initial=0.0))
+
+    @property
+    def peak_hz(self) -> float:
+        return float(self.frequency_hz[self.amplitude.argmax()])
+
+    @property
+    def power(self) -> float:
+        return float(self.amplitude @ self.amplitude)
+
+
+def spectrum(series: Series, interval_s: float, segment_s: float = math.inf, padding: int = 2) -> Spectrum:
+    """Welch's average over Hann windows that overlap by half."""
+    length = max(1, round(min(segment_s / interval_s, len(series))))
+    window = np.hanning(length + 2)[1:-1]
+    points = padding << (length - 1).bit_length()
+    starts = range(0, len(series) - length + 1, max(1, length // 2))
+    power = np.zeros(points // 2 + 1)
+    for start in starts:
+        segment = series[start : start + length].astype(np.float64)
+        power += np.abs(np.fft.rfft((segment - segment @ window / window.sum()) * window, points)) ** 2
+    frequency_hz = np.asarray(np.fft.rfftfreq(points, interval_s), np.float64)
+    return Spectrum(frequency_hz, 2 * np.sqrt(power / max(1, len(starts))) / window.sum())
+
+
+def block_means(series: Series, length: int) -> Floats:
+    return np.asarray(
+        series[: len(series) // length * length].reshape(-1, length).mean(axis=1, dtype=np.float64)
+    )
+
+
+def slow_part(series: Series, interval_s: float) -> tuple[Floats, float]:
+    """X of thesis eq. 6.10, the series after a Hann filter of `HANN_S`, and its interval. Empty if too short."""
+    length = max(1, int(HANN_S / interval_s / 200))
+    means, window = block_means(series, length), np.hanning(round(HANN_S / interval_s / length) + 3)[1:-1]
+    filtered = np.convolve(means, window / window.sum(), "valid") if len(means) > len(window) else np.empty(0)
+    return filtered, interval_s * length
+
+
+def variance_ratio(with_feedback: Series, free: Series, interval_s: float) -> float | None:
+    """Thesis eq. 6.10. None if the records are too short, or the free one is constant."""
+    on, off = (slow_part(each, interval_s)[0] for each in (with_feedback, free))
+    return (
+        float(on.var() / off.var()) if len(on) and len(off) and off.std() > 1e-12 * abs(off.mean()) else None
+    )
+
+
+def bursting_hz(power: Series, interval_s: float, synchrotron_hz: float) -> float | None:
+    """The fundamental of the fast oscillation, whose second harmonic is often the stronger. None if it is quiet."""
+    lines = spectrum(power, interval_s, _SEGMENT_PERIODS / synchrotron_hz)
+    fast = lines.between(_BURSTING_ABOVE * synchrotron_hz, math.inf)
+    if not fast.peak > _QUIET_FAST * abs(power.mean()):
+        return None
+    half = lines.between(max(0.44 * fast.peak_hz, _FUNDAMENTAL_ABOVE * synchrotron_hz), 0.6 * fast.peak_hz)
+    return half.peak_hz if half.peak > 0.02 * fast.peak else fast.peak_hz
+
+
+def low_bursting_hz(power: Series, spread: Series, interval_s: float, synchrotron_hz: float) -> float | None:
+    """How often bursts come. The energy spread's sawtooth shows the fundamental more clearly than the power does."""
+    slow, _ = slow_part(power, interval_s)
+    if len(slow) < 3 or not _detrended(slow).std() > _QUIET_SLOW * abs(slow.mean()):
+        return None
+    sawtooth, slow_interval_s = slow_part(spread, interval_s)
+    lowest_hz = 2 / (len(sawtooth) * slow_interval_s)
+    lines = spectrum(_detrended(sawtooth), slow_interval_s, padding=8)
+    lines = lines.between(lowest_hz, _LOW_BURSTING_BELOW * synchrotron_hz)
+    return lines.peak_hz if lines.peak else None
+
+
+def resonance_ratio(with_feedback: Spectrum, free: Spectrum, synchrotron_hz: float) -> float | None:
+    """The line near twice the synchrotron frequency, over the free beam's strongest slow line."""
+    slow = free.between(0, _LOW_BURSTING_BELOW * synchrotron_hz).peak
+    return (
+        with_feedback.between(_BURSTING_ABOVE * synchrotron_hz, 2.2 * synchrotron_hz).peak / slow
+        if slow
+        else None
+    )
+
+
+def _detrended(series: Floats) -> Floats:
+    time = np.linspace(-1, 1, len(series))
+    return np.asarray(series - series.mean() - time * (series @ time) / (time @ time))
