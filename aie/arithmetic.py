@@ -111,7 +111,7 @@ def evaluate(network: Perceptron, observation: Floats) -> int:
             parameter += LANES * (count + 1)
             store(values, first, activate(sums, activation))
         inputs = values[written : written + outputs]
-        if activation == _TANH or activation == _SIGMOID:
+        if activation in (_TANH, _SIGMOID):
             _activate_exactly(inputs, activation)
         start, written = written, written + outputs
     return start

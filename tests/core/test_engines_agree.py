@@ -79,7 +79,7 @@ def test_the_random_scenarios_include_overflow_back_pressure_and_lost_recordings
     summaries = [twin.run(random_scenario(seed)).summary for seed in range(16)]
     for stage in ("link.fifo", "select.fifo", "gate.fifo", "spy.fifo"):
         assert any(summary["blocks"][stage]["dropped"] for summary in summaries), stage
-    assert any(summary["blocks"]["controller"]["stalls"] for summary in summaries)
+    assert any(summary["blocks"]["gate.fifo"]["stalls"] for summary in summaries)
     assert any(summary["dropped"] == 0 for summary in summaries)
 
 

@@ -103,7 +103,7 @@ def _jitter(run: Run) -> Section:
             axes.hist(values, bins=41, range=(values.min() - 1, values.max() + 1), log=True)
         axes.set(xlabel=label, ylabel="steps")
         axes.ticklabel_format(axis="x", useOffset=False)
-    text = "Clock crossings, link pauses and queues spread the arrival. An actuator's slots hide spread that fits in one."
+    text = "Clock crossings, link pauses and queues spread the arrival. An actuator's slots can hide that."
     return Section("Jitter", text, [figure])
 
 

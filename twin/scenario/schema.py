@@ -61,7 +61,7 @@ class Scenario(Settings):
     episode: Episode = Episode()
     fabric: Fabric = Fabric()
     aie: AieSettings = AieSettings()
-    faults: dict[str, Annotated[SerializeAsAny[Fault], of_kind("faults")]] = {}
+    faults: dict[str, Annotated[SerializeAsAny[Fault], of_kind("faults")]] = Field({})
     """Named faults, each a table with a `kind`."""
     expect: Expectations = Expectations()
 
@@ -143,7 +143,7 @@ class RingScenario(Scenario):
     controller: Annotated[SerializeAsAny[Controller], of_kind("controller")]
     actuator: Annotated[SerializeAsAny[Actuator], of_kind("actuator")]
     spy: Spy = Spy()
-    blocks: dict[str, Annotated[SerializeAsAny[Insert], of_kind("blocks")]] = {}
+    blocks: dict[str, Annotated[SerializeAsAny[Insert], of_kind("blocks")]] = Field({})
     """Your own extra blocks, each a named table with a `kind` and the block that it comes `after`."""
     training: Training = Training()
     rtl: RtlSettings = RtlSettings()
