@@ -186,7 +186,7 @@ def transfer(m: Machine, actor: int, at: int, slots: int) -> bool:
                 return False
             cycle, width = max(cycle, room), channels.width[channel]
 
-        if kind == op.FEED or kind == op.DRAIN:
+        if kind in (op.FEED, op.DRAIN):
             cycle = cross_edge(m, actor, at, cycle, tag)
             tag = m.edge_tags[code[at + 2] + done]
         elif not switching and cycle > actors.clock[actor]:

@@ -28,7 +28,7 @@ def execute(code: Integers, at: int, pool: Integers, pool_base: int, cells: Cell
     for lane in range(lanes):
         address = base + pool[operands + lane]
         value = cells[address]
-        if kind == FLOAT_MAC or kind == FLOAT_MUL:
+        if kind in (FLOAT_MAC, FLOAT_MUL):
             product = np.float32(value) * np.float32(cells[base + pool[operands + lanes + lane]])
             if b:
                 product = np.abs(product)

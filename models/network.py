@@ -6,7 +6,7 @@ A network is a chain of layers. Shapes are those of one sample, without a batch 
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, cast, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,14 @@ from numpy.typing import NDArray
 from twin.models.errors import InputError
 
 Activation = Literal["linear", "relu", "tanh", "sigmoid", "cubic_tanh", "cubic_sigmoid"]
+IntegerType = Literal["int8", "uint8", "int16", "uint16"]
 Floats = NDArray[np.float32]
 Shape = tuple[int, ...]
+CUBICS: dict[Activation, tuple[float, float, float, float]] = {
+    "cubic_tanh": (2.0, 0.0, 12 / 16, -1 / 16),
+    "cubic_sigmoid": (4.0, 0.5, 3 / 16, -1 / 256),
+}
+"""The limit that x is clamped to, then the factors of 1, x and x cubed (thesis, eq. 3.6 and 3.7)."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,13 @@ class Grid:
     @property
     def bits(self) -> int:
         return (self.high - self.low).bit_length()
+
+    @property
+    def integer_type(self) -> IntegerType:
+        for name in get_args(IntegerType):
+            if np.iinfo(name).min <= self.low and self.high <= np.iinfo(name).max:
+                return cast(IntegerType, name)
+        raise InputError(f"A grid runs from {self.low} to {self.high}. Quantise to at most 16 bits.")
 
     def integers(self, values: Floats) -> NDArray[np.int64]:
         """The nearest n for each value, ties to even. Channels run along the first axis."""
@@ -110,8 +123,6 @@ class Gru(Layer):
     """Given, the reset gate scales `U h + this`, as in PyTorch. Absent, it scales h before U."""
     update_keeps_state: bool = False
     """True: h' = z h + (1 - z) c. False: h' = (1 - z) h + z c."""
-    cubic: bool = False
-    """Whether the gates use the cubic sigmoid and tanh."""
 
     @property
     def hidden(self) -> int:
@@ -214,6 +225,22 @@ class Network:
     @property
     def output_shape(self) -> Shape:
         return self.shapes[-1]
+
+    @property
+    def recurrent(self) -> bool:
+        return any(isinstance(layer, Gru) for layer in self.layers)
+
+    def all_layers(self) -> tuple[Layer, ...]:
+        """With the normalisation and the action limits written out as layers."""
+        before: list[Layer] = []
+        if normal := self.normalization:
+            ones = np.ones_like(normal.mean)
+            before.append(Scale(ones, -normal.mean, name="subtract mean"))
+            before.append(Scale(normal.inverse_deviation, 0 * ones, name="divide by deviation"))
+            if normal.limit < math.inf:
+                before.append(Clip(-normal.limit * ones, normal.limit * ones, name="clip observation"))
+        after = [Clip(*self.action_limits, name="clip action")] if self.action_limits else []
+        return (*before, *self.layers, *after)
 
     def dense_layers(self) -> tuple[Dense, ...]:
         """The layers of a multilayer perceptron. Any other network is refused."""

@@ -9,15 +9,13 @@ from numpy.polynomial import Polynomial
 
 from twin.aie.program import Program
 from twin.aie.vectors import Region, Vector
-from twin.models.network import Activation
+from twin.models.network import CUBICS, Activation
 
 Method = Literal["exact", "table", "polynomial"]
 
 TABLE_ENTRIES = 7750
 _TABLE_RANGES = {"sigmoid": 6.0, "tanh": 4.0}
 """The table's size and ranges are those of Sapkas's design."""
-_CUBICS = {"tanh": (2.0, 0.0, 12 / 16, -1 / 16), "sigmoid": (4.0, 0.5, 3 / 16, -1 / 256)}
-"""The limit, then the factors of 1, x and x cubed (thesis, eq. 3.6 and 3.7)."""
 _TANH_LIMIT = 9.0
 """Beyond it tanh is 1 in float32."""
 
@@ -33,7 +31,7 @@ def activate(k: Program, xs: Sequence[Vector], activation: Activation, method: M
         return [k.fpmax(x, k.constant(0)) for x in xs]
     function = activation.removeprefix("cubic_")
     if function != activation or method == "polynomial":
-        return _cubic(k, xs, *_CUBICS[function])
+        return _cubic(k, xs, *CUBICS["cubic_tanh" if function == "tanh" else "cubic_sigmoid"])
     if method == "table":
         return _looked_up(k, xs, function)
     if function == "tanh":

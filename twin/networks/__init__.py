@@ -1,0 +1,55 @@
+"""Networks from files and to files. Each format's library is imported only when it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from twin.models.errors import InputError
+from twin.models.network import Network
+
+if TYPE_CHECKING:
+    from twin.networks.reader import Handler
+
+MAX_FILE_BYTES = 1 << 28
+
+
+def read_policy(path: str | Path, statistics: str | Path | None = None) -> Network:
+    """An ONNX file, or the actor in a Stable-Baselines3 zip.
+
+    `statistics` names a file saved by VecNormalize. For a zip that needs one, it is looked for beside it.
+    """
+    from twin.networks import sb3
+
+    if Path(path).suffix.lower() == ".zip":
+        return sb3.read_zip(Path(path), Path(statistics) if statistics else None)
+    network = read_onnx(path)
+    return sb3.normalized(network, Path(statistics)) if statistics else network
+
+
+def read_onnx(path: str | Path, operators: Mapping[str, Handler] | None = None) -> Network:
+    """`operators` adds handlers for more operator types, or replaces the standard ones."""
+    from twin.networks.onnx_file import read
+
+    return read(Path(path), operators or {})
+
+
+def write_onnx(network: Network, path: str | Path) -> None:
+    """With the normalisation and the action limits as operators, so that any runtime gives the same actions."""
+    from twin.networks.onnx_writer import write
+
+    write(network, Path(path))
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(
+            f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, which no target can hold. Use a smaller network."
+        )
+    return content

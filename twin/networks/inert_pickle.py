@@ -1,0 +1,92 @@
+"""Reads the numbers out of a pickle without unpickling it: nothing that it names is imported or called."""
+
+import pickletools
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_LITERALS: dict[str, Any] = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+_EMPTY = {"EMPTY_DICT": dict, "EMPTY_LIST": list, "EMPTY_SET": list}
+_TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
+
+
+@dataclass(eq=False)
+class Call:
+    """What the pickle would have built."""
+
+    name: str
+    arguments: Any = ()
+    state: Any = None
+    items: dict[Hashable, Any] = field(default_factory=dict)
+
+
+def parse(content: bytes) -> Any:
+    """Plain values and containers as they are, and a `Call` for everything else. Raises ValueError."""
+    stack: list[Any] = []
+    marks: list[int] = []
+    memo: dict[int, Any] = {}
+
+    def since(start: int) -> list[Any]:
+        taken, stack[start:] = stack[start:], []
+        return taken
+
+    try:
+        for opcode, argument, _ in pickletools.genops(content):
+            match name := opcode.name:
+                case "PROTO" | "FRAME" | "STOP":
+                    pass
+                case "MARK":
+                    marks.append(len(stack))
+                case "MEMOIZE" | "BINPUT" | "LONG_BINPUT":
+                    memo[len(memo) if argument is None else argument] = stack[-1]
+                case "BINGET" | "LONG_BINGET":
+                    stack.append(memo[argument or 0])
+                case "TUPLE" | "FROZENSET" | "TUPLE1" | "TUPLE2" | "TUPLE3":
+                    stack.append(tuple(since(-_TUPLES[name] if name in _TUPLES else marks.pop())))
+                case "APPEND" | "APPENDS" | "ADDITEMS":
+                    added = since(-1 if name == "APPEND" else marks.pop())
+                    if isinstance(stack[-1], list):
+                        stack[-1] += added
+                case "SETITEM" | "SETITEMS":
+                    pairs = since(-2 if name == "SETITEM" else marks.pop())
+                    target = stack[-1].items if isinstance(stack[-1], Call) else stack[-1]
+                    target.update(
+                        pair for pair in zip(pairs[::2], pairs[1::2], strict=True) if isinstance(pair[0], str)
+                    )
+                case "GLOBAL" | "STACK_GLOBAL":
+                    stack.append(Call(".".join(str(argument).split() if argument else since(-2))))
+                case "REDUCE" | "NEWOBJ":
+                    function, arguments = since(-2)
+                    stack.append(Call(function.name, arguments))
+                case "BUILD":
+                    state = stack.pop()
+                    stack[-1].state = state
+                case "BINPERSID":
+                    stack.append(Call("persistent", stack.pop()))
+                case "POP":
+                    stack.pop()
+                case _ if name in _LITERALS or name in _EMPTY:
+                    stack.append(_LITERALS[name] if name in _LITERALS else _EMPTY[name]())
+                case _ if argument is not None and not opcode.stack_before and "EXT" not in name:
+                    stack.append(argument)
+                case _:
+                    raise ValueError(f"the opcode {name} is not plain data")
+        return stack[-1]
+    except (IndexError, KeyError, AttributeError, TypeError) as error:
+        raise ValueError(f"it is malformed: {error!r}") from None
+
+
+def array(call: Call) -> NDArray[np.float64]:
+    """A NumPy array of floats, in either of the ways that NumPy pickles one."""
+    if call.name.endswith("_frombuffer"):
+        content, dtype, shape = call.arguments[:3]
+    else:
+        _, shape, dtype, _, content = call.state
+    if dtype.arguments[0] not in ("f4", "f8"):
+        raise ValueError(f"an array has the type {dtype.arguments[0]}, not float")
+    return (
+        np.frombuffer(bytes(memoryview(content)), f"<{dtype.arguments[0]}").astype(np.float64).reshape(shape)
+    )
