@@ -17,7 +17,6 @@ module kf_aie_gate (
     input  wire        s_axis_tvalid,
     output wire        s_axis_tready,
     output reg  [31:0] m_axis_tdata,
-    output reg  [31:0] m_axis_tuser,  // step index, from 0
     output reg         m_axis_tlast,
     output reg         m_axis_tvalid,
     input  wire        m_axis_tready
@@ -41,7 +40,6 @@ module kf_aie_gate (
       opened <= is_open && !(pass && last);
       if (pass) begin
         m_axis_tdata <= s_axis_tdata;
-        m_axis_tuser <= step;
         m_axis_tlast <= last;
         step <= next_step;
       end

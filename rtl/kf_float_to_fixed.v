@@ -2,7 +2,8 @@
 `default_nettype none
 
 // IEEE 754 single precision to signed fixed point: floor(x * 2^FRACTION_BITS + 1/2), saturated.
-// NaN gives zero. Latency 1, two places, and a registered ready.
+// NaN gives zero, and counts as saturated.
+// Latency 1, two places, and a registered ready.
 module kf_float_to_fixed #(
     parameter WIDTH = 16,         // 2 to 32
     parameter FRACTION_BITS = 15  // 0 to 63
@@ -15,6 +16,7 @@ module kf_float_to_fixed #(
     output wire [WIDTH-1:0] m_axis_tdata,
     output wire             m_axis_tvalid,
     input  wire             m_axis_tready,
+    output wire [1:0]       fill,
     output wire             saturated  // the word accepted now is out of range
 );
   // From this exponent on, the magnitude is at least 2^WIDTH.
@@ -32,7 +34,7 @@ module kf_float_to_fixed #(
   always @* begin
     scaled = 0;
     fixed = 0;
-    out_of_range = 1'b0;
+    out_of_range = s_axis_tvalid;
     if (s_axis_tvalid && !not_a_number) begin
       scaled = {3'b001, s_axis_tdata[22:0], {WIDTH{1'b0}}};
       if (negative) scaled = -scaled;
@@ -46,14 +48,13 @@ module kf_float_to_fixed #(
 
   assign saturated = out_of_range && s_axis_tready;
 
-  wire [1:0] unused_fill;
   wire unused_overflow;
 
   kf_axis_fifo #(.WIDTH(WIDTH), .DEPTH(2)) places (
       .aclk(aclk), .aresetn(aresetn),
       .s_axis_tdata(fixed), .s_axis_tvalid(s_axis_tvalid), .s_axis_tready(s_axis_tready),
       .m_axis_tdata(m_axis_tdata), .m_axis_tvalid(m_axis_tvalid), .m_axis_tready(m_axis_tready),
-      .fill(unused_fill), .overflow(unused_overflow));
+      .fill(fill), .overflow(unused_overflow));
 endmodule
 
 `resetall

@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     if (absent := tools.missing()) and not arguments.no_install:
-        print(f"Installing {', '.join(absent)} into {tools.cache_folder()}", file=sys.stderr)
+        print(f"Installing {', '.join(absent)} into {tools.install_folder()}", file=sys.stderr)
         tools.install(show_progress=sys.stderr.isatty())
     found = {name: tools.locate(name) for name in tools.REQUIREMENTS}
     listing = {

@@ -16,7 +16,8 @@ from typing import Literal
 from cocotb_tools import config as cocotb_config
 from filelock import FileLock
 
-from twin.cosim.tools import Tool, cache_folder, require
+from twin.cosim.tools import Tool, require
+from twin.models.cache import cache_folder
 from twin.models.errors import InputError
 
 Simulator = Literal["verilator", "icarus"]
@@ -48,10 +49,9 @@ class Design:
 class Build:
     """A compiled design."""
 
-    simulator: Simulator
-    tool: Tool
+    simulator: Simulator | Literal["ghdl"]
     top: str
-    program: Path
+    command: tuple[str | Path, ...]
     firmware_hash: str  # of the preprocessed sources and the parameters; the same in any folder
 
 
@@ -67,7 +67,7 @@ def core(top: str, **parameters: int | str) -> Design:
 
 def keep_generated(name: str, text: str) -> Path:
     """Store generated HDL in the cache, under a path that depends on its content alone."""
-    folder = cache_folder() / "generated" / _digest(text)
+    folder = cache_folder("generated") / digest(text)
     if not (folder / name).exists():
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, delete=False) as draft:
@@ -82,13 +82,11 @@ def build(design: Design, simulator: Simulator, waves: bool = False) -> Build:
     for source in design.sources:
         if not source.is_file():
             raise InputError(f"the HDL source {source} does not exist")
-    builds = cache_folder() / "builds"
-    builds.mkdir(parents=True, exist_ok=True)
     text = _preprocess(design, simulator, tool)
-    firmware_hash = _digest(text, design.top, sorted(design.parameters.items()))
+    firmware_hash = digest(text, design.top, sorted(design.parameters.items()))
     flags = _verilator_flags(design, waves) if simulator == "verilator" else []
-    key = _digest(firmware_hash, tool, flags, waves, version("cocotb"))
-    program = builds / f"{design.top}-{simulator}-{key}"
+    key = digest(firmware_hash, tool, flags, waves, version("cocotb"))
+    program = cache_folder("builds") / f"{design.top}-{simulator}-{key}"
     with FileLock(f"{program}.lock"):
         if not program.exists():
             with tempfile.TemporaryDirectory() as scratch:
@@ -97,7 +95,11 @@ def build(design: Design, simulator: Simulator, waves: bool = False) -> Build:
                 else:
                     compiled = _compile_icarus(design, tool, Path(scratch), waves)
                 _publish(compiled, program)
-    return Build(simulator, tool, design.top, program, firmware_hash)
+    # Two-state logic starts at random, so that nothing can rely on a zero that reset does not give.
+    command: tuple[str | Path, ...] = (program, "+verilator+rand+reset+2")
+    if simulator == "icarus":
+        command = (tool.path.with_name("vvp"), "-n", "-m", cocotb_config.lib_entry("vpi", "icarus"), program)
+    return Build(simulator, design.top, command, firmware_hash)
 
 
 def checked(result: subprocess.CompletedProcess[str], action: str) -> str:
@@ -110,7 +112,7 @@ def checked(result: subprocess.CompletedProcess[str], action: str) -> str:
     return result.stdout
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
@@ -150,7 +152,7 @@ def _compile_icarus(design: Design, tool: Tool, scratch: Path, waves: bool) -> P
 def _verilator_flags(design: Design, waves: bool) -> list[str]:
     libraries = cocotb_config.libs_dir
     return [
-        *("--cc", "--exe", "--vpi", "--timing", "-O3", "--timescale", "1ns/1ps"),
+        *("--cc", "--exe", "--vpi", "--timing", "-O3", "--timescale", "1ns/1fs"),
         *("--prefix", "Vtop", "-o", "program", "-Wno-fatal", "-Wno-lint", "-Wno-style"),
         *("--output-split", "0", "--x-assign", "unique", "--x-initial", "unique"),
         *("-LDFLAGS", f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"),
@@ -168,7 +170,7 @@ def _compile_verilator(design: Design, tool: Tool, scratch: Path, waves: bool) -
 
     # Verilator's own library takes most of a build, and depends only on these switches.
     switches = re.findall(r"(?m)^VM_(?:TIMING|TRACE)\w* = \d", _read(scratch / "Vtop_classes.mk"))
-    library = cache_folder() / "builds" / f"verilated-{_digest(tool, switches)}"
+    library = cache_folder("builds") / f"verilated-{digest(tool, switches)}"
     library.mkdir(exist_ok=True)
     for compiled in library.glob("*.o"):
         shutil.copy(compiled, scratch)

@@ -15,6 +15,11 @@ from twin.cosim.build import Build, Design, Simulator, build
 from twin.models.errors import InputError, SimulationError
 
 SHOWN_LOG_LINES = 60
+WAVEFORM_ARGUMENTS = {
+    "verilator": ("--trace", "--trace-file", "{}"),
+    "icarus": ("+waves={}",),
+    "ghdl": ("--vcd={}",),
+}
 
 
 def launch(
@@ -35,13 +40,9 @@ def launch(
             f"cocotb needs a shared libpython, and {sys.executable} has none. Install your "
             "system's libpython package, or use a Python built with --enable-shared."
         )
-    command: list[str | Path]
-    if compiled.simulator == "verilator":
-        command = [compiled.program, *(["--trace", "--trace-file", waveform] if waveform else [])]
-    else:
-        vpi = cocotb_config.lib_entry("vpi", "icarus")
-        command = [compiled.tool.path.with_name("vvp"), "-n", "-m", vpi, compiled.program]
-        command += [f"+waves={waveform}"] if waveform else ["-none"]
+    command = [*compiled.command, *(["+verilator+seed+1"] if compiled.simulator == "verilator" else [])]
+    if waveform:
+        command += [word.format(waveform.absolute()) for word in WAVEFORM_ARGUMENTS[compiled.simulator]]
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("COCOTB_")}
     with (scratch / "log").open("wb") as log:
         return subprocess.Popen(
@@ -57,7 +58,7 @@ def launch(
                 "COCOTB_RESULTS_FILE": str(scratch / "results.xml"),
                 "COCOTB_TRUST_INERTIAL_WRITES": str(int(compiled.simulator == "verilator")),
                 "COCOTB_ANSI_OUTPUT": "0",
-                "TOPLEVEL_LANG": "verilog",
+                "TOPLEVEL_LANG": "vhdl" if compiled.simulator == "ghdl" else "verilog",
                 **environment,
             },
             stdin=subprocess.DEVNULL,
@@ -65,6 +66,17 @@ def launch(
             stderr=subprocess.STDOUT,
             pass_fds=pass_fds,
         )
+
+
+def finish(process: subprocess.Popen[bytes], timeout_s: float) -> int | None:
+    """The simulator's exit status, or None if it had to be killed. It never outlives this call."""
+    try:
+        return process.wait(timeout_s)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        process.kill()
+        process.wait()
 
 
 def log_tail(scratch: Path, lines: int = SHOWN_LOG_LINES) -> str:
@@ -98,15 +110,10 @@ def run_tests(
     where = f"{module.name} on {design.top} ({simulator}, seed {seed})"
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        waveform = waveform and waveform.absolute()
         process = launch(compiled, module.stem, scratch, environment=environment, waveform=waveform)
-        try:
-            status = process.wait(timeout_s)
-        except subprocess.TimeoutExpired:
-            raise SimulationError(f"{where} did not end within {timeout_s:g} s") from None
-        finally:
-            process.kill()
-            process.wait()
+        status = finish(process, timeout_s)
+        if status is None:
+            raise SimulationError(f"{where} did not end within {timeout_s:g} s")
         passed, failed = _outcomes(scratch / "results.xml")
         if failed or status or not passed:
             cause = f"failed: {', '.join(failed)}" if failed else "crashed or ran no test"

@@ -9,6 +9,7 @@ from twin.models.settings import FileName, Settings
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_$]*$", max_length=1000)]
 PortName = Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_$]*)?$", max_length=1000)]
 HdlValue = StrictInt | Annotated[str, Field(pattern=r"^[^\r\n]+$", max_length=100_000)]
+VHDL_SUFFIXES = (".vhd", ".vhdl")
 
 
 class Module(Settings):
@@ -31,14 +32,24 @@ class Module(Settings):
     reset_active: Literal["low", "high"] = "low"
     """The level that holds it in reset."""
 
+    @property
+    def is_vhdl(self) -> bool:
+        return self.sources[0].lower().endswith(VHDL_SUFFIXES)
+
+    def spelt(self, name: str) -> str:
+        """VHDL ignores case, and reaches the simulators in lower case."""
+        return name.lower() if self.is_vhdl else name
+
+    def port(self, standard: str) -> str:
+        """Its own name for a standard port, or "" if it has none."""
+        return self.spelt(self.ports.get(standard, standard))
+
 
 class RtlSettings(Settings):
     """How the `rtl` engine runs."""
 
     simulator: Literal["verilator", "icarus"] = "verilator"
     """Verilator is faster; Icarus builds at once and has four-state logic."""
-    waveform: FileName | None = None
-    """Write every signal to this new VCD file."""
     replace: dict[Identifier, Module] = Field(default={})
     """Your own modules in place of bundled cores, by the bundled core's name."""
     match_compiled: bool = False

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
+from twin.models.cache import cache_folder
 from twin.models.errors import InputError
 
 TOOL_TIMEOUT_S = 1800
@@ -65,13 +65,8 @@ class Tool:
             raise InputError(f"could not run {program or self.path}: {error}") from None
 
 
-def cache_folder() -> Path:
-    """Where the tools and the builds are kept."""
-    return user_cache_path("kingfisher-twin")
-
-
-def _prefix() -> Path:
-    return cache_folder() / "simulators"
+def install_folder() -> Path:
+    return cache_folder("simulators")
 
 
 @functools.cache
@@ -86,7 +81,7 @@ def _if_suitable(path: Path, requirement: Requirement) -> Tool | None:
 def locate(name: str) -> Tool | None:
     """The first suitable installation: on PATH, or else in the cache."""
     requirement = REQUIREMENTS[name]
-    for search_path in (None, _prefix() / "bin"):
+    for search_path in (None, install_folder() / "bin"):
         found = shutil.which(requirement.program, path=search_path)
         if found and (tool := _if_suitable(Path(found).absolute(), requirement)):
             return tool
@@ -115,21 +110,12 @@ def missing() -> list[str]:
 
 def install(show_progress: bool = False) -> None:
     """Install the missing tools from conda-forge into the cache, keeping those already there."""
-    try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with FileLock(cache_folder() / "simulators.lock"):
-            if absent := missing():
-                kept = [
-                    name
-                    for name, needed in REQUIREMENTS.items()
-                    if (_prefix() / "bin" / needed.program).exists()
-                ]
-                _install_packages([*absent, *kept], show_progress)
-                _if_suitable.cache_clear()
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {cache_folder()}: {error.strerror}. Point XDG_CACHE_HOME elsewhere."
-        ) from None
+    with FileLock(install_folder().with_suffix(".lock")):
+        if absent := missing():
+            programs = install_folder() / "bin"
+            kept = [name for name, needed in REQUIREMENTS.items() if (programs / needed.program).exists()]
+            _install_packages([*absent, *kept], show_progress)
+            _if_suitable.cache_clear()
 
 
 def _install_packages(names: list[str], show_progress: bool) -> None:
@@ -142,7 +128,7 @@ def _install_packages(names: list[str], show_progress: bool) -> None:
     async def solve_and_install() -> None:
         platform = rattler.VirtualPackage.detect()
         records = await rattler.solve(["conda-forge"], packages, virtual_packages=platform)
-        await rattler.install(records, target_prefix=_prefix(), show_progress=show_progress)
+        await rattler.install(records, target_prefix=install_folder(), show_progress=show_progress)
 
     try:
         asyncio.run(solve_and_install())

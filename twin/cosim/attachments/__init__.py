@@ -1,0 +1,57 @@
+"""What attaches to kf_top's controller and actuator ports.
+
+The module named after a table's `kind` has `attach(loop, setup)`. A controller without one stays a model.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from twin.cosim.registers import Writes
+from twin.models.block import Word
+from twin.models.clock import Clock
+
+
+@dataclass(kw_only=True)
+class Attachment:
+    """Its share of the build and of each episode's set-up."""
+
+    sources: tuple[Path, ...] = ()
+    includes: tuple[Path, ...] = ()
+    defines: dict[str, int | str] = field(default_factory=dict)
+    parameters: dict[str, int] = field(default_factory=dict)
+    """Of kf_bench."""
+    files: dict[str, list[int]] = field(default_factory=dict)
+    """Numbers that its bench module reads in each episode, by file name."""
+    ports: dict[str, str] = field(default_factory=dict)
+    """For messages: the port through which items leave each of its stages."""
+
+
+@dataclass(kw_only=True)
+class ActuatorAttachment(Attachment):
+    """Its bench module has a tap at the entry of each stage, and one at the latch that logs the word."""
+
+    clock: Clock
+    decode: Callable[[int], Word]
+    """From the latch tap's data to the word that the analogue blocks see."""
+
+
+@dataclass(kw_only=True)
+class ControllerAttachment(Attachment):
+    """A controller in logic. Its bench module has a tap at the entry of each stage."""
+
+    writes: Writes = field(default_factory=list)
+    """To its own AXI4-Lite port, before each episode."""
+    listeners: dict[str, Callable[[int, int], object]] = field(default_factory=dict)
+    """By stage: called with the turn and the tap's data for each item that enters."""
+    outcome: Callable[[], dict[str, Any]] = dict
+    """Called at the end. It may raise `Failure`; its numbers join the summary."""
+
+
+class Failure(Exception):
+    """The firmware misbehaved. The engine adds the seed and the waveform to the message."""
+
+    def __init__(self, message: str, turn: int) -> None:
+        super().__init__(f"turn {turn}: {message}")
+        self.turn = turn

@@ -1,0 +1,49 @@
+"""Finds the first turn in which the firmware and the compiled engine part."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from twin.cosim.attachments import Failure
+from twin.cosim.wiring import Wiring
+from twin.engines import Options, compiled
+from twin.engines.record import Record
+from twin.models.errors import InputError
+
+
+def check_against_compiled(record: Record, wiring: Wiring) -> None:
+    if wiring.scenario.engine != "compiled":
+        raise InputError(
+            "rtl.match_compiled = true: the compiled engine cannot run this scenario. For your own controller, "
+            "give controller.model instead."
+        )
+    setup = replace(wiring.setup)
+    model = compiled.simulate(wiring.scenario.loop(setup), Options())
+    # In the order of the data's flow, so that within one step the cause is named and not its effect.
+    pairs = {
+        "the turn that is sampled": (record.turns_of["controller"], model.turns_of["controller"]),
+        **{
+            f"the {probe.name}": (record.series[probe.name].values, model.series[probe.name].values)
+            for probe in wiring.loop.probes(wiring.loop.controller)
+        },
+        "the latch time in fs": (record.applied_fs, model.applied_fs),
+        "whether the spy recorded it": (record.recorded, model.recorded),
+    }
+    steps = min(len(record.applied_fs), len(model.applied_fs))
+    first, problem = steps, ""
+    for what, (found, expected) in pairs.items():
+        found, expected = found[:first], expected[:first]
+        differing = np.nonzero((found != expected) & ((found == found) | (expected == expected)))[0]
+        if len(differing):
+            first = int(differing[0])
+            problem = (
+                f"in step {first}, {what} is {found[first]}, but the compiled engine has {expected[first]}"
+            )
+    if not problem and len(record.applied_fs) != len(model.applied_fs):
+        problem = (
+            f"there are {len(record.applied_fs)} steps, but the compiled engine has {len(model.applied_fs)}"
+        )
+    if problem:
+        suspects = ", ".join(module.top for module in wiring.scenario.rtl.replace.values())
+        turns = max(record.turns_of["controller"], model.turns_of["controller"], key=len)
+        raise Failure(f"{problem}. Suspect {suspects}" if suspects else problem, int(turns[first]))

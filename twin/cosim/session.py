@@ -1,0 +1,91 @@
+"""A simulator process that runs kf_bench, as its parent sees it."""
+
+import json
+import os
+import select
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from subprocess import Popen
+from typing import Any
+
+from twin.cosim.build import Build
+from twin.cosim.launch import finish, launch, log_tail
+from twin.models.errors import SimulationError
+
+WAKE = b"wake\n"
+START_UP_S = 60.0
+CLOSING_S = 5.0
+SHOWN_LOG_LINES = 12
+
+
+class Session:
+    """Lines of the bench's log come out of one pipe, and orders and answers go into another."""
+
+    def __init__(self, compiled: Build, waveform: Path | None = None, folder: Path | None = None) -> None:
+        self._scratch = Path(tempfile.mkdtemp(prefix="twin-rtl-"))
+        self._log, to_parent = os.pipe()
+        from_parent, self._orders = os.pipe()
+        arguments = [f"+folder={self._scratch}", f"+log=/dev/fd/{to_parent}"]
+        arguments += [f"+to_parent={to_parent}", f"+from_parent={from_parent}"]
+        try:
+            self._process = launch(
+                compiled,
+                "twin.cosim.relay",
+                self._scratch,
+                environment={"COCOTB_LOG_LEVEL": "WARNING", "COCOTB_REWRITE_ASSERTION_FILES": ""},
+                arguments=arguments,
+                waveform=waveform,
+                folder=folder,
+                pass_fds=(to_parent, from_parent),
+            )
+        finally:
+            os.close(to_parent)
+            os.close(from_parent)
+        self.close = weakref.finalize(
+            self, _end, os.getpid(), self._process, self._orders, self._log, self._scratch
+        )
+        self._poller = select.poll()
+        self._poller.register(self._log, select.POLLIN)
+        self._allowance_s = START_UP_S
+
+    def begin(self, order: Mapping[str, Any], files: Mapping[str, Sequence[int]]) -> None:
+        """Start an episode. Each part of the bench reads its numbers from the file of its name."""
+        for name, numbers in files.items():
+            text = "@0\n" + "".join(f"{number:x}\n" for number in numbers)
+            (self._scratch / name).write_text(text, encoding="ascii")
+        self.answer(json.dumps(order).encode())
+
+    def answer(self, line: bytes) -> None:
+        """Fill the inbox with a hexadecimal number, or end the episode with an empty line."""
+        with suppress(BrokenPipeError):  # the next read reports why the simulator is gone
+            os.write(self._orders, line + b"\n")
+
+    def lines_until_wake(self, timeout_s: float) -> list[bytes]:
+        text = b""
+        while not text.endswith(WAKE):
+            if not self._poller.poll(1000 * (timeout_s + self._allowance_s)):
+                self._process.kill()
+                raise SimulationError(
+                    f"simulated time stood still for {timeout_s:g} s (rtl.timeout_s), as it does in a "
+                    "combinational loop"
+                )
+            if not (more := os.read(self._log, 1 << 16)):
+                finish(self._process, CLOSING_S)
+                raise SimulationError(
+                    f"the simulator stopped early:\n{log_tail(self._scratch, SHOWN_LOG_LINES)}\n"
+                )
+            text += more
+        self._allowance_s = 0.0
+        return text[: -len(WAKE)].splitlines()
+
+
+def _end(owner: int, process: Popen[bytes], orders: int, log: int, scratch: Path) -> None:
+    if owner == os.getpid():
+        os.close(orders)  # the relay then ends by itself, which completes the waveform
+        finish(process, CLOSING_S)
+        os.close(log)
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,235 @@
+"""Maps a loop onto kf_bench: what to build, which tap sees which stage, and each episode's numbers."""
+
+from pathlib import Path
+from typing import Any
+
+from twin.cosim import registers
+from twin.cosim.attachments import ActuatorAttachment, Attachment, ControllerAttachment
+from twin.cosim.build import RTL_FOLDER, Design, bundled_sources
+from twin.cosim.wrappers import with_replacements
+from twin.models import pcg
+from twin.models.clock import Clock
+from twin.models.errors import InputError
+from twin.models.kapture import PACKER_CYCLES
+from twin.models.links.aurora import Aurora
+from twin.models.loop import Loop, find_block
+from twin.models.part import Setup
+from twin.models.timing import Pause, Source, Stage, Windows, decimation
+from twin.scenario.kinds import module_for
+
+# The points of kf_bench.sv.
+SENSING = ("link.fifo", "link", "select", "select.fifo", "scale", "gate", "gate.fifo")
+RECORDING = ("spy.fifo", "dma")
+SPY_POINT, MEMORY_POINT, ACTUATOR_POINT, CONTROLLER_POINT = 7, 9, 10, 100
+PORTS = {
+    "digitiser": "kf_quanta_packer.m_axis",
+    "link.fifo": "kf_top.m_axis_tx",
+    "link": "kf_top.s_axis_rx",
+    "select": "kf_bunch_select.m_axis",
+    "select.fifo": "kf_top.select_fifo.m_axis",
+    "scale": "kf_gain_offset.m_axis",
+    "gate": "kf_aie_gate.m_axis",
+    "gate.fifo": "kf_top.m_axis_sample",
+    "spy.fifo": "kf_spy_feedthrough.m_axis_dma",
+}
+LEAST_RECORD_VALUES = 3  # so that the filter and the network share one build
+LEAST_PLACES = 1024
+MOST_BUNCHES = 256
+MOST_WINDOWS = 16_000
+NEVER = 2**63
+DRAWS_AHEAD = 16
+"""Steps whose noise is drawn before the episode begins."""
+
+
+class Wiring:
+    """Refuses, by name, whatever the bench cannot do as the other engines would."""
+
+    def __init__(self, loop: Loop, setup: Setup) -> None:
+        self.loop, self.setup = loop, setup
+        self.scenario = setup.scenario.ring("The rtl engine")
+        self.source, self.controller_stages, self.actuator_stages = self._split()
+        attach_actuator = module_for("twin.cosim.attachments", self.scenario.actuator.kind)
+        if attach_actuator is None:
+            raise _unsupported(f"actuator.kind = '{self.scenario.actuator.kind}'", "has no firmware")
+        self.actuator: ActuatorAttachment = attach_actuator.attach(loop, setup)
+        attach_controller = module_for("twin.cosim.attachments", self.scenario.controller.kind)
+        self.logic: ControllerAttachment | None = attach_controller and attach_controller.attach(loop, setup)
+        self.controller: Attachment = self.logic or Attachment()
+        self.modelled = ["link", "dma", *([] if self.logic else self.controller_stages)]
+        explorer = getattr(loop.controller.state, "explorer", None)
+        self.noise: pcg.Exploration | None = explorer.noise if explorer and not self.logic else None
+        self.points = {
+            **dict(enumerate(SENSING + RECORDING)),
+            **dict(enumerate(self.actuator_stages, ACTUATOR_POINT)),
+            **dict(enumerate(self.controller_stages, CONTROLLER_POINT)),
+        }
+        """The stage at whose entry each tap sits."""
+        self.latch_point = ACTUATOR_POINT + len(self.actuator_stages)
+        self.ports = PORTS | self.actuator.ports | self.controller.ports
+        self._check_firmware_is_unaltered()
+
+    def stage(self, name: str) -> Stage:
+        return self.loop.graph.stage(self.loop.graph.index[name])
+
+    def leaving_clock(self, name: str) -> Clock:
+        return self.loop.graph.exit[self.loop.graph.index[name]].clock
+
+    @property
+    def user_folder(self) -> Path | None:
+        """Where a user's HDL lies, and so where its $readmemh looks. None if all the HDL is ours."""
+        modules = [self.scenario.controller, *self.scenario.rtl.replace.values()]
+        return next(
+            (Path(module.sources[0]).parent for module in modules if hasattr(module, "sources")), None
+        )
+
+    def design(self) -> Design:
+        in_flight = (self._latency_edges(name) + self.stage(name).capacity for name in self.modelled)
+        answering = [n for n, name in enumerate(self.controller_stages) if name in self.loop.processing][-1]
+        parameters = {
+            "SYNC_STAGES": self.setup.fabric.synchronisers,
+            "LINK_FIFO_DEPTH": self.stage("link.fifo").capacity,
+            "SELECT_FIFO_DEPTH": self.stage("select.fifo").capacity,
+            "GATE_FIFO_DEPTH": self.stage("gate.fifo").capacity,
+            "SPY_FIFO_DEPTH": self.stage("spy.fifo").capacity,
+            "RECORD_VALUES": max(self.loop.controller.width, LEAST_RECORD_VALUES),
+            "ACTIONS": self.loop.actions,
+            "PLACES": max(LEAST_PLACES, 2 << sum(in_flight).bit_length()),
+            "CONTROLLER_STAGES": len(self.controller_stages),
+            "ANSWERING_STAGE": answering,
+        }
+        actuator, controller = self.actuator, self.controller
+        bench = sorted((RTL_FOLDER / "bench").glob("*.sv"))
+        design = Design(
+            "kf_bench",
+            (*bundled_sources(), *bench, *actuator.sources, *controller.sources),
+            parameters | actuator.parameters | controller.parameters,
+            actuator.defines | controller.defines,
+            actuator.includes + controller.includes,
+            expose_all=False,
+        )
+        return with_replacements(design, self.scenario.rtl.replace)
+
+    def clocks(self) -> dict[str, Clock]:
+        return {
+            "kapture_clock": self.source.clock,
+            "tx_clock": self.stage("link").clock,
+            "rx_clock": self.stage("select").clock,
+            "fabric_clock": self.setup.fabric_clock,
+            "actuator_clock": self.actuator.clock,
+        }
+
+    def order(self) -> dict[str, Any]:
+        """What the relay does around this episode."""
+        draws = len(self.noise.uniforms) if self.noise else 0
+        return {
+            "writes": registers.episode_writes(
+                self.setup, *map(int, self.noise.generator if self.noise else ())
+            ),
+            "controller_writes": self.logic.writes if self.logic else [],
+            "statuses": registers.status_addresses(),
+            "trigger_edge": self.setup.fabric_clock.edge_from(self.stage("gate").opens_fs),
+            "warming_ns": 20 + 8 * DRAWS_AHEAD * draws,
+            "stopping_fs": 10**8 + max(clock.time_fs(2) for clock in self.clocks().values()),
+        }
+
+    def files(self) -> dict[str, list[int]]:
+        source = self.source
+        files = {name: clock_numbers(clock) for name, clock in self.clocks().items()}
+        files["adc"] = [
+            source.first_cycle - PACKER_CYCLES,
+            source.period_cycles,
+            self.loop.turns,
+            self.scenario.select.bunch,
+        ]
+        files["noise"] = [self.setup.steps * self.loop.actions if self.noise else 0]
+        for point, name in self.points.items():
+            if name in self.modelled:
+                files[f"stage{point}"] = self._stage_numbers(self.stage(name))
+        return files | self.actuator.files | self.controller.files
+
+    def _split(self) -> tuple[Source, list[str], list[str]]:
+        """The source, and the names of the controller's and the actuator's stages."""
+        scenario, nodes = self.scenario, self.loop.graph.nodes
+        if not isinstance(scenario.link, Aurora):
+            raise _unsupported(f"link.kind = '{scenario.link.kind}'", "is not the link of kf_top")
+        if (bunches := scenario.link.streamed_bunches(scenario.machine)) > MOST_BUNCHES:
+            raise _unsupported(f"link.bunches = {bunches}", "is more than a quantum's byte can number")
+        if scenario.digitiser.latency_cycles(self.setup) < 2:
+            raise _unsupported(
+                f"digitiser.latency_ns = {scenario.digitiser.latency_ns:g}", "is under two of its clocks"
+            )
+        names = [node.name for node in nodes]
+        actuator = [stage.name for block in scenario.actuator.build(self.setup) for stage in block.stages]
+        controller = names[1 + len(SENSING) : names.index(self.loop.controller.stages[-1].name) + 1]
+        if names[1:] != [*SENSING, *controller, *actuator, *RECORDING]:
+            extra = sorted(
+                set(names[1:]) - {*SENSING, *actuator, *RECORDING, self.loop.controller.stages[-1].name}
+            )
+            raise _unsupported(
+                f"The stage '{extra[0]}'", "lies inside the firmware, where no model can attach"
+            )
+        assert isinstance(nodes[0], Source)
+        return nodes[0], controller, actuator
+
+    def _check_firmware_is_unaltered(self) -> None:
+        """A fault may change a model, but Verilog would silently ignore it."""
+        scenario = self.scenario
+        for name in self.points.values():
+            stage = self.stage(name)
+            if name not in self.modelled and (stage.stalls_fs or stage.lost_turns):
+                raise _unsupported(f"A fault in '{name}'", "would have to change the Verilog")
+        parts = [scenario.link, scenario.select, scenario.scale, scenario.gate, scenario.actuator]
+        for part in [*parts, *([scenario.controller] if self.logic else [])] if scenario.faults else ():
+            for block in part.build(self.setup):
+                if find_block(self.loop.blocks, block.name).step is not block.step:
+                    raise _unsupported(
+                        f"A fault in the data of '{block.name}'", "would have to change the Verilog"
+                    )
+
+    def _latency_edges(self, name: str) -> int:
+        stage = self.stage(name)
+        arrival = self.leaving_clock(name).edge_after(stage.clock.time_fs(0) + stage.delay_fs)
+        return arrival + stage.latency_cycles - 1
+
+    def _stage_numbers(self, stage: Stage) -> list[int]:
+        """The settings of kf_bench_stage."""
+        plain = (
+            stage.name == "link" or stage.clock == self.leaving_clock(stage.name) == self.setup.fabric_clock,
+            tuple(stage.emits) == decimation(len(stage.emits)),
+            len(set(stage.intervals)) == stage.credit_cycles == stage.frame_items == 1,
+            stage.when_full == "stall" and not (stage.opens_fs or stage.most_items),
+            stage.name == "link" or not stage.lost_turns,
+            len(stage.pauses) <= 2 and max(len(stage.stalls_fs), len(stage.lost_turns)) <= MOST_WINDOWS,
+        )
+        if not all(plain):
+            raise _unsupported(f"The timing of '{stage.name}'", "is more than the bench's stage can model")
+        numbers = [
+            self._latency_edges(stage.name),
+            stage.capacity or 2**32 - 1,
+            stage.intervals[0],
+            len(stage.emits),
+        ]
+        for pause in [*stage.pauses, Pause(2**62, 0), Pause(2**62, 0)][:2]:
+            numbers += [pause.period, pause.length, -pause.first % pause.period]
+        stalls = _flat(
+            [(stage.clock.edge_from(start), stage.clock.edge_from(stop)) for start, stop in stage.stalls_fs]
+        )
+        return [*numbers, len(numbers) + 1 + len(stalls), *stalls, *_flat(stage.lost_turns)]
+
+
+def clock_numbers(clock: Clock) -> list[int]:
+    """The settings of kf_bench_clock."""
+    numerator, denominator = clock.period_fs.as_integer_ratio()
+    if denominator >= 2**63:
+        raise _unsupported(f"The frequency of the clock '{clock.name}'", "has too many digits")
+    return [clock.phase_fs, *divmod(numerator, denominator), denominator]
+
+
+def _flat(windows: Windows) -> list[int]:
+    return [*(min(max(limit, 0), NEVER - 1) for window in windows for limit in window), NEVER, NEVER]
+
+
+def _unsupported(what: str, why: str) -> InputError:
+    return InputError(
+        f"{what} {why}, so the rtl engine cannot run this. Change that, or use --engine compiled."
+    )

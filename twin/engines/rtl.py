@@ -1,0 +1,125 @@
+"""The firmware engine: Verilog under cocotb, with the beam and the vendor's hard blocks as models."""
+
+import json
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from twin.cosim.attachments import Failure
+from twin.cosim.build import Build, Design, build, digest
+from twin.cosim.comparing import check_against_compiled
+from twin.cosim.exchange import Exchange
+from twin.cosim.session import Session
+from twin.cosim.wiring import Wiring
+from twin.engines import Options
+from twin.engines.record import Record
+from twin.models.cache import cache_folder
+from twin.models.errors import SimulationError
+from twin.models.loop import Loop
+from twin.output import replacing
+
+MOST_REPLAYED_WAKES = 5000
+PROGRESS_TURNS = 128
+
+_idle: dict[tuple[int, Build], Session] = {}
+"""The simulator of the last episode, which the next one of a training uses again."""
+
+
+def simulate(loop: Loop, options: Options) -> Record:
+    assert options.setup
+    wiring = Wiring(loop, options.setup)
+    design, files = wiring.design(), wiring.files()
+    compiled = build(design, wiring.scenario.rtl.simulator, waves=options.waveform is not None)
+    exchange = Exchange(wiring, Record(loop, options.trace))
+    answers: list[bytes] = []
+    failure = None
+    with ExitStack() as stack:
+        waveform = options.waveform and stack.enter_context(replacing(options.waveform))
+        # A user's registers may have no reset, so only a new process gives them the same start.
+        reusable = not (waveform or wiring.user_folder)
+        key = (os.getpid(), compiled)
+        session = (reusable and _idle.pop(key, None)) or Session(compiled, waveform, wiring.user_folder)
+        stack.callback(lambda: _idle.get(key) is session or session.close())
+        try:
+            session.begin(wiring.order(), files)
+            statuses = _converse(session, exchange, answers, options)
+            record = _conclude(exchange, statuses, compiled)
+        except Failure as error:
+            failure = error
+        except SimulationError as error:
+            raise SimulationError(
+                f"After turn {exchange.turn_now()}, {error} ({_circumstances(wiring)})"
+            ) from None
+        else:
+            if reusable:
+                _idle.clear()
+                _idle[key] = session
+    if failure:
+        shown = options.waveform or _replay(wiring, design, answers[: _wakes_until(failure, exchange)])
+        where = f"Waveform: {shown}" if shown else "Add --waveform FILE to see it."
+        raise SimulationError(f"In {failure} ({_circumstances(wiring)}). {where}")
+    return record
+
+
+def _converse(session: Session, exchange: Exchange, answers: list[bytes], options: Options) -> dict[str, int]:
+    """Answer every wake of the episode, and return the status registers at its end."""
+    timeout_s, shown_turns = exchange.wiring.scenario.rtl.timeout_s, 0
+    while answer := exchange.respond(session.lines_until_wake(timeout_s)):
+        session.answer(answer)
+        if len(answers) <= MOST_REPLAYED_WAKES:
+            answers.append(answer)
+        if options.progress and exchange.analogue.turn >= shown_turns + PROGRESS_TURNS:
+            options.progress(exchange.analogue.turn - shown_turns)
+            shown_turns = exchange.analogue.turn
+    session.answer(b"")
+    if options.progress:
+        options.progress(exchange.analogue.turn - shown_turns)
+    statuses: dict[str, int] = json.loads(session.lines_until_wake(timeout_s)[-1].removeprefix(b"done"))
+    return statuses
+
+
+def _conclude(exchange: Exchange, statuses: dict[str, int], compiled: Build) -> Record:
+    wiring, record = exchange.wiring, exchange.finish()
+    firmware: dict[str, Any] = {
+        "simulator": compiled.simulator,
+        "firmware_hash": compiled.firmware_hash,
+        "wakes_per_turn": exchange.wakes / wiring.loop.turns,
+        "registers": statuses,
+    }
+    record.outcome |= {"rtl": firmware, "actuator_saturations": statuses["actuator_saturations"]}
+    if wiring.logic:
+        record.outcome |= wiring.logic.outcome()
+    if wiring.scenario.rtl.match_compiled:
+        check_against_compiled(record, wiring)
+    return record
+
+
+def _circumstances(wiring: Wiring) -> str:
+    return f"seed {wiring.scenario.seed}, episode {wiring.setup.episode}, {wiring.scenario.rtl.simulator}"
+
+
+def _wakes_until(failure: Failure, exchange: Exchange) -> int:
+    """Enough wakes to see the bad turn's sample go round the loop."""
+    turns = failure.turn + 2 * exchange.wiring.scenario.rtl.silence_turns
+    return turns * exchange.wakes // max(exchange.turn_now(), 1) + turns // 8
+
+
+def _replay(wiring: Wiring, design: Design, answers: list[bytes]) -> Path | None:
+    """Give a traced build the same answers again. That needs no models, and costs a good run nothing."""
+    if len(answers) > MOST_REPLAYED_WAKES:
+        return None
+    rtl = wiring.scenario.rtl
+    compiled = build(design, rtl.simulator, waves=True)
+    path = cache_folder("waveforms") / f"loop-{digest(compiled.firmware_hash, wiring.files(), answers)}.vcd"
+    session = Session(compiled, path, wiring.user_folder)
+    try:
+        session.begin(wiring.order(), wiring.files())
+        for answer in [*answers, b""]:
+            session.lines_until_wake(rtl.timeout_s)
+            session.answer(answer)
+    except SimulationError:
+        return None
+    finally:
+        session.close()
+    return path
