@@ -37,9 +37,9 @@ def stage(controller: Modulator, setup: Setup) -> Stage:
 
 
 class LowPassFeedback(SlewLimited):
-    gain: float = Field(gt=-2048, lt=2047)
+    gain: float = Field(1.0, gt=-2048, lt=2047)
     """Action per filtered sample, both of full scale 1. Held with 12 fractional bits."""
-    low_pass_us: float = Field(gt=0, le=1e5)
+    low_pass_us: float = Field(100.0, gt=0, le=1e5)
     """Time constant of each pole that removes the bursting."""
     low_pass_poles: int = Field(1, ge=1, le=MOST_POLES)
     """One is the machine's. More keep the feedback away from the resonance at twice the synchrotron frequency."""
@@ -73,7 +73,7 @@ class LowPassFeedback(SlewLimited):
 class Proportional(LowPassFeedback):
     """Modulates in proportion to the band-passed power."""
 
-    high_pass_ms: float = Field(gt=0, le=1000)
+    high_pass_ms: float = Field(10.0, gt=0, le=1000)
     """Time constant with which an offset dies away."""
 
     def build(self, setup: Setup) -> list[Block]:
