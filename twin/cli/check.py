@@ -1,0 +1,77 @@
+"""`twin check`."""
+
+import time
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from twin.cli.options import add_engine, add_output, add_scenario, load_scenario, print_table, tell
+from twin.models.errors import InputError
+from twin.output import claim_folder, to_json
+from twin.studies.junit import claim_junit, write_junit, write_junit_error
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_scenario(parser)
+    add_engine(parser)
+    add_output(parser)
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="write the verdicts as JUnit XML")
+    parser.add_argument("--episodes", type=int, default=1, metavar="N", help="all must pass; default: 1")
+    parser.add_argument("--train", action="store_true", help="train first, and judge the best policy")
+    parser.add_argument("--vcd", type=Path, metavar="FILE", help="write a failing episode's waveforms")
+    parser.add_argument(
+        "--budget-s",
+        type=float,
+        default=60.0,
+        metavar="S",
+        help="time that the page of --out may spend on further runs; default: 60",
+    )
+
+
+def execute(arguments: Namespace) -> int:
+    name = Path(arguments.scenario).stem
+    if arguments.junit:
+        claim_junit(arguments.junit, name)
+    try:
+        return _check(arguments)
+    except InputError as error:
+        if arguments.junit:
+            write_junit_error(arguments.junit, name, str(error))
+        raise
+
+
+def _check(arguments: Namespace) -> int:
+    from twin.studies.checking import check
+
+    start, scenario, waveform = time.perf_counter(), load_scenario(arguments), arguments.vcd
+    if waveform and waveform.exists():
+        raise InputError(f"--vcd {waveform}: this file exists and would be replaced. Name a new one.")
+    if not arguments.budget_s >= 0:
+        raise InputError(f"--budget-s {arguments.budget_s}: give a number of seconds, 0 or more.")
+    if arguments.out:
+        claim_folder(arguments.out)
+        if (arguments.engine or scenario.engine) == "rtl":
+            waveform = waveform or arguments.out / "loop.vcd"
+    result = check(
+        scenario, arguments.engine, episodes=arguments.episodes, train=arguments.train, waveform=waveform
+    )
+    if arguments.junit:
+        write_junit(arguments.junit, result, time.perf_counter() - start)
+    if arguments.out:
+        from twin.studies.go_no_go import save_page
+
+        save_page(result, arguments.out, arguments.budget_s)
+        tell(f"Report: {arguments.out / 'report.html'}")
+    if arguments.json:
+        print(to_json(result.summary))
+        if not result.passed:
+            tell(result.explain())
+    else:
+        rows = [
+            ("pass" if each.passed else "FAIL", each.expectation.key, each.value, str(each.expectation))
+            for each in result.verdicts
+        ]
+        if rows:
+            print_table(["", "quantity", "value", "expected"], rows)
+            print()
+        print(result.explain())
+    return 0 if result.passed else 1

@@ -1,0 +1,1 @@
+"""Answers drawn from many runs: checks, margins, FIFO sizes and sweeps."""

@@ -1,0 +1,198 @@
+"""Go or no-go: a scenario's expectations against what it does."""
+
+import shlex
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from twin.expectations import Expectation
+from twin.models.cache import cache_folder
+from twin.models.errors import InputError, SimulationError
+from twin.models.part import Policy
+from twin.output import readable
+from twin.running import Run, run
+from twin.scenario import Scenario, load
+from twin.studies.causes import cause
+from twin.studies.quantities import quantities, run_quantities
+
+MOST_EPISODES = 10**6
+STUDIED = ("margins", "risk")
+"""Tables of quantities that take many runs, and are worked out only if an expectation names them."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    expectation: Expectation
+    value: Any
+    """The worst of all episodes."""
+    episode: int = 0
+    cause: str = ""
+
+    @property
+    def slack(self) -> float:
+        return self.expectation.slack(self.value)
+
+    @property
+    def passed(self) -> bool:
+        return self.slack >= 0
+
+    def __str__(self) -> str:
+        value = "none" if self.value is None else readable(self.value)
+        return f"{self.expectation.key} is {value}, expected {self.expectation}. {self.cause}".strip()
+
+
+@dataclass
+class Check:
+    """True if every expectation holds."""
+
+    scenario: Scenario
+    engine: str
+    verdicts: list[Verdict] = field(default_factory=list)
+    run: Run | None = None
+    """The first episode that failed, or else the first."""
+    episode: int = 0
+    """That episode's number."""
+    broke: str = ""
+    """Why the simulated system stopped, if it did."""
+    waveform: Path | None = None
+    policy: Policy | None = None
+    """The network that was trained for this check."""
+    studied: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def passed(self) -> bool:
+        return not self.broke and bool(self.verdicts) and all(each.passed for each in self.verdicts)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    @property
+    def advice(self) -> list[str]:
+        return list(self.run.summary.get("advice", ())) if self.run and not self.passed else []
+
+    @property
+    def whereabouts(self) -> str:
+        """All that it takes to see the failure again."""
+        place = f"Seed {self.scenario.seed}, episode {self.episode}, engine {self.engine}."
+        return f"{place} Waveform: {shlex.quote(str(self.waveform))}" if self.waveform else place
+
+    def explain(self) -> str:
+        if self.passed:
+            return f"GO: '{self.scenario.name}' meets every expectation."
+        failures = [self.broke] if self.broke else [str(each) for each in self.verdicts if not each.passed]
+        return "\n".join([f"NO-GO: '{self.scenario.name}'", *failures, *self.advice, self.whereabouts])
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        verdicts = {
+            each.expectation.key: {
+                "passed": each.passed,
+                "value": each.value,
+                "expected": str(each.expectation),
+            }
+            | ({"episode": each.episode, "cause": each.cause} if not each.passed else {})
+            for each in self.verdicts
+        }
+        summary: dict[str, Any] = {"passed": self.passed, "expectations": verdicts}
+        summary |= {"broke": self.broke} if self.broke else {}
+        summary |= {"waveform": str(self.waveform)} if self.waveform else {}
+        identity = {"scenario": self.scenario.name, "engine": self.engine, "seed": self.scenario.seed}
+        return summary | identity | self.studied | (self.run.summary if self.run else {})
+
+
+def check(
+    scenario: Scenario | str | Path,
+    engine: str | None = None,
+    *,
+    episodes: int = 1,
+    train: bool = False,
+    waveform: str | Path | None = None,
+) -> Check:
+    """Hold every one of some episodes against the [expect] table.
+
+    `train` first trains the controller, then judges its best policy. After a no-go, the failing episode's
+    waveforms go into the file `waveform`; the rtl engine always writes one.
+    """
+    scenario = load(scenario)
+    expectations = scenario.expect.listed()
+    if not expectations:
+        raise InputError(
+            f"'{scenario.name}' has no expectations, so a check would prove nothing. Add an [expect] table with "
+            "lines such as `dropped = 0` and `latency_ns.max.at_most = 3000`."
+        )
+    if not 1 <= episodes <= MOST_EPISODES:
+        raise InputError(f"--episodes {episodes}: give a number from 1 to {MOST_EPISODES:,}.")
+    result = Check(scenario, engine or scenario.engine)
+    try:
+        _judge_episodes(result, expectations, episodes, _shared_quantities(result, expectations, train))
+    except SimulationError as error:
+        result.broke = str(error)
+    # A broken HDL run has named its waveform already.
+    if not result.passed and (waveform or (result.engine == "rtl" and not result.broke)):
+        _write_waveform(
+            result, Path(waveform or tempfile.mkdtemp(dir=cache_folder("waveforms")) + "/loop.vcd")
+        )
+    return result
+
+
+def failures(expectations: Iterable[Expectation], values: dict[str, Any]) -> list[Verdict]:
+    """Those of the expectations about one run that it misses."""
+    verdicts = (Verdict(each, values[each.key]) for each in expectations if each.key in values)
+    return [each for each in verdicts if not each.passed]
+
+
+def _shared_quantities(result: Check, expectations: list[Expectation], train: bool) -> dict[str, Any]:
+    """Those that belong to no single episode."""
+    from twin.studies.trial import Trial
+
+    shared: dict[str, Any] = {}
+    if train:
+        from twin.learning.training import train as train_controller
+
+        training = train_controller(result.scenario, result.engine)
+        shared, result.policy = quantities(training.summary), training.best_policy
+    tables = {each.key.partition(".")[0] for each in expectations}
+    trial = Trial(result.scenario, result.policy)
+    if "margins" in tables:
+        from twin.studies.margins import margins
+
+        result.studied["margins"] = margins(trial)
+    if "risk" in tables:
+        from twin.studies.risk import risks
+
+        result.studied["risk"] = risks(trial)
+    return shared | quantities(result.studied)
+
+
+def _judge_episodes(
+    result: Check, expectations: list[Expectation], episodes: int, shared: dict[str, Any]
+) -> None:
+    shown, failed = 0, False
+    for result.episode in range(episodes):
+        episode = run(result.scenario, result.engine, episode=result.episode, policy=result.policy)
+        values = shared | run_quantities(episode)
+        verdicts = [_verdict(each, values, episode) for each in expectations]
+        fails = not all(each.passed for each in verdicts)
+        if result.run is None or (fails and not failed):
+            result.run, shown, failed = episode, result.episode, fails
+        pairs = zip(result.verdicts or verdicts, verdicts, strict=True)
+        result.verdicts = [min(pair, key=lambda each: each.slack) for pair in pairs]
+    result.episode = shown
+
+
+def _verdict(expectation: Expectation, values: dict[str, Any], episode: Run) -> Verdict:
+    value = expectation.value_in(values)
+    reason = cause(expectation, episode) if expectation.slack(value) < 0 else ""
+    return Verdict(expectation, value, episode.setup.episode, reason)
+
+
+def _write_waveform(result: Check, path: Path) -> None:
+    engine = "event" if result.engine == "compiled" else result.engine
+    try:
+        run(result.scenario, engine, episode=result.episode, policy=result.policy, waveform=path)
+    except SimulationError:
+        if not result.broke:
+            raise
+    result.waveform = path if path.exists() else None

@@ -1,0 +1,29 @@
+"""A summary as single values under dotted keys, which expectations and sweep tables both use."""
+
+from typing import Any
+
+import numpy as np
+
+from twin.models.timing import Stage
+from twin.output import flatten
+from twin.running import Run
+
+
+def quantities(summary: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: value.item() if isinstance(value, np.generic) else value
+        for key, value in flatten(summary).items()
+    }
+
+
+def run_quantities(run: Run) -> dict[str, Any]:
+    return quantities(run.summary) | {"fifo_headroom": min(headrooms(run).values(), default=None)}
+
+
+def headrooms(run: Run) -> dict[str, int]:
+    """Places that were never used, in each FIFO that would lose data if it were full."""
+    return {
+        node.name: node.capacity - run.record.counts[node.name].peak_fill
+        for node in run.record.loop.graph.nodes
+        if isinstance(node, Stage) and node.depth_key and node.when_full == "drop"
+    }
