@@ -64,7 +64,9 @@ class Setup:
     @property
     def samples(self) -> int:
         """How many the gate lets through."""
-        return self.steps * self.table("controller", Controller).samples_per_step
+        return self.steps * int(
+            self.scenario.resampling.samples_per_step(self.table("controller", Controller))
+        )
 
     @property
     def turns(self) -> int:

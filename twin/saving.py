@@ -1,16 +1,57 @@
-"""A run's folder. The data goes first, so that it is safe whatever becomes of the report."""
+"""A result's folder. The data goes first, so that it is safe whatever becomes of the report."""
+
+from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from twin.output import to_json, write_text
-from twin.reports.page import render
-from twin.reports.run import run_sections
+import numpy as np
+
+from twin.output import replacing, to_json, write_text
 from twin.running import Run
-from twin.storage import creating, write_run
+from twin.storage import add_series, creating, write_run
+
+if TYPE_CHECKING:
+    from twin.learning.training import Training
+
+_HISTORY_UNITS = {"current_ma": "mA", "sigma": "full scale"}
 
 
 def save_run(run: Run, folder: Path) -> None:
+    from twin.reports.page import render
+    from twin.reports.run import run_sections
+
     with creating(folder / "run.h5", "run") as file:
         write_run(file, run, run.summary)
     write_text(folder / "summary.json", to_json(run.summary))
     write_text(folder / "report.html", render(run.scenario.name, run_sections(run), run.scenario.description))
+
+
+def save_policies(training: Training, folder: Path) -> None:
+    from twin.networks import write_onnx
+
+    for name, network in (("policy.onnx", training.network), ("last-policy.onnx", training.last_network)):
+        with replacing(folder / name) as partial:
+            write_onnx(network, partial)
+
+
+def save_training(training: Training, folder: Path) -> None:
+    from twin.reports.page import render
+    from twin.reports.training import training_sections
+
+    save_policies(training, folder)
+    with creating(folder / "run.h5", "run") as file:
+        write_run(file, next(iter(training.judgement.runs.values())), training.summary)
+        columns = {
+            key: np.array([row.get(key) for row in training.history], float) for key in training.history[-1]
+        }
+        episodes = file.create_dataset("training/episode", data=columns.pop("episode").astype(int))
+        episodes.attrs["unit"] = "episode"
+        episodes.make_scale("episode")
+        for name, values in columns.items():
+            add_series(file["training"], name, values, _HISTORY_UNITS.get(name, ""))
+    write_text(folder / "summary.json", to_json(training.summary))
+    title = f"Training: {training.scenario.name}"
+    write_text(
+        folder / "report.html", render(title, training_sections(training), training.scenario.description)
+    )

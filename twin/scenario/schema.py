@@ -23,6 +23,7 @@ from twin.models.part import Actuator, Controller, Fabric, Fault, Insert, Kind, 
 from twin.models.settings import Settings
 from twin.models.spy import Spy
 from twin.output import flatten
+from twin.resampling import Resampling
 from twin.scenario.kinds import of_kind
 
 FORMAT = 1
@@ -141,6 +142,7 @@ class RingScenario(Scenario):
     scale: GainOffset = GainOffset()
     gate: Gate = Gate()
     controller: Annotated[SerializeAsAny[Controller], of_kind("controller")]
+    resampling: Resampling = Resampling()
     actuator: Annotated[SerializeAsAny[Actuator], of_kind("actuator")]
     spy: Spy = Spy()
     blocks: dict[str, Annotated[SerializeAsAny[Insert], of_kind("blocks")]] = Field({})
@@ -166,7 +168,7 @@ class RingScenario(Scenario):
     def _wired(self, setup: Setup) -> Loop:
         sensing = (self.beam, self.detector, self.digitiser, self.link, self.select, self.scale, self.gate)
         blocks = self.actuator.analogue(setup)
-        for part in (*sensing, self.controller, self.actuator):
+        for part in (*sensing, self.resampling, self.actuator):
             blocks += part.build(setup)
         for insert in self.blocks.values():
             position = blocks.index(find_block(blocks, insert.after)) + 1

@@ -1,0 +1,72 @@
+"""The FIR loop as a transfer function, from the textbook formulas and with no use of the engines.
+
+Polynomials are in 1/z, lowest power first. Saturation, quantisation and noise are left out.
+"""
+
+import math
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.controllers.fir import FirFilter
+from twin.models.actuators.dac import BITS, Dac
+from twin.models.beams.betatron import BetatronBeam
+from twin.models.detectors.bpm import PositionMonitor
+from twin.models.part import Setup
+from twin.scenario import RingScenario
+
+
+class OpenLoop(NamedTuple):
+    """Round the loop from a sample to later samples. The loop is closed without a change of sign."""
+
+    numerator: NDArray[np.float64]
+    denominator: NDArray[np.float64]
+
+    def response(self, tunes: NDArray[np.float64]) -> NDArray[np.complex128]:
+        delay = np.exp(-2j * np.pi * tunes)
+        return np.asarray(np.polyval(self.numerator[::-1], delay) / np.polyval(self.denominator[::-1], delay))
+
+    def closed_poles(self) -> NDArray[np.complex128]:
+        return np.roots(np.polynomial.polynomial.polysub(self.denominator, self.numerator)).astype(complex)
+
+    def damping_rate_per_turn(self) -> float:
+        """Of the slowest closed-loop mode that oscillates; negative if it grows."""
+        poles = self.closed_poles()
+        return -math.log(np.abs(poles[poles.imag != 0]).max())
+
+
+def open_loop(scenario: RingScenario, latency_ns: float, elapsed_s: float = 0.0) -> OpenLoop:
+    """`latency_ns` is from the ADC's edge to the DAC's latch."""
+    setup = Setup(scenario)
+    beam, monitor = setup.table("beam", BetatronBeam), setup.table("detector", PositionMonitor)
+    fir, dac = setup.table("controller", FirFilter), setup.table("actuator", Dac)
+    turn_ns = scenario.machine.turn_s * 1e9
+
+    # A kick of 1 gives r^n sin(w - mu + n w) at the monitor, n turns later.
+    w, mu = 2 * math.pi * beam.tune_at(elapsed_s), math.radians(beam.kicker_phase_deg)
+    r = math.exp(-beam.damping_rate_per_turn)
+    ring = ([math.sin(w - mu), r * math.sin(mu)], [1, -2 * r * math.cos(w), r * r])
+
+    arrival_turns = (latency_ns + dac.cable_delay_ns) / turn_ns
+    delay_turns = math.floor(arrival_turns + 1e-6) + 1
+    time_constant_turns = max(dac.settling_ns / math.log(2 ** (BITS + 1)) / turn_ns, 1e-12)
+    at_passage, per_turn = (
+        math.exp(-turns / time_constant_turns) for turns in (delay_turns - arrival_turns, 1)
+    )
+    settling = ([1 - at_passage, at_passage - per_turn], [1, -per_turn])
+    kept = math.exp(-2 * math.pi * dac.amplifier_cutoff_khz * turn_ns * 1e-6)
+    coupling = ([1, -1], [1, -kept]) if dac.amplifier_cutoff_khz else ([1], [1])
+
+    mv_per_mm = monitor.sensitivity_mv_per_mm_ma * beam.current_at_ma(elapsed_s)
+    sample_per_mv = (
+        scenario.digitiser.channel_gains[scenario.select.channel] / scenario.digitiser.full_scale_mv
+    )
+    kick_mm = (
+        math.sqrt(beam.monitor_beta_m * beam.kicker_beta_m) * dac.kick_kv / scenario.machine.energy_gev * 1e-3
+    )
+    gain = mv_per_mm * sample_per_mv * scenario.scale.gain * fir.gain * dac.amplifier_gain * kick_mm
+    filtering = (gain * np.concatenate([np.zeros(delay_turns), fir.impulse_response()]), [1])
+    numerators, denominators = zip(ring, settling, coupling, filtering, strict=True)
+    return OpenLoop(reduce(np.convolve, numerators), reduce(np.convolve, denominators))

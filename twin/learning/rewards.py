@@ -1,0 +1,86 @@
+"""Rewards, computed at training time from a recording (thesis 3.3).
+
+A reward is `function(sample, action)`. Row t of `action` is what the agent chose in step t, and `sample[t]` is
+the newest sample of step t + 1. It returns one value for each row.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.bursting.rewards import ABOUT_THE_MEAN
+from twin.learning.recording import Recording, load_recording
+from twin.models.errors import InputError, suggest
+from twin.scenario.kinds import import_user_module
+
+Reward = Callable[[Any, Any], Any]
+
+POINTWISE: dict[str, Callable[[Any], Any]] = {
+    "l1": lambda error: -abs(error),
+    "l2": lambda error: -error * error,
+    "tanhsq": lambda error: -np.tanh(error * error),
+}
+"""Table 5.3, as functions of the sample's distance from its set point. They also take a single number."""
+
+
+def find_reward(name: str | Reward, target: float = 0.0) -> Reward:
+    if callable(name):
+        return name
+    if name.lower() in POINTWISE:
+        return partial(_pointwise, POINTWISE[name.lower()], target)
+    if name.lower() in ABOUT_THE_MEAN:
+        return ABOUT_THE_MEAN[name.lower()]
+    module, colon, function = name.rpartition(":")
+    if not colon:
+        raise InputError(
+            f"training.reward = '{name}': there is no such reward. {suggest(name, [*POINTWISE, *ABOUT_THE_MEAN])} "
+            "Name your own as file.py:function."
+        )
+    found = getattr(import_user_module(module, "training.reward"), function, None)
+    if not callable(found):
+        raise InputError(
+            f"training.reward = '{name}': {module} has no function '{function}'. Check its name."
+        )
+    reward: Reward = found
+    return reward
+
+
+def score(recording: Recording, reward: Reward) -> NDArray[np.float64]:
+    """One reward for each row but the last. That of a row before a gap is 0, and is never learnt from."""
+    return evaluate(reward, recording.sample[1:], recording.action[:-1]) * (np.diff(recording.step) == 1)
+
+
+def evaluate(reward: Reward, sample: NDArray[Any], action: NDArray[Any]) -> NDArray[np.float64]:
+    if not len(sample):
+        return np.zeros(0)
+    name = getattr(reward, "__name__", "the function")
+    try:
+        rewards = np.asarray(reward(sample.astype(float), action.astype(float)), float)
+    except Exception as error:
+        raise InputError(
+            f"training.reward: {name} raised {type(error).__name__}: {error}. It is called with arrays, as "
+            "reward(sample, action)."
+        ) from error
+    if rewards.shape != sample.shape or not np.isfinite(rewards).all():
+        raise InputError(
+            f"training.reward: {name} returned shape {rewards.shape}, with {np.sum(~np.isfinite(rewards))} values "
+            f"that are not finite. Return one finite number for each of the {len(sample)} samples."
+        )
+    return rewards
+
+
+def rescore(folder: str | Path, reward: str | Reward, target: float = 0.0) -> NDArray[np.float64]:
+    """The return of each stored episode of a training under another reward."""
+    paths = sorted((Path(folder) / "episodes").glob("[0-9]*.h5"))
+    if not paths:
+        raise InputError(f"{folder} holds no episodes. Name a folder that `twin train --out` wrote.")
+    function = find_reward(reward, target)
+    return np.array([score(load_recording(path), function).sum() for path in paths])
+
+
+def _pointwise(function: Callable[[Any], Any], target: float, sample: Any, action: Any) -> Any:
+    return function(sample - target)

@@ -1,0 +1,35 @@
+"""Where episodes come from. The trainer cannot tell a twin from a board or a folder."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+from twin.learning.recording import Recording, recording_of
+from twin.models.part import Policy, Setup
+from twin.running import run
+from twin.scenario import RingScenario
+
+
+class EpisodeSource(Protocol):
+    def record(self, policy: Policy, episode: int) -> Recording:
+        """Upload a policy, wait for the trigger, and return what was recorded."""
+
+
+@dataclass(frozen=True)
+class TwinSource:
+    """The twin in this process."""
+
+    scenario: RingScenario
+    engine: str | None = None
+
+    def record(self, policy: Policy, episode: int) -> Recording:
+        elapsed_s = episode * cycle_s(self.scenario)
+        result = run(self.scenario, self.engine, episode=episode, elapsed_s=elapsed_s, policy=policy)
+        return recording_of(result, math.prod(policy.network.input_shape), policy.sigma)
+
+
+def cycle_s(scenario: RingScenario) -> float:
+    """Machine time from one episode's trigger to the next one's."""
+    busy_s = Setup(scenario).turns * scenario.machine.turn_s + scenario.training.turnaround_s
+    period_s = scenario.training.trigger_period_s
+    return math.ceil(busy_s / period_s) * period_s if period_s else busy_s

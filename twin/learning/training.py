@@ -1,0 +1,237 @@
+"""The cycle of thesis figure 4.13: upload, record an episode, update."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from twin.controllers.policy import PolicyController
+from twin.learning.checkpoint import Checkpoint, load_checkpoint
+from twin.learning.learners import Learner
+from twin.learning.recording import Recording
+from twin.learning.rewards import Reward, find_reward, score
+from twin.learning.source import EpisodeSource, TwinSource, cycle_s
+from twin.learning.tasks import EVALUATION_EPISODE, Judgement, without_noise
+from twin.models.errors import InputError
+from twin.models.network import Network
+from twin.models.part import Policy, Setup
+from twin.output import claim_folder
+from twin.running import run
+from twin.scenario import RingScenario, Scenario, load
+from twin.scenario.kinds import module_for
+
+CHECKPOINT = "checkpoint.h5"
+_SECONDS_BETWEEN_CHECKPOINTS = 2.0
+
+
+@dataclass
+class Training:
+    """A finished training."""
+
+    scenario: RingScenario
+    engine: str
+    network: Network
+    """The policy that recorded the best episode."""
+    last_network: Network
+    """The policy after the last update."""
+    history: list[dict[str, Any]]
+    """A row for each episode."""
+
+    @cached_property
+    def judgement(self) -> Judgement:
+        """The policies without exploration noise, at the current that the training ended on."""
+        elapsed_s = len(self.history) * cycle_s(self.scenario)
+        if task := module_for("twin.learning.tasks", self.scenario.beam.kind):
+            judgement: Judgement = task.judge(self.scenario, self.network, self.last_network, elapsed_s)
+            return judgement
+        trial = run(
+            self.scenario, episode=EVALUATION_EPISODE, elapsed_s=elapsed_s, policy=without_noise(self.network)
+        )
+        return Judgement({}, {"trained policy": trial})
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """That of the trained policy's run, with the training's own figures."""
+        summary = dict(next(iter(self.judgement.runs.values())).summary)
+        best = _best_episode(self.history)
+        own = {
+            "engine": self.engine,
+            "episodes": len(self.history),
+            "best_episode": best,
+            "first_return": self.history[0]["return"],
+            "best_return": self.history[best]["return"],
+            "last_return": self.history[-1]["return"],
+        }
+        blocks = summary.pop("blocks")
+        return summary | own | self.judgement.summary | {"blocks": blocks}
+
+    def save(self, folder: str | Path) -> None:
+        """Write the policies, summary.json, run.h5 and report.html into a new folder."""
+        from twin.saving import save_training
+
+        save_training(self, claim_folder(Path(folder)))
+
+
+def train(
+    scenario: Scenario | str | Path,
+    engine: str | None = None,
+    *,
+    out: str | Path | None = None,
+    resume: bool = False,
+    report: bool = True,
+    reward: Reward | None = None,
+    source: EpisodeSource | None = None,
+    on_episode: Callable[[dict[str, Any], Recording], object] | None = None,
+) -> Training:
+    """Train the scenario's controller.
+
+    `out` gets checkpoints and the policies; unless `report` is off, also the episodes and the report. `resume`
+    goes on from the checkpoint there. `reward` replaces the scenario's, and `source` the twin in this process.
+    """
+    ring = load(scenario).ring("Training")
+    if not isinstance(ring.controller, PolicyController):
+        raise InputError(
+            f"controller.kind = '{ring.controller.kind}' has no weights to train. Use 'mlp' or 'gru', or "
+            "`twin sweep` to tune its settings."
+        )
+    if resume and out is None:
+        raise InputError("--resume needs --out, naming the folder of the training to go on with.")
+    # Building the loop once refuses what is wrong with it before any folder or network is made.
+    ring.loop(Setup(ring))
+    trainer = _Trainer(ring, source or TwinSource(ring, engine), reward)
+    folder = None if out is None else Path(out) if resume else claim_folder(Path(out))
+    with _isolated():
+        trainer.start(load_checkpoint(folder / CHECKPOINT, ring) if folder and resume else None)
+        trainer.run(folder, keep_episodes=report, on_episode=on_episode)
+        training = Training(ring, engine or ring.engine, *trainer.networks(), trainer.checkpoint.history)
+    if folder:
+        from twin.saving import save_policies, save_training
+
+        (save_training if report else save_policies)(training, folder)
+    return training
+
+
+class _Trainer:
+    learner: Learner
+    checkpoint: Checkpoint
+
+    def __init__(self, scenario: RingScenario, source: EpisodeSource, reward: Reward | None) -> None:
+        self.scenario, self.source = scenario, source
+        self.reward = find_reward(reward or scenario.training.reward, scenario.training.reward_target)
+        self.paired = getattr(module_for("twin.learning.tasks", scenario.beam.kind), "PAIRED", False)
+
+    def start(self, checkpoint: Checkpoint | None) -> None:
+        kinds = (self.scenario.controller.kind, self.scenario.training.algorithm)
+        module = next(filter(None, (module_for("twin.learning.learners", kind) for kind in kinds)))
+        self._seed(-1)
+        self.learner = module.make(self.scenario)
+        if checkpoint:
+            self.learner.restore(checkpoint.learner)
+        self.checkpoint = checkpoint or Checkpoint(self.learner.state(), self.learner.state())
+        self._best_merit = max(map(_merit, self.checkpoint.history), default=-np.inf)
+
+    def run(self, folder: Path | None, keep_episodes: bool, on_episode: Callable[..., object] | None) -> None:
+        saved_at = time.monotonic()
+        try:
+            for episode in range(len(self.checkpoint.history), self.scenario.training.episodes):
+                recording = self._episode(episode)
+                if folder and keep_episodes:
+                    (folder / "episodes").mkdir(exist_ok=True)
+                    recording.save(folder / "episodes" / f"{episode:06}.h5")
+                if folder and time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+                    self.checkpoint.save(folder / CHECKPOINT, self.scenario)
+                    saved_at = time.monotonic()
+                if on_episode:
+                    on_episode(self.checkpoint.history[-1], recording)
+        except KeyboardInterrupt:
+            if folder is None or not self.checkpoint.history:
+                raise
+            done = len(self.checkpoint.history)
+            raise KeyboardInterrupt(
+                f"{done} episodes are kept. To go on, add: --out {folder} --resume"
+            ) from None
+        finally:
+            if folder and self.checkpoint.history:
+                self.checkpoint.save(folder / CHECKPOINT, self.scenario)
+
+    def networks(self) -> tuple[Network, Network]:
+        last = self.learner.policy().network
+        self.learner.restore(self.checkpoint.best)
+        return self.learner.policy().network, last
+
+    def _episode(self, episode: int) -> Recording:
+        policy = self.learner.policy()
+        recording = self.source.record(policy, episode)
+        rewards = score(recording, self.reward)
+        row = {
+            "episode": episode,
+            "return": self._return(recording, rewards),
+            "sigma": float(policy.sigma.mean()),
+            "current_ma": recording.machine.get("current_ma"),
+            "recorded_steps": len(recording.step),
+            "beam_lost": recording.beam_lost,
+        }
+        if self.paired:
+            reference = self.source.record(_silenced(policy), episode)
+            row["return_without_feedback"] = self._return(reference, score(reference, self.reward))
+        self._seed(episode)
+        self.learner.learn(recording, rewards * self.scenario.training.reward_scale)
+        # One assignment, so that an interruption leaves the checkpoint of this episode or of the one before.
+        best = self.checkpoint.learner if _merit(row) > self._best_merit else self.checkpoint.best
+        self.checkpoint = Checkpoint(self.learner.state(), best, [*self.checkpoint.history, row])
+        self._best_merit = max(self._best_merit, _merit(row))
+        return recording
+
+    def _return(self, recording: Recording, rewards: Any) -> float:
+        """Scaled up to a whole episode, so that lost records do not pass for a better one."""
+        steps, transitions = self.scenario.episode.steps - 1, np.count_nonzero(np.diff(recording.step) == 1)
+        if recording.beam_lost:
+            return float(rewards.sum() + (steps - transitions) * rewards.min(initial=0))
+        return float(rewards.sum() * steps / max(transitions, 1))
+
+    def _seed(self, episode: int) -> None:
+        """Stable-Baselines3 draws from the global generators. Seeding each update lets a resumed run match."""
+        seed = Setup(self.scenario, episode).seed("update") % 2**32
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+
+
+def _merit(row: dict[str, Any]) -> float:
+    return float(row["return"] - row.get("return_without_feedback", 0.0))
+
+
+def _best_episode(history: list[dict[str, Any]]) -> int:
+    return int(max(history, key=_merit)["episode"])
+
+
+def _silenced(policy: Policy) -> Policy:
+    """The same network, held at zero output."""
+    zero = np.zeros_like(policy.sigma)
+    return Policy(replace(policy.network, action_limits=(zero, zero)), zero)
+
+
+@contextmanager
+def _isolated() -> Iterator[None]:
+    """One torch thread, which is fastest for such small networks; and the caller's global state put back."""
+    threads, python_state, numpy_state = torch.get_num_threads(), random.getstate(), np.random.get_state()
+    validating = torch.distributions.Distribution._validate_args
+    torch.set_num_threads(1)
+    torch.distributions.Distribution.set_default_validate_args(False)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.distributions.Distribution.set_default_validate_args(validating)
+        torch.set_num_threads(threads)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -1,0 +1,53 @@
+"""The report of a training. `twin.reports.<kind>_training` adds the sections of a kind of beam."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from twin.reports.page import Section, new_figure
+from twin.reports.run import settings_section, signal_section, summary_section, timing_sections
+from twin.scenario.kinds import module_for
+
+if TYPE_CHECKING:
+    from twin.learning.training import Training
+
+
+def training_sections(training: Training) -> list[Section]:
+    trained = next(iter(training.judgement.runs.values()))
+    own = module_for("twin.reports", f"{training.scenario.beam.kind}_training")
+    return [
+        summary_section(training.summary),
+        learning_curve(training),
+        *(own.sections(training) if own else [signal_section(trained)]),
+        *timing_sections(trained),
+        settings_section(training.scenario),
+    ]
+
+
+def learning_curve(training: Training) -> Section:
+    def column(key: str) -> np.ndarray:
+        return np.array([row.get(key) for row in training.history], float)
+
+    figure, (above, below) = new_figure(2, height_in=4.6, sharex=True, height_ratios=[2, 1])
+    above.plot(column("return"), ".-", linewidth=1, label="with exploration noise")
+    if "return_without_feedback" in training.history[-1]:
+        above.plot(
+            column("return_without_feedback"), ".-", color="0.5", linewidth=1, label="without feedback"
+        )
+    best = training.summary["best_episode"]
+    above.plot(
+        best, training.history[best]["return"], "o", fillstyle="none", markersize=10, label="the policy kept"
+    )
+    above.set(ylabel=f"return ({training.scenario.training.reward.rpartition(':')[2]})")
+    above.legend(loc="lower right")
+    below.plot(column("sigma"), label="exploration noise (full scale)")
+    below.plot(column("current_ma"), label="bunch current (mA)")
+    below.set(xlabel="episode", ylabel="see legend")
+    below.legend(loc="lower left", fontsize=8)
+    text = (
+        "The sum of rewards in each episode, from the recordings alone. The signal falls as the current decays, "
+        "which also raises this curve; the comparisons below are all at one current."
+    )
+    return Section("Learning curve", text, [figure])
