@@ -16,13 +16,14 @@ from twin.models.block import Block, Probe, Word
 from twin.models.clock import Clock, to_fs
 from twin.models.jit import inlined
 from twin.models.part import Actuator, Controller, Setup, register
-from twin.models.timing import decimation, delay, fifo
+from twin.models.settings import GrayDepth
+from twin.models.timing import crossing, decimation, delay, fifo, slots
 
 AMPLITUDE_BITS = 11
 PHASE_BITS = 13
 DATA_BITS = AMPLITUDE_BITS + PHASE_BITS
 WORD_BITS = DATA_BITS + 2
-QUEUE_PLACES = 2
+ENCODER_PLACES = 2
 
 
 class Modulator(Controller):
@@ -54,6 +55,8 @@ class Llrf(Actuator):
     """Edges of the serial line's clock, which is locked to the RF, from one READY to the next."""
     keep_every: int = Field(1, ge=1, le=4096)
     """Send only every so-manyth action. A controller that answers in every turn needs `turns_per_word` here."""
+    fifo_depth: GrayDepth = 4
+    """Words in the crossing to the serial line's clock, which stalls the controller when full."""
     latency_ns: float = Field(0.0, ge=0, le=1e6)
     """From the word's last bit until the klystron's drive follows it."""
     station_voltage_kv: float = Field(gt=0)
@@ -71,31 +74,36 @@ class Llrf(Actuator):
     def full_scale_kv(self) -> float:
         return self.amplitude_swing_kv / 2
 
-    def ready_clock(self, setup: Setup) -> Clock:
-        return setup.machine.locked_clock("turn").scaled("llrf.ready", 1, self.turns_per_word)
-
     def bit_clock(self, setup: Setup) -> Clock:
-        return self.ready_clock(setup).scaled("llrf.bit", self.bit_cycles_per_word, 1)
+        turn_clock = setup.machine.locked_clock("turn")
+        return turn_clock.scaled("llrf.bit", self.bit_cycles_per_word, self.turns_per_word)
 
     def build(self, setup: Setup) -> list[Block]:
         controller = setup.scenario.controller
         both = isinstance(controller, Modulator) and controller.drives_both
         amplitude, phase = (0, 1) if both else (0, -1) if self.modulates == "amplitude" else (-1, 0)
-        transmitter = Transmitter(amplitude, phase, np.zeros(1, np.int64))
-        receiver = Receiver(np.zeros(2, np.int64), np.zeros(1, np.int64))
-        queue = fifo("actuator.queue", setup.fabric_clock, QUEUE_PLACES, emits=decimation(self.keep_every))
-        line = delay("actuator.line", self.ready_clock(setup), WORD_BITS)
+        transmitter = Transmitter(amplitude, phase, self.keep_every, *np.zeros((2, 1), np.int64))
+        receiver = Receiver(np.zeros(2, np.int64), *np.zeros((3, 1), np.int64), np.zeros((0, 2), np.int64))
+        fabric, synchronisers = setup.fabric_clock, setup.fabric.synchronisers
+        # READY passes the synchronisers, and the receiver checks a word one edge after its last bit.
+        answering = slots(self.bit_cycles_per_word, synchronisers + 1)
+        stages = [
+            crossing(
+                "actuator.fifo", fabric, self.fifo_depth, synchronisers, depth_key="actuator.fifo_depth"
+            ),
+            delay("actuator", self.bit_clock(setup), WORD_BITS + 1, pauses=answering),
+        ]
         return [
             Block(
                 "transmitter",
-                [queue, line],
+                [fifo("actuator.encoder", fabric, ENCODER_PLACES, emits=decimation(self.keep_every))],
                 transmit,
                 transmitter,
-                outcome=lambda: {"actuator_saturations": int(transmitter.clipped[0]) // self.keep_every},
+                outcome=lambda: {"actuator_saturations": int(transmitter.clipped[0])},
             ),
             Block(
                 "actuator",
-                [delay("actuator", self.bit_clock(setup))],
+                stages,
                 receive,
                 receiver,
                 width=2,
@@ -132,12 +140,18 @@ class Transmitter(NamedTuple):
     amplitude_index: int
     """Where the action stands in the incoming word, or -1."""
     phase_index: int
+    keep_every: int
+    actions: NDArray[np.int64]
     clipped: NDArray[np.int64]
 
 
 class Receiver(NamedTuple):
     codes: NDArray[np.int64]
     errors: NDArray[np.int64]
+    words: NDArray[np.int64]
+    next_flip: NDArray[np.int64]
+    flips: NDArray[np.int64]
+    """Errors on the line: rows of a word's number, rising, and the bits to invert in it."""
 
 
 class _Cavity(NamedTuple):
@@ -188,14 +202,19 @@ def transmit(transmitter: Transmitter, turn: int, x: Word, y: Word) -> None:
         x[transmitter.amplitude_index] if transmitter.amplitude_index >= 0 else 0.0, AMPLITUDE_BITS
     )
     phase, wide = to_code(x[transmitter.phase_index] if transmitter.phase_index >= 0 else 0.0, PHASE_BITS)
-    transmitter.clipped[0] += high or wide
+    transmitter.actions[0] += 1
+    transmitter.clipped[0] += (high or wide) and transmitter.actions[0] % transmitter.keep_every == 0
     y[0] = pack(amplitude, phase)
 
 
 @inlined
 def receive(receiver: Receiver, turn: int, x: Word, y: Word) -> None:
     """A word with a wrong start or parity bit is counted, and the offsets stay as they were."""
-    word = int(x[0])
+    word, row = int(x[0]), receiver.next_flip[0]
+    if row < len(receiver.flips) and receiver.flips[row, 0] == receiver.words[0]:
+        word ^= receiver.flips[row, 1]
+        receiver.next_flip[0] += 1
+    receiver.words[0] += 1
     if word >> (WORD_BITS - 1) == 1 and _parity(word) == 1:
         receiver.codes[0] = _signed(word >> (PHASE_BITS + 1), AMPLITUDE_BITS)
         receiver.codes[1] = _signed(word >> 1, PHASE_BITS)

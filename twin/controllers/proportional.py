@@ -17,8 +17,8 @@ from twin.models.slow_feedback import (
 )
 from twin.models.timing import Stage, decimation, server
 
-# Input register, four poles, baseline, gain, saturation and slew limit.
-LATENCY_CYCLES = 9
+LATENCY_CYCLES = 16
+"""Of kf_modulator.v: two conversions, two cycles for each of six products, the slew limit and the handshake."""
 
 
 class SlewLimited(Modulator):
