@@ -97,7 +97,8 @@ module kf_modulator #(
   wire [35:0] level;
   wire [15:0] sample, action;
   wire [10:0] unused;
-  wire synthesise = settings[32*REG_SYNTHESISE], saturated;
+  wire saturated;
+  wire synthesise = settings[32*REG_SYNTHESISE];
 
   assign m_axis_tdata[127:32] = {synthesise ? synthesised_values : feedback_values, held_sample};
 
