@@ -1,0 +1,31 @@
+"""A network in floating point, which the fixed-point results are measured against."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.models.fabric.grids import MultiThreshold
+from twin.models.forward import apply, forward
+from twin.models.network import Floats, Layer, Network
+
+_BATCH_VALUES = 2**16
+
+
+def reference(network: Network, samples: Floats) -> Floats:
+    """As `forward`, but it knows QONNX's thresholds too."""
+    return forward(network, samples) if network.recurrent else apply_all(network.all_layers(), samples)
+
+
+def apply_all(layers: tuple[Layer, ...], samples: Floats) -> Floats:
+    """On a few samples at a time, so that images take little memory."""
+    batch, outputs = max(1, _BATCH_VALUES // samples[0].size), []
+    for first in range(0, len(samples), batch):
+        values = samples[first : first + batch]
+        for layer in layers:
+            values = layer.count(values) if isinstance(layer, MultiThreshold) else apply(layer, values)
+        outputs.append(values)
+    return np.concatenate(outputs)
+
+
+def errors(outputs: NDArray[np.floating], exact: Floats) -> dict[str, float]:
+    differences = np.abs(outputs.reshape(exact.shape) - exact.astype(np.float64))
+    return {"mean": float(differences.mean()), "max": float(differences.max())}

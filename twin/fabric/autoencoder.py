@@ -1,0 +1,56 @@
+"""Trains one of Baler's autoencoders on a loop's digitiser samples."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from twin.models.network import Dense, Floats, Network
+
+_BATCH = 128
+_LEARNING_RATE = 1e-2
+_CODE_REACH = 0.8
+"""The largest code of the training data, which leaves a fraction format some room."""
+
+
+@dataclass(frozen=True)
+class Autoencoder:
+    encoder: Network
+    decoder: Network
+
+
+def train_autoencoder(vectors: Floats, widths: tuple[int, ...], steps: int, seed: int) -> Autoencoder:
+    """Adam on the mean squared error. `widths` are the encoder's, from its input to the code."""
+    data = torch.from_numpy(vectors)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        encoder, decoder = _stack(widths), _stack(widths[::-1])
+        model = torch.nn.Sequential(encoder, decoder)
+        optimiser = torch.optim.Adam(model.parameters(), _LEARNING_RATE, fused=True)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+        for batch in torch.randint(len(data), (steps, _BATCH)):
+            optimiser.zero_grad()
+            torch.nn.functional.mse_loss(model(data[batch]), data[batch]).backward()
+            optimiser.step()
+            schedule.step()
+    with torch.no_grad():
+        gain = _CODE_REACH / encoder(data).abs().amax(dim=0).clamp(min=0.1)
+        encoder[-1].weight *= gain[:, np.newaxis]
+        encoder[-1].bias *= gain
+        decoder[0].weight /= gain
+    return Autoencoder(_network(encoder, "encoder", "code"), _network(decoder, "decoder", "samples"))
+
+
+def _stack(widths: tuple[int, ...]) -> torch.nn.Sequential:
+    layers = [each for shape in pairwise(widths) for each in (torch.nn.Linear(*shape), torch.nn.ReLU())]
+    for layer in layers[::2]:
+        torch.nn.init.orthogonal_(layer.weight)
+        torch.nn.init.zeros_(layer.bias)
+    return torch.nn.Sequential(*layers[:-1])
+
+
+def _network(stack: torch.nn.Sequential, stem: str, last: str) -> Network:
+    *hidden, final = [(each.weight.detach().numpy(), each.bias.detach().numpy()) for each in stack[::2]]
+    layers = [Dense(*each, "relu", name=f"{stem}{number}") for number, each in enumerate(hidden, 1)]
+    return Network((*layers, Dense(*final, name=last)))

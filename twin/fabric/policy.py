@@ -1,0 +1,60 @@
+"""What the two fabric controllers share: a shift register, a fixed-point network and the exploration noise."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from twin.aie.arithmetic import ShiftRegister, shift, shift_register
+from twin.controllers.policy import Explorer, PolicyController, explore
+from twin.models.block import Block, Word
+from twin.models.errors import InputError
+from twin.models.fabric.arithmetic import Arithmetic
+from twin.models.fabric.program import Program, Reals, run
+from twin.models.jit import inlined
+from twin.models.network import Floats, Network
+from twin.models.part import Setup
+from twin.models.timing import Stage
+
+REGISTER_CYCLES = 1
+
+
+class FabricController(PolicyController):
+    def core(self, network: Network, setup: Setup) -> Block:
+        raise NotImplementedError
+
+    def build(self, setup: Setup) -> list[Block]:
+        # The limits apply after the noise.
+        return [self.core(replace(self.policy(setup).network, action_limits=None), setup)]
+
+    def fabric_block(self, stages: list[Stage], arithmetic: Arithmetic, inputs: int, setup: Setup) -> Block:
+        if arithmetic.host_layers:
+            raise InputError(
+                f"controller.weights: layer '{arithmetic.host_layers[0].name}' would run on the host, which a loop "
+                "does not have. Remove it."
+            )
+        buffers = np.zeros(inputs), np.zeros(self.actions), np.zeros(self.actions, np.float32)
+        explorer = self.explorer(setup, self.policy(setup))
+        return self.block(
+            stages, _infer, _Core(shift_register(inputs), arithmetic.program, explorer, *buffers)
+        )
+
+
+class _Core(NamedTuple):
+    register: ShiftRegister
+    program: Program
+    explorer: Explorer
+    inputs: Reals
+    outputs: Reals
+    recorded_outputs: Floats
+
+
+@inlined
+def _infer(core: _Core, turn: int, x: Word, y: Word) -> None:
+    window = shift(core.register, x[0])
+    for index in range(len(window)):
+        core.inputs[index] = window[index]
+    run(core.program, core.inputs, core.outputs)
+    for index in range(len(core.outputs)):
+        core.recorded_outputs[index] = core.outputs[index]
+    explore(core.explorer, core.recorded_outputs, y)

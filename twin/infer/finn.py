@@ -1,0 +1,93 @@
+"""`twin infer --target finn`: a quantised network as a streaming accelerator in the style of FINN."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+from pydantic import Field
+
+from twin.fabric.networks import read_network, representative_samples
+from twin.fabric.streaming import ESTIMATE_NOTE, depth_for_full_rate, describe, limit_of, search
+from twin.fabric.text import table_text
+from twin.infer import Inference
+from twin.models.fabric.dataflow import FinnSettings, build_dataflow
+from twin.models.fabric.quantise import quantised
+from twin.models.fabric.reference import errors, reference
+from twin.models.fabric.streamline import streamline
+from twin.models.network import Floats, Network
+
+if TYPE_CHECKING:
+    from twin.reports.page import Section
+
+
+class Options(FinnSettings):
+    clock_mhz: float = Field(200.0, ge=0.1, le=2000)
+    deadline_us: float = Field(100.0, gt=0, le=1e9)
+    """The search stops at the first folding whose latency is within it."""
+
+
+def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inference:
+    network = read_network(model, options.widths_in_bits(1))
+    return infer_network(network, representative_samples(network, inputs), options)
+
+
+def infer_network(network: Network, samples: Floats, options: Options) -> Inference:
+    layers, changed = quantised(network, options.widths_in_bits(), samples)
+    arithmetic = streamline(layers, network.input_shape)
+    design = build_dataflow(layers, network.input_shape, options)
+    streamed = search(design, options.clock_mhz, 1000 * options.deadline_us)
+    outputs = arithmetic.run(samples)
+    summary = {
+        "target": "finn",
+        "clock_mhz": options.clock_mhz,
+        "latency_ns": streamed.latency_ns,
+        "interval_ns": streamed.interval_ns,
+        "deadline_us": options.deadline_us,
+        "meets_deadline": streamed.latency_ns <= 1000 * options.deadline_us,
+        "fifo_depth_for_full_rate": depth_for_full_rate(streamed, options.clock_mhz),
+        "samples": len(samples),
+        "error": errors(outputs, reference(network, samples)),
+        "quantised_here": changed,
+        "on_host": [layer.name for layer in arithmetic.host_layers],
+        "note": ESTIMATE_NOTE,
+    } | describe(streamed)
+    summary["fifos"] = {
+        name.removesuffix("/fifo"): {"peak_fill": counts.peak_fill}
+        for name, counts in streamed.counts.items()
+        if name.endswith("/fifo")
+    }
+
+    def sections() -> "Sequence[Section]":
+        from twin.reports.fabric import accelerator_sections
+
+        return accelerator_sections(streamed.design, summary, options.clock_mhz, options.deadline_us)
+
+    return Inference(outputs, summary, _text(summary, limit_of(design), options), sections)
+
+
+def _text(summary: dict[str, Any], limit: str, options: Options) -> str:
+    lines = [
+        table_text(summary["kernels"]),
+        "",
+        f"Streamed at {options.clock_mhz:g} MHz: latency {summary['latency_ns'] / 1000:g} us, interval "
+        f"{summary['interval_ns'] / 1000:g} us. This {'meets' if summary['meets_deadline'] else 'misses'} the deadline "
+        f"of {options.deadline_us:g} us.",
+        f"Expected cycles, summed over the units: {summary['expected_cycles']:,}.",
+        f"Bottleneck: {limit}.",
+        f"{summary['lut_estimate']:,} LUTs and {summary['weight_bits']:,} bits of weights. "
+        f"Boards that hold them: {', '.join(summary['boards_holding_estimate']) or 'none'}.",
+        f"Against the file's own floating point on {summary['samples']:,} samples: mean error "
+        f"{summary['error']['mean']:.3g}, largest {summary['error']['max']:.3g}.",
+    ]
+    if depth := summary["fifo_depth_for_full_rate"]:
+        lines.append(f"The FIFOs hold the interval back. fifo_depth = {depth} is the least that does not.")
+    if summary["quantised_here"]:
+        weight_bits, activation_bits = options.widths_in_bits()
+        lines.append(
+            f"Quantised here, to {weight_bits}-bit weights and {activation_bits}-bit activations whose ranges are "
+            f"those of these samples: {', '.join(summary['quantised_here'])}."
+        )
+    if summary["on_host"]:
+        lines.append(f"Left to the host, in floating point: {', '.join(summary['on_host'])}.")
+    return "\n".join([*lines, summary["note"]])

@@ -1,0 +1,131 @@
+"""`twin infer --target hls`: a network as an unrolled fixed-point core in the style of hls4ml."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from numpy.typing import NDArray
+from pydantic import Field
+
+from twin.fabric.networks import read_network, representative_samples
+from twin.fabric.text import table_text
+from twin.infer import Inference
+from twin.models.fabric.boards import BOARDS
+from twin.models.fabric.hls import HlsCore, build_hls
+from twin.models.fabric.hls_cost import ESTIMATE_NOTE
+from twin.models.fabric.hls_settings import HlsSettings
+from twin.models.fabric.reference import errors, reference
+from twin.models.fabric.scan import Scan, scan_precision
+from twin.models.network import Floats, Network
+from twin.models.settings import Settings
+
+if TYPE_CHECKING:
+    from twin.reports.page import Section
+
+Bits = Annotated[tuple[Annotated[int, Field(ge=0, le=30)], ...], Field(min_length=1, max_length=31)]
+
+
+class ScanOptions(Settings):
+    """A scan over formats, for the cheapest that is good enough."""
+
+    tolerance: float = Field(ge=0)
+    """The mean absolute error of the outputs that is allowed."""
+    integer_bits: Bits = tuple(range(1, 11))
+    """The values to try."""
+    fraction_bits: Bits = tuple(range(3, 23, 2))
+    """The values to try."""
+    samples: int = Field(1000, ge=1)
+    """At most so many of the input, evenly spread, are run for each format."""
+
+
+class Options(HlsSettings):
+    clock_mhz: float = Field(200.0, ge=0.1, le=2000)
+    scan: ScanOptions | None = None
+
+
+def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inference:
+    network = read_network(model)
+    return infer_network(network, representative_samples(network, inputs), options)
+
+
+def infer_network(network: Network, samples: Floats, options: Options) -> Inference:
+    core, period_ns = build_hls(network, options), 1000 / options.clock_mhz
+    outputs = core.arithmetic.run(samples)
+    summary = {
+        "target": "hls",
+        "precision": str(options.default_format),
+        "clock_mhz": options.clock_mhz,
+        "latency_ns": core.latency_cycles(options.clock_mhz) * period_ns,
+        "interval_ns": core.interval_cycles(options.clock_mhz) * period_ns,
+        "multiplications": core.multiplications,
+        "dsp_estimate": core.dsp,
+        "boards_holding_estimate": [board.name for board in BOARDS if core.dsp <= board.dsp],
+        "samples": len(samples),
+        "error": errors(outputs, reference(network, samples)),
+        **core.overflow_counts(),
+        "on_host": [layer.name for layer in core.arithmetic.host_layers],
+        "note": ESTIMATE_NOTE,
+        "kernels": _kernels(core, options),
+    }
+    scan = None
+    if asked := options.scan:
+        spread = samples[:: -(-len(samples) // asked.samples)]
+        scan = scan_precision(network, options, spread, asked.integer_bits, asked.fraction_bits)
+        summary["scan"] = _scan_summary(scan, asked.tolerance)
+
+    def sections() -> "Sequence[Section]":
+        from twin.reports.fabric import hls_sections
+
+        return hls_sections(summary, scan)
+
+    return Inference(outputs, summary, _text(summary), sections)
+
+
+def _kernels(core: HlsCore, options: Options) -> list[dict[str, Any]]:
+    entry = {"name": "input", "kind": "cast", "cycles": 0, "result": str(options.formats("input").result)}
+    return [entry | core.overflow_counts("input")] + [
+        {"name": kernel.name, "kind": kernel.kind, "cycles": kernel.cycles(options.clock_mhz, options)}
+        | {"result": kernel.result, **core.overflow_counts(kernel.name)}
+        | {
+            "multiplications": kernel.multiplications,
+            "reuse_factor": kernel.reuse_factor,
+            "dsp_estimate": kernel.dsp,
+        }
+        for kernel in core.kernels
+    ]
+
+
+def _scan_summary(scan: Scan, tolerance: float) -> dict[str, Any]:
+    cheapest = scan.cheapest(tolerance)
+    return {
+        "tolerance": tolerance,
+        "cheapest": cheapest and cheapest._asdict(),
+        "integer_bits": scan.integer_bits,
+        "fraction_bits": scan.fraction_bits,
+        "mean_error": scan.map_of("mean_error").tolist(),
+        "dsp_estimate": scan.map_of("dsp_estimate").tolist(),
+    }
+
+
+def _text(summary: dict[str, Any]) -> str:
+    boards = summary["boards_holding_estimate"]
+    lines = [
+        table_text(summary["kernels"]),
+        "",
+        f"Latency {summary['latency_ns']:g} ns, interval {summary['interval_ns']:g} ns at {summary['clock_mhz']:g} MHz.",
+        f"{summary['multiplications']:,} multiplications on {summary['dsp_estimate']:,} DSP slices. "
+        f"Boards with as many: {', '.join(boards) or 'none; raise reuse_factor'}.",
+        f"Against floating point on {summary['samples']:,} samples: mean error {summary['error']['mean']:.3g}, "
+        f"largest {summary['error']['max']:.3g}. {summary['saturated']:,} values saturated, {summary['wrapped']:,} wrapped.",
+    ]
+    if summary["on_host"]:
+        lines.append(f"Left to the host, in floating point: {', '.join(summary['on_host'])}.")
+    if scan := summary.get("scan"):
+        best = scan["cheapest"]
+        lines.append(
+            f"Cheapest format within {scan['tolerance']:g}: {best['precision']}, with a mean error of "
+            f"{best['mean_error']:.3g} on {best['dsp_estimate']:,} DSP slices."
+            if best
+            else f"No scanned format is within {scan['tolerance']:g}. Try more scan.integer_bits or scan.fraction_bits."
+        )
+    return "\n".join([*lines, summary["note"]])
