@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from twin.bursting.rewards import ABOUT_THE_MEAN
 from twin.learning.recording import Recording, load_recording
 from twin.models.errors import InputError, suggest
 from twin.scenario.kinds import import_user_module
@@ -25,6 +24,15 @@ POINTWISE: dict[str, Callable[[Any], Any]] = {
     "tanhsq": lambda error: -np.tanh(error * error),
 }
 """Table 5.3, as functions of the sample's distance from its set point. They also take a single number."""
+
+ABOUT_THE_MEAN: dict[str, Reward] = {
+    "variance": lambda sample, action: POINTWISE["l2"](sample - sample.mean()),
+    "deviation": lambda sample, action: POINTWISE["l1"](sample - sample.mean()),
+    "variance_and_sign": lambda sample, action: (
+        POINTWISE["l2"](sample - sample.mean()) - (action.reshape(len(sample), -1)[:, 0] < 0)
+    ),
+}
+"""Eq. 6.12, 6.13 and 6.16, which need the whole episode. Eq. 6.14 is `l2`, and eq. 6.15 is `l1`."""
 
 
 def find_reward(name: str | Reward, target: float = 0.0) -> Reward:
