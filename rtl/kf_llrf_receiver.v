@@ -20,6 +20,7 @@ module kf_llrf_receiver (
   // The start bit marks the word's end by reaching the top.
   assign complete = shifter[25];
   assign parity_error = complete && ^shifter[24:0];
+  wire [23:0] next_offsets = complete && !parity_error ? shifter[24:1] : offsets;
 
   always @(posedge aclk)
     if (!aresetn) {ready_toggle, until_toggle, shifter, offsets} <= 0;
@@ -27,7 +28,7 @@ module kf_llrf_receiver (
       if (until_toggle == 0) ready_toggle <= !ready_toggle;
       until_toggle <= (until_toggle == 0 ? cycles_per_word : until_toggle) - 1'b1;
       shifter <= {complete ? 25'd0 : shifter[24:0], line};
-      if (complete && !parity_error) offsets <= shifter[24:1];
+      offsets <= next_offsets;
     end
 endmodule
 

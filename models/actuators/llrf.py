@@ -191,7 +191,7 @@ def pack(amplitude: int, phase: int) -> int:
 
 
 @inlined
-def _signed(field: int, bits: int) -> int:
+def signed(field: int, bits: int) -> int:
     sign = 1 << (bits - 1)
     return (field & (2 * sign - 1) ^ sign) - sign
 
@@ -216,8 +216,8 @@ def receive(receiver: Receiver, turn: int, x: Word, y: Word) -> None:
         receiver.next_flip[0] += 1
     receiver.words[0] += 1
     if word >> (WORD_BITS - 1) == 1 and _parity(word) == 1:
-        receiver.codes[0] = _signed(word >> (PHASE_BITS + 1), AMPLITUDE_BITS)
-        receiver.codes[1] = _signed(word >> 1, PHASE_BITS)
+        receiver.codes[0] = signed(word >> (PHASE_BITS + 1), AMPLITUDE_BITS)
+        receiver.codes[1] = signed(word >> 1, PHASE_BITS)
     else:
         receiver.errors[0] += 1
     y[0], y[1] = receiver.codes[0], receiver.codes[1]
