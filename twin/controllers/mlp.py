@@ -1,7 +1,7 @@
 """The feed-forward policy on the AI Engine (thesis 5.5 and figure 5.11)."""
 
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from twin.models.errors import InputError
 from twin.models.jit import inlined, kernel
 from twin.models.network import Floats
 from twin.models.part import Setup, register
+from twin.models.timing import fifo
 
 
 @register("controller", "mlp")
@@ -25,6 +26,14 @@ class Mlp(PolicyController):
     deployed_widths: tuple[Width, ...] = Field((), max_length=65)
     """The inputs and hidden layers that the firmware is built for. A smaller network is embedded in it, and
     has its timing. A larger one gets firmware of its own size."""
+    action_mode: Literal["direct", "amplitude_frequency"] = "direct"
+    """One output that is the action, or two that steer the sinusoid of the [resampling] table."""
+    delta_limit: float | None = Field(None, gt=0)
+    """If given, each output is added to the action before it, and the sum is clipped to this (eq. 6.11)."""
+
+    @property
+    def actions(self) -> int:
+        return 2 if self.action_mode == "amplitude_frequency" else 1
 
     def timing(self, setup: Setup, widths: tuple[int, ...], activation: str) -> GraphTiming:
         built = (
@@ -55,7 +64,13 @@ class Mlp(PolicyController):
             network.parameters,
             np.full(1, -1),
         )
-        return [self.block([stage], _infer, kernels)]
+        blocks = [self.block([stage], _infer, kernels)]
+        if self.delta_limit is not None:
+            sums = _Sums(np.zeros(self.actions, np.float32), np.float32(self.delta_limit))
+            blocks.append(
+                Block("delta", [fifo("delta", setup.fabric_clock, 2)], _accumulate, sums, self.actions)
+            )
+        return blocks
 
 
 class Kernels(NamedTuple):
@@ -66,6 +81,18 @@ class Kernels(NamedTuple):
     """Parameters that the processor has written, which the kernels take up only when they restart."""
     steps_to_restart: NDArray[np.int64]
     """Steps until a TLAST in mid-episode ends the kernels' call; negative for none."""
+
+
+class _Sums(NamedTuple):
+    actions: Floats
+    limit: np.float32
+
+
+@inlined
+def _accumulate(sums: _Sums, turn: int, x: Word, y: Word) -> None:
+    for index in range(len(sums.actions)):
+        sums.actions[index] = min(max(sums.actions[index] + np.float32(x[index]), -sums.limit), sums.limit)
+        y[index] = sums.actions[index]
 
 
 @inlined

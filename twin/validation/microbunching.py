@@ -1,0 +1,125 @@
+"""Micro-bunching, against Inovesa and against KARA"""
+
+from typing import NamedTuple
+
+import twin
+from twin.bursting import signals
+from twin.bursting.threshold import threshold_a
+from twin.models.beams.microbunching import MicrobunchingBeam, develop
+from twin.models.part import Setup
+from twin.models.vlasov.bunch import Physics, coast, copy
+from twin.validation import Figure
+
+_INOVESA = (
+    "Inovesa b70c0b6 (Schönfeldt et al., PRAB 20, 030704), run on a grid of 256 with 200 steps a period"
+)
+_THESIS = "Scomparin 2025"
+SCENARIOS = {"6.3 kHz": "microbunching-proportional", "9.3 kHz": "microbunching"}
+_RECORD_S = 0.08
+
+
+class Observed(NamedTuple):
+    """None stands for what is absent, or what Inovesa's run had not converged on."""
+
+    length_ps: float
+    energy_spread: float
+    power_w: float
+    relative_rms: float | None
+    bursting_khz: float | None
+    low_bursting_hz: float | None
+
+
+_NAMES = (
+    ("bunch length", "ps"),
+    ("energy spread", ""),
+    ("mean power", "W"),
+    ("relative rms of the power", ""),
+    ("bursting line", "kHz"),
+    ("low-bursting", "Hz"),
+)
+INOVESA_ROWS = {
+    ("6.3 kHz", 0.1): Observed(4.1384, 4.7003e-4, 0.06291, None, None, None),
+    ("6.3 kHz", 0.134): Observed(4.2593, 4.7235e-4, 0.092294, 0.016772, 21.115, None),
+    ("6.3 kHz", 0.14): Observed(4.2993, 4.7685e-4, 0.094738, 0.02839, 21.584, None),
+    ("6.3 kHz", 0.15): Observed(4.3756, 4.8652e-4, 0.096944, None, 22.178, None),
+    ("6.3 kHz", 0.17): Observed(4.5007, 5.014e-4, 0.10373, None, 23.867, None),
+    ("6.3 kHz", 0.2): Observed(4.7168, 5.2987e-4, 0.1075, 0.1367, 28.372, 290.32),
+    ("9.3 kHz", 0.31): Observed(5.8478, 4.7004e-4, 0.061397, None, None, None),
+    ("9.3 kHz", 0.362): Observed(5.9084, 4.7141e-4, 0.074981, 0.008379, 45.375, None),
+    ("9.3 kHz", 0.375): Observed(5.9421, 4.7402e-4, 0.07672, 0.018792, 46.375, None),
+    ("9.3 kHz", 0.41): Observed(6.0673, 4.8506e-4, 0.077616, 0.14134, 50.969, 399.42),
+}
+INOVESA_THRESHOLDS_MA = {"6.3 kHz": 0.1305, "9.3 kHz": 0.3565}
+MEASURED_THRESHOLDS_MA = {"6.3 kHz": 0.120, "9.3 kHz": 0.310}
+
+
+def physics_of(setting: str, current_ma: float, fitted: bool = False) -> Physics:
+    values = {"beam.current_ma": current_ma} | ({} if fitted else {"beam.impedance_scale": 1.0})
+    setup = Setup(twin.load(SCENARIOS[setting], values))
+    return setup.table("beam", MicrobunchingBeam).physics(setup)
+
+
+def observe(physics: Physics) -> Observed:
+    ring, bunch = physics.ring, copy(develop(physics, "standard", 0.04).bunch)
+    history = coast(bunch, round(_RECORD_S * ring.revolution_hz), every=bunch.turns_per_step)
+    power_w, interval_s = history.power_w, bunch.turns_per_step / ring.revolution_hz
+    bursting_hz = signals.bursting_hz(power_w, interval_s, ring.synchrotron_hz)
+    return Observed(
+        float(history.length.mean()) * ring.bunch_length_s * 1e12,
+        float(history.spread.mean()) * ring.energy_spread,
+        float(power_w.mean()),
+        float(power_w.std() / power_w.mean()),
+        bursting_hz and bursting_hz / 1e3,
+        signals.low_bursting_hz(power_w, history.spread, interval_s, ring.synchrotron_hz),
+    )
+
+
+def figures() -> list[Figure]:
+    found = []
+    for setting in SCENARIOS:
+        for thresholds, fitted in ((INOVESA_THRESHOLDS_MA, False), (MEASURED_THRESHOLDS_MA, True)):
+            ours_ma = threshold_a(physics_of(setting, thresholds[setting], fitted)) * 1e3
+            name = f"{setting}: threshold, {'measured at KARA' if fitted else 'Inovesa'}"
+            source = f"{_THESIS}, tables 6.2 and 6.4" if fitted else _INOVESA
+            note = "One factor on the impedance, 1.115, serves both settings." if fitted else ""
+            found.append(
+                Figure(
+                    name,
+                    thresholds[setting],
+                    ours_ma,
+                    "mA",
+                    "fitted" if fitted else "predicted",
+                    source,
+                    note,
+                )
+            )
+    for (setting, current_ma), reference in INOVESA_ROWS.items():
+        for (name, unit), theirs, ours in zip(
+            _NAMES, reference, observe(physics_of(setting, current_ma)), strict=True
+        ):
+            if theirs is not None:
+                found.append(
+                    Figure(
+                        f"{setting}, {current_ma} mA: {name}",
+                        theirs,
+                        ours or 0.0,
+                        unit,
+                        "predicted",
+                        _INOVESA,
+                    )
+                )
+    summary = twin.run("microbunching-proportional").summary
+    source = f"{_THESIS}, section 6.3"
+    return [
+        *found,
+        Figure("Bursting line at 0.165 mA", 25, summary["bursting_khz"], "kHz", "predicted", source),
+        Figure(
+            "Bursting band's power with proportional control, over the free beam's",
+            1.93,
+            summary["bursting_band_ratio"],
+            "",
+            "predicted",
+            source,
+            "The machine's detector band and filters are not published; the twin's are fitted to its own attenuation.",
+        ),
+    ]
