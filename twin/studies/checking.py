@@ -1,8 +1,9 @@
 """Go or no-go: a scenario's expectations against what it does."""
 
+import math
 import shlex
 import tempfile
-from collections.abc import Iterable
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,9 @@ from twin.running import Run, run
 from twin.scenario import Scenario, load
 from twin.studies.causes import cause
 from twin.studies.quantities import quantities, run_quantities
+from twin.studies.trial import Trial
 
 MOST_EPISODES = 10**6
-STUDIED = ("margins", "risk")
-"""Tables of quantities that take many runs, and are worked out only if an expectation names them."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,9 @@ class Check:
     policy: Policy | None = None
     """The network that was trained for this check."""
     studied: dict[str, Any] = field(default_factory=dict)
+    """Tables that take many runs, such as `margins` and `risk`, if an expectation or the page asked for them."""
+    run_s: float = 0.0
+    """What the quickest episode took."""
 
     @property
     def passed(self) -> bool:
@@ -116,12 +119,7 @@ def check(
     waveforms go into the file `waveform`; the rtl engine always writes one.
     """
     scenario = load(scenario)
-    expectations = scenario.expect.listed()
-    if not expectations:
-        raise InputError(
-            f"'{scenario.name}' has no expectations, so a check would prove nothing. Add an [expect] table with "
-            "lines such as `dropped = 0` and `latency_ns.max.at_most = 3000`."
-        )
+    expectations = expectations_of(scenario)
     if not 1 <= episodes <= MOST_EPISODES:
         raise InputError(f"--episodes {episodes}: give a number from 1 to {MOST_EPISODES:,}.")
     result = Check(scenario, engine or scenario.engine)
@@ -137,22 +135,25 @@ def check(
     return result
 
 
-def failures(expectations: Iterable[Expectation], values: dict[str, Any]) -> list[Verdict]:
-    """Those of the expectations about one run that it misses."""
-    verdicts = (Verdict(each, values[each.key]) for each in expectations if each.key in values)
-    return [each for each in verdicts if not each.passed]
+def expectations_of(scenario: Scenario) -> list[Expectation]:
+    expectations = scenario.expect.listed()
+    if not expectations:
+        raise InputError(
+            f"'{scenario.name}' has no expectations, so a check would prove nothing. Add an [expect] table with "
+            "lines such as `dropped = 0` and `latency_ns.max.at_most = 3000`."
+        )
+    return expectations
 
 
 def _shared_quantities(result: Check, expectations: list[Expectation], train: bool) -> dict[str, Any]:
     """Those that belong to no single episode."""
-    from twin.studies.trial import Trial
-
     shared: dict[str, Any] = {}
     if train:
+        from twin.learning.tasks import without_noise
         from twin.learning.training import train as train_controller
 
         training = train_controller(result.scenario, result.engine)
-        shared, result.policy = quantities(training.summary), training.best_policy
+        shared, result.policy = quantities(training.summary), without_noise(training.network)
     tables = {each.key.partition(".")[0] for each in expectations}
     trial = Trial(result.scenario, result.policy)
     if "margins" in tables:
@@ -171,8 +172,10 @@ def _judge_episodes(
 ) -> None:
     shown, failed = 0, False
     for result.episode in range(episodes):
+        start = time.monotonic()
         episode = run(result.scenario, result.engine, episode=result.episode, policy=result.policy)
         values = shared | run_quantities(episode)
+        result.run_s = min(result.run_s or math.inf, time.monotonic() - start)
         verdicts = [_verdict(each, values, episode) for each in expectations]
         fails = not all(each.passed for each in verdicts)
         if result.run is None or (fails and not failed):

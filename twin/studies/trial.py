@@ -1,20 +1,25 @@
-"""A scenario that is run again and again with small changes."""
+"""A scenario that is run again and again with small changes, within a time limit."""
 
+import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from twin.expectations import Expectation
-from twin.models.errors import InputError, SimulationError
+from twin.models.errors import SimulationError
 from twin.models.part import Policy
 from twin.output import flatten
 from twin.running import Run, run
 from twin.scenario import Scenario
-from twin.studies.checking import Verdict, failures
 from twin.studies.quantities import run_quantities
 
 Changes = Mapping[str, Any]
+
+
+class OutOfTime(Exception):
+    """Another run would pass the deadline."""
 
 
 @dataclass
@@ -23,6 +28,10 @@ class Trial:
 
     scenario: Scenario
     policy: Policy | None = None
+    run_s: float = 0.0
+    """What one run is expected to take."""
+    deadline: float = math.inf
+    """On `time.monotonic`."""
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -32,15 +41,27 @@ class Trial:
     def expectations(self) -> list[Expectation]:
         return self.scenario.expect.listed()
 
-    def run(self, changes: Changes | None = None, episode: int = 0) -> Run:
-        return run(self.scenario.with_values(changes or {}), episode=episode, policy=self.policy)
+    def reserve(self, runs: int) -> None:
+        if time.monotonic() + runs * self.run_s > self.deadline:
+            raise OutOfTime
 
-    def misses(self, episode: Run) -> list[Verdict]:
-        return failures(self.expectations, run_quantities(episode))
+    def run(self, changes: Changes) -> Run:
+        self.reserve(1)
+        start = time.monotonic()
+        result = run(self.scenario.with_values(changes), policy=self.policy)
+        result.summary  # noqa: B018  (part of what a run costs)
+        self.run_s = min(self.run_s or math.inf, time.monotonic() - start)
+        return result
 
-    def passes(self, changes: Changes) -> bool:
-        """Whether one episode meets the expectations. Settings that are illegal or break the loop do not."""
+    def missed_by(self, episode: Run) -> list[str]:
+        """The keys of those expectations about one run which it misses."""
+        values = run_quantities(episode)
+        return [
+            each.key for each in self.expectations if each.key in values and each.slack(values[each.key]) < 0
+        ]
+
+    def missed_with(self, changes: Changes) -> list[str]:
         try:
-            return not self.misses(self.run(changes))
-        except (InputError, SimulationError):
-            return False
+            return self.missed_by(self.run(changes))
+        except SimulationError:
+            return ["(the loop breaks)"]

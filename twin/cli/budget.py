@@ -1,0 +1,37 @@
+"""`twin budget`."""
+
+from argparse import ArgumentParser, Namespace
+
+from twin.cli.options import add_output, add_scenario, load_scenario, print_summary, tell
+from twin.output import claim_folder, to_json, write_text
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_scenario(parser)
+    add_output(parser)
+    parser.add_argument(
+        "--episodes", type=int, metavar="N", help="depths must be safe in all; default: up to 16"
+    )
+
+
+def execute(arguments: Namespace) -> int:
+    from twin.studies.budgeting import budget, fifo_sentences
+
+    scenario = load_scenario(arguments)
+    if arguments.out:
+        claim_folder(arguments.out)
+    summary = budget(scenario, arguments.episodes)
+    if arguments.out:
+        from twin.reports.budget import budget_sections
+        from twin.reports.page import render
+
+        write_text(arguments.out / "summary.json", to_json(summary))
+        write_text(
+            arguments.out / "report.html",
+            render(scenario.name, budget_sections(summary), scenario.description),
+        )
+        tell(f"Report: {arguments.out / 'report.html'}")
+    print_summary(summary, arguments.json)
+    if not arguments.json:
+        print("", *fifo_sentences(summary) or ["Every FIFO is deep enough."], sep="\n")
+    return 0

@@ -1,0 +1,161 @@
+"""Faults, one kind a module. Any of their numbers may be a range `[low, high]`, drawn anew in each episode."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
+
+from twin.models.block import Block
+from twin.models.errors import InputError, suggest
+from twin.models.loop import find_block
+from twin.models.part import Fault, Setup
+from twin.models.timing import Stage
+
+MOST_EVENTS = 10**7
+"""That one fault may cause in one episode."""
+
+Number = TypeVar("Number")
+
+
+def _as_pair(value: Any) -> Any:
+    if isinstance(value, list | tuple) and len(value) != 2:
+        raise ValueError("give one number, or a range as [low, high]")
+    return value if isinstance(value, list | tuple) else (value, value)
+
+
+def _in_order(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+    if pair[0] > pair[1]:
+        raise ValueError("a range is [low, high]. Swap the two")
+    return pair
+
+
+Range = Annotated[
+    tuple[Number, Number],
+    BeforeValidator(_as_pair),
+    AfterValidator(_in_order),
+    PlainSerializer(lambda pair: pair[0] if pair[0] == pair[1] else list(pair)),
+]
+Turns = Annotated[int, Field(ge=0, le=2 * 10**9)]
+Microseconds = Annotated[float, Field(ge=0, le=2e9)]
+
+
+@dataclass
+class Incident:
+    """One fault in one episode."""
+
+    name: str
+    setup: Setup
+    blocks: list[Block] = field(default_factory=list)
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What was drawn and what came of it, for the summary."""
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        return self.setup.generator(f"faults.{self.name}.{purpose}")
+
+    def draw(self, key: str, bounds: tuple[Number, Number]) -> Number:
+        """Uniform, both ends included. Each key has its own stream, so changing one leaves the others."""
+        low: Any = bounds[0]
+        high: Any = bounds[1]
+        value = low
+        if low != high:
+            generator, whole = self.generator(key), isinstance(low, int) and isinstance(high, int)
+            value = (
+                int(generator.integers(low, high, endpoint=True)) if whole else generator.uniform(low, high)
+            )
+        self.notes[key] = value
+        drawn: Number = value
+        return drawn
+
+    def hits(self, purpose: str, rate: float, bits: int) -> NDArray[np.int64]:
+        """Which of so many bits are wrong, in order, if each is with the chance `rate`."""
+        self.check_count(rate * bits, "Lower the rate, or shorten `turns`.")
+        generator = self.generator(purpose)
+        return np.sort(generator.choice(bits, generator.binomial(bits, rate), replace=False))
+
+    def refuse(self, reason: str) -> InputError:
+        return InputError(f"faults.{self.name}: {reason}")
+
+    def block(self, name: str) -> Block:
+        try:
+            return find_block(self.blocks, name)
+        except InputError:
+            raise self.refuse(
+                f"this kind acts on the block '{name}', which this loop lacks. Remove it."
+            ) from None
+
+    def stage(self, name: str) -> Stage:
+        stages = {
+            each.name: each for block in self.blocks for each in block.stages if isinstance(each, Stage)
+        }
+        if name not in stages:
+            raise self.refuse(f"this loop has no stage '{name}'. {suggest(name, stages)}")
+        return stages[name]
+
+    def insert(self, block: Block, beside: str, after: bool = True) -> None:
+        self.blocks.insert(self.blocks.index(self.block(beside)) + after, block)
+
+    @property
+    def turns(self) -> int:
+        return self.setup.turns if hasattr(self.setup.scenario, "gate") else self.setup.steps
+
+    def time_fs(self, turn: int) -> int:
+        """When a turn starts. Without a ring, a turn is one burst of the first source."""
+        source: Any = next(stage for block in self.blocks for stage in block.stages)
+        return int(source.clock.time_fs(min(turn, self.turns + MOST_EVENTS) * source.period_cycles))
+
+    def check_count(self, events: float, remedy: str) -> None:
+        if events > MOST_EVENTS:
+            raise self.refuse(
+                f"that is {events:,.0f} events in one episode, of at most {MOST_EVENTS:,}. {remedy}"
+            )
+
+
+class DrawnFault(Fault):
+    """Its draws appear in the summary, under `faults`."""
+
+    def strike(self, incident: Incident) -> None:
+        raise NotImplementedError
+
+    def incident(self, setup: Setup) -> Incident:
+        faults = setup.scenario.faults
+        names = [name for name in faults if faults[name] is self] or [
+            name for name in faults if faults[name] == self
+        ]
+        return Incident(names[0], setup)
+
+    def apply(self, blocks: list[Block], setup: Setup) -> None:
+        incident = self.incident(setup)
+        incident.blocks = blocks
+        self.strike(incident)
+        controller = incident.block("controller")
+        earlier = controller.outcome or dict
+
+        def outcome() -> dict[str, Any]:
+            others = earlier()
+            notes = {key: value() if callable(value) else value for key, value in incident.notes.items()}
+            return others | {"faults": others.get("faults", {}) | {incident.name: notes}}
+
+        controller.outcome = outcome
+
+
+class LastingFault(DrawnFault):
+    start_turn: Range[Turns] = (0, 0)
+    """Counted from the start of the episode."""
+    turns: Range[Turns] | None = None
+    """How long it lasts. By default, until the episode ends."""
+
+    def window(self, incident: Incident) -> tuple[int, int]:
+        """Its first turn and the one after its last, both within the episode."""
+        start = incident.draw("start_turn", self.start_turn)
+        stop = start + incident.draw("turns", self.turns) if self.turns else incident.turns
+        return min(start, incident.turns), min(stop, incident.turns)
+
+
+def combined_flips(words: NDArray[np.int64], masks: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """Each word's number once, in order, with all that is flipped in it."""
+    numbers, places = np.unique(words, return_inverse=True)
+    combined = np.zeros(len(numbers), masks.dtype)
+    np.bitwise_xor.at(combined, places, masks)
+    return numbers, combined

@@ -1,0 +1,49 @@
+"""Any number of the scenario, drawn anew in each episode."""
+
+from pydantic import field_validator
+
+from twin.faults import DrawnFault, Incident, Range
+from twin.models.errors import InputError, suggest
+from twin.models.part import Setup, register
+from twin.output import flatten
+
+
+@register("faults", "scatter")
+class Scatter(DrawnFault):
+    """Trains a policy for a range of tunes, currents or delays, or checks one over that range."""
+
+    key: str
+    """Dotted, as for --set."""
+    value: Range[float]
+    """Replaces the scenario's own. A key that takes whole numbers gets whole ones."""
+
+    @field_validator("key")
+    @classmethod
+    def _leaves_the_episode_alone(cls, key: str) -> str:
+        key = key.strip().lower()
+        if key.partition(".")[0] in ("seed", "episode", "faults", "training", "expect", "format"):
+            raise ValueError("this key must be the same in every episode. Vary it with `twin sweep`")
+        return key
+
+    def steer(self, setup: Setup) -> None:
+        incident = self.incident(setup)
+        value = self._draw(incident)
+        try:
+            setup.scenario = setup.scenario.with_values({self.key: value})
+        except InputError as error:
+            raise incident.refuse(f"episode {setup.episode} drew {error} Narrow the range.") from None
+
+    def strike(self, incident: Incident) -> None:
+        self._draw(incident)
+
+    def _draw(self, incident: Incident) -> float:
+        values = flatten(incident.setup.scenario.values())
+        numbers = {key: value for key, value in values.items() if type(value) in (int, float)}
+        if self.key not in numbers:
+            raise incident.refuse(
+                f"key = '{self.key}' is no number that this scenario sets. {suggest(self.key, numbers)}"
+            )
+        low, high = self.value
+        return incident.draw(
+            "value", (round(low), round(high)) if isinstance(numbers[self.key], int) else self.value
+        )

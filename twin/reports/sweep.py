@@ -1,0 +1,125 @@
+"""The report of a sweep: for each metric, the plot that fits what was varied."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import CenteredNorm, LogNorm
+from matplotlib.figure import Figure
+
+from twin.output import readable
+from twin.reports.page import Section, Table, new_figure
+from twin.reports.run import settings_section
+
+if TYPE_CHECKING:
+    from twin.studies.sweeping import Sweep
+
+_MOST_CURVES = 4
+_MOST_ROWS = 500
+_MOST_DOTS = 5000
+_MOST_PANELS = 4
+
+
+def sweep_sections(sweep: Sweep) -> list[Section]:
+    sections = [_plotted(sweep, metric) for metric in sweep.metrics]
+    brief = sweep.brief.head(_MOST_ROWS)
+    rows = brief.astype(object).where(brief.notna(), None).to_numpy().tolist()
+    text = (
+        f"{len(sweep.table):,} points, of which {sweep.failed:,} failed. table.csv has every row and column."
+    )
+    tables = [Table(list(brief), rows, folded=len(rows) > 30)]
+    if sweep.failed:
+        errors = sweep.table.loc[sweep.table["error"].notna(), ["point", "error"]].head(20)
+        tables.append(Table(["Failed point", "Error"], errors.to_numpy().tolist()))
+    return [*filter(None, sections), Section("Points", text, tables=tables), settings_section(sweep.scenario)]
+
+
+def _plotted(sweep: Sweep, metric: str) -> Section | None:
+    values = pd.to_numeric(sweep.table[metric], errors="coerce").astype(float)
+    if values.isna().all() or metric in sweep.plan.keys:
+        return None
+    if values.nunique() == 1:
+        return Section(metric, f"{readable(sweep.table[metric].dropna().iloc[0])} wherever there is a value.")
+    data = sweep.table[sweep.plan.keys].assign(value=values).dropna(subset="value")
+    axes = [key for key in sweep.plan.grid if key != "seed" and data[key].nunique() > 1]
+    axes.sort(key=lambda key: (not _is_numeric(data[key]), -data[key].nunique()))
+    if sweep.plan.laws and not axes:
+        return Section(metric, "One dot a point.", [_dots(data, list(sweep.plan.laws), metric)])
+    if not axes:
+        figure, panel = new_figure()
+        panel.hist(data["value"], bins=min(len(data), 40))
+        panel.set(xlabel=metric, ylabel="seeds")
+        return Section(metric, figures=[figure])
+    rest = ", ".join(key for key in sweep.plan.keys if key not in axes[:2])
+    if len(axes) > 1 and data[axes[1]].nunique() > _MOST_CURVES:
+        return Section(metric, rest and f"The mean over {rest}.", [_heat_map(data, *axes[:2], metric)])
+    text = rest and f"The mean, and the range from least to most, over {rest}."
+    return Section(metric, text, [_curves(data, axes[0], axes[1] if axes[1:] else None, metric)])
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    return bool(pd.api.types.is_numeric_dtype(column)) and not pd.api.types.is_bool_dtype(column)
+
+
+def _spans_decades(values: Any) -> bool:
+    return bool(values.min() > 0 and values.max() > 50 * values.min())
+
+
+def _curves(data: pd.DataFrame, x: str, legend: str | None, metric: str) -> Figure:
+    figure, panel = new_figure()
+    numeric = _is_numeric(data[x])
+    groups = list(data.groupby(legend, sort=False)) if legend else [(None, data)]
+    names = list(data[x].unique())
+    for number, (name, group) in enumerate(groups):
+        spread = group.groupby(x, sort=numeric)["value"].agg(["min", "mean", "max"])
+        label = f"{legend} = {readable(name)}"
+        if numeric:
+            panel.plot(spread.index, spread["mean"], marker="." if len(spread) < 100 else "", label=label)
+            panel.fill_between(spread.index, spread["min"], spread["max"], alpha=0.25)
+        else:
+            places = [names.index(each) + 0.12 * (number - (len(groups) - 1) / 2) for each in spread.index]
+            bars = np.maximum([spread["mean"] - spread["min"], spread["max"] - spread["mean"]], 0)
+            panel.errorbar(places, spread["mean"], bars, fmt="o", capsize=3, label=label)
+    if not numeric:
+        panel.set_xticks(range(len(names)), map(readable, names), rotation=30 if len(names) > 8 else 0)
+        panel.set_xlim(-0.5, len(names) - 0.5)
+    elif _spans_decades(data[x]) and data[x].median() < data[x].max() / 4:
+        panel.set_xscale("log")
+    panel.set(xlabel=x, ylabel=metric, yscale="log" if _spans_decades(data["value"]) else "linear")
+    if legend:
+        panel.legend()
+    return figure
+
+
+def _heat_map(data: pd.DataFrame, x: str, y: str, metric: str) -> Figure:
+    means = data.pivot_table("value", index=y, columns=x, sort=_is_numeric(data[x]) and _is_numeric(data[y]))
+    figure, panel = new_figure(height_in=4.4)
+    values = data["value"]
+    if values.min() < 0 < values.max():
+        colours = {"cmap": "RdBu", "norm": CenteredNorm()}
+    else:
+        colours = {"norm": LogNorm()} if _spans_decades(values) else {}
+    picture = panel.imshow(
+        means.to_numpy(), origin="lower", aspect="auto", interpolation="nearest", **colours
+    )
+    for set_ticks, labels in ((panel.set_xticks, means.columns), (panel.set_yticks, means.index)):
+        places = range(0, len(labels), -(-len(labels) // 12))
+        set_ticks(
+            places, [f"{labels[at]:.4g}" if isinstance(labels[at], float) else labels[at] for at in places]
+        )
+    panel.set(xlabel=x, ylabel=y)
+    panel.grid(False)
+    figure.colorbar(picture, label=metric)
+    return figure
+
+
+def _dots(data: pd.DataFrame, keys: list[str], metric: str) -> Figure:
+    keys, data = keys[:_MOST_PANELS], data.iloc[:: 1 + len(data) // _MOST_DOTS]
+    figure, panels = new_figure(1, len(keys), sharey=True, squeeze=False)
+    for panel, key in zip(panels[0], keys, strict=True):
+        panel.plot(data[key], data["value"], ".", markersize=3)
+        panel.set(xlabel=key)
+    panels[0, 0].set(ylabel=metric)
+    return figure

@@ -1,0 +1,56 @@
+"""Which of the values that nobody measured can turn the verdict."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from twin.models.errors import InputError
+from twin.studies.trial import OutOfTime, Trial
+
+FACTORS = (2.0, 1.25, 1.1)
+ANGLES_DEG = (90.0, 30.0, 10.0)
+_CHOSEN = ("seed", "format", "episode", "controller", "training", "rtl", "expect", "faults")
+"""Tables that the user sets on shift, or that say nothing about the machine."""
+
+
+def decisive_assumptions(trial: Trial) -> dict[str, Any]:
+    """Each assumed or fitted number is doubled and halved, alone. If that turns the verdict, so may less."""
+    origins = trial.scenario.origins()
+    keys = [
+        key
+        for key, value in trial.values.items()
+        if type(value) in (int, float)
+        and (value or key.endswith("_deg"))
+        and key.partition(".")[0] not in _CHOSEN
+        and origins[key].lower().startswith(("assumed", "fitted"))
+    ]
+    keys.sort(key=lambda key: origins[key].endswith("the default"))
+    decisive, tried = [], 0
+    with suppress(OutOfTime):
+        missed = trial.missed_with({})
+        for key in keys:
+            if turning := _turning_change(trial, key, missed):
+                decisive.append({"key": key, "value": trial.values[key], **turning, "origin": origins[key]})
+            tried += 1
+    decisive.sort(key=lambda each: each.pop("rank"), reverse=True)
+    return {"assumed": len(keys), "tried": tried, "decisive": decisive}
+
+
+def _turning_change(trial: Trial, key: str, missed_now: list[str]) -> dict[str, Any]:
+    """The smallest of the changes that turns the verdict, as long as each larger one did."""
+    found: dict[str, Any] = {}
+    for rank in range(len(FACTORS)):
+        for value in _changed(key, trial.values[key], rank):
+            with suppress(InputError):
+                if bool(missed := trial.missed_with({key: value})) != bool(missed_now):
+                    found = {"turns_at": value, "through": ", ".join(missed or missed_now), "rank": rank}
+                    break
+        if found.get("rank") != rank:
+            break
+    return found
+
+
+def _changed(key: str, value: float, rank: int) -> Iterator[float]:
+    for sign in (-1, 1):
+        changed = value + sign * ANGLES_DEG[rank] if key.endswith("_deg") else value * FACTORS[rank] ** sign
+        yield round(changed) if isinstance(value, int) else changed

@@ -1,0 +1,118 @@
+"""Points on Dask: in batches that take a moment each, a few at a time, surviving the loss of workers."""
+
+import logging
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, KilledWorker, LocalCluster, as_completed
+
+from twin.models.errors import InputError
+from twin.studies.jobs import Points, encoded_row
+
+LOOPBACK = "127.0.0.1"
+MOST_WORKERS = 1024
+BATCH_S = 0.25
+"""Points that are quicker than this travel together."""
+_MOST_BATCH = 512
+_CONNECT_S = 10
+_QUIET_WORKERS = {
+    # Profiling and watching the memory cost a tenth of the time of short points.
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.memory.pause": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.nanny.pre-spawn-environ.NUMBA_NUM_THREADS": 1,
+}
+
+Rows = list[tuple[int, str]]
+
+
+@contextmanager
+def connected(scheduler: str | None, workers: int | None, points: int) -> Iterator[Any]:
+    """A client of the given scheduler, or of processes on this computer that listen on loopback only."""
+    if scheduler and workers:
+        raise InputError(
+            "--workers starts local workers, and --scheduler uses a cluster's. Give one of them."
+        )
+    if workers is not None and not 1 <= workers <= MOST_WORKERS:
+        raise InputError(f"--workers {workers}: give a number from 1 to {MOST_WORKERS}.")
+    with ExitStack() as stack:
+        if scheduler:
+            try:
+                client = Client(scheduler, timeout=_CONNECT_S, set_as_default=False)
+            except (OSError, ValueError) as error:
+                raise InputError(
+                    f"--scheduler {scheduler}: {error}. Start `dask scheduler`, and give the address that it prints."
+                ) from None
+        else:
+            stack.enter_context(dask.config.set(_QUIET_WORKERS))
+            stack.enter_context(_main_hidden())
+            cluster = LocalCluster(
+                n_workers=min(workers or CPU_COUNT, points),
+                threads_per_worker=1,
+                host=LOOPBACK,
+                dashboard_address=f"{LOOPBACK}:0",
+                scheduler_kwargs={"dashboard": False},
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+            )
+            client = Client(stack.enter_context(cluster), set_as_default=False)
+        yield stack.enter_context(client)
+
+
+@contextmanager
+def _main_hidden() -> Iterator[None]:
+    """A new worker imports the main script, which would start the sweep again unless it guards against that."""
+    names = vars(sys.modules["__main__"])
+    hidden = {name: names.pop(name) for name in ("__file__", "__spec__") if name in names}
+    names["__spec__"] = None
+    try:
+        yield
+    finally:
+        names.update(hidden)
+
+
+def finished_rows(
+    client: Any, evaluate: Callable[[Points], tuple[Rows, float]], points: Iterator[Any]
+) -> Iterator[Rows]:
+    """Batches of rows as they finish. A point that kills its worker time after time becomes a row too."""
+    flying: dict[Any, Points] = {}
+    suspects: deque[Any] = deque()
+    arrivals, size, alone = as_completed(loop=client.loop), 1, False
+    while True:
+        if suspects and not flying:
+            batches, alone = [[suspects.popleft()]], True
+        elif not suspects:
+            room = 2 * max(sum(client.nthreads().values()), 1) - len(flying)
+            batches, alone = [list(islice(points, size)) for _ in range(room)], False
+        else:
+            batches = []
+        for batch in filter(None, batches):
+            future = client.submit(evaluate, batch, key=f"points-{batch[0][0]}-{os.urandom(6).hex()}")
+            flying[future] = batch
+            arrivals.add(future)
+        if not flying:
+            return
+        future = next(arrivals)
+        batch = flying.pop(future)
+        try:
+            rows, seconds = future.result()
+        except KilledWorker:
+            if alone:
+                yield [encoded_row(*batch[0], {"error": "The worker died each time that it ran this point."})]
+            else:
+                suspects.extend(batch)
+        except (CancelledError, OSError) as error:
+            raise InputError(
+                f"The scheduler is gone ({error}). With --out, repeat the command to resume."
+            ) from None
+        else:
+            size = max(1, min(int(BATCH_S * len(batch) / max(seconds, 1e-6)), 4 * size, _MOST_BATCH))
+            yield rows

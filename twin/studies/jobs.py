@@ -1,0 +1,69 @@
+"""What a worker does for each point of a sweep."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from twin.models.errors import InputError, SimulationError
+from twin.running import run
+from twin.scenario import Scenario
+from twin.studies.checking import check
+from twin.studies.quantities import quantities, run_quantities
+
+Job = Callable[[Scenario, str | None], Mapping[str, Any]]
+"""From a point's scenario and the engine to a summary."""
+Points = list[tuple[int, dict[str, Any]]]
+
+
+def _run(scenario: Scenario, engine: str | None) -> dict[str, Any]:
+    return run_quantities(run(scenario, engine))
+
+
+def _check(scenario: Scenario, engine: str | None) -> dict[str, Any]:
+    result = check(scenario, engine)
+    if result.broke:
+        raise SimulationError(result.broke)
+    assert result.run
+    missed = " ".join(each.expectation.key for each in result.verdicts if not each.passed)
+    return {"passed": result.passed, "missed": missed or None} | result.studied | run_quantities(result.run)
+
+
+def _train(scenario: Scenario, engine: str | None) -> dict[str, Any]:
+    from twin.learning.training import train
+
+    return train(scenario, engine).summary
+
+
+JOBS: dict[str, Job] = {"run": _run, "check": _check, "train": _train}
+
+
+def evaluate(
+    job: Job, scenario: Scenario, engine: str | None, points: Points
+) -> tuple[list[tuple[int, str]], float]:
+    """Each point's row as JSON, and the seconds that they took together."""
+    start, rows = time.perf_counter(), []
+    for number, values in points:
+        try:
+            results = quantities(dict(job(scenario.with_values(values), engine)))
+        except (InputError, SimulationError) as error:
+            results = {"error": str(error)}
+        except Exception as error:
+            # A user's job or block can raise anything, and the other points must still run.
+            results = {"error": f"{type(error).__name__}: {error}"}
+        rows.append(encoded_row(number, values, results))
+    return rows, time.perf_counter() - start
+
+
+def encoded_row(number: int, values: dict[str, Any], results: dict[str, Any]) -> tuple[int, str]:
+    single = {
+        key: None if isinstance(value, float) and not math.isfinite(value) else value
+        for key, value in results.items()
+        if value is None or isinstance(value, int | float | str)
+    }
+    settings = {
+        key: json.dumps(value, default=str) if isinstance(value, list | tuple | dict) else value
+        for key, value in values.items()
+    }
+    return number, json.dumps(single | settings | {"point": number}, default=str)

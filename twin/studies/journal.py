@@ -1,0 +1,72 @@
+"""The rows of a sweep, each on the disk from the moment that it counts as finished."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from twin.models.errors import InputError
+from twin.output import claim_folder
+
+FILE = "sweep.sqlite"
+FORMAT_VERSION = 1
+
+Row = dict[str, Any]
+
+
+class Journal:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def finished(self) -> set[int]:
+        return {point for (point,) in self._database.execute("SELECT point FROM rows")}
+
+    def add(self, rows: Iterable[tuple[int, str]]) -> None:
+        """Points' numbers with their rows as JSON."""
+        with self._database:
+            self._database.executemany("INSERT INTO rows VALUES (?, ?)", rows)
+
+    def rows(self) -> Iterator[Row]:
+        return (json.loads(row) for (row,) in self._database.execute("SELECT row FROM rows ORDER BY point"))
+
+
+@contextmanager
+def open_journal(folder: Path | None, fingerprint: str) -> Iterator[Journal]:
+    """The folder's journal if it is that of the same sweep, or a new one. Without a folder, a temporary one."""
+    if folder and not (folder / FILE).is_file():
+        claim_folder(folder)
+    try:
+        with closing(sqlite3.connect(folder / FILE if folder else "", timeout=0)) as database:
+            # Held until the end, the lock keeps a second sweep out. With it, WAL needs no shared memory.
+            database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
+            if not database.execute("SELECT name FROM sqlite_master").fetchall():
+                database.executescript(
+                    f"PRAGMA journal_mode = WAL; BEGIN; PRAGMA user_version = {FORMAT_VERSION};"
+                    "CREATE TABLE rows (point INTEGER PRIMARY KEY, row TEXT NOT NULL);"
+                    f"CREATE TABLE sweep AS SELECT '{fingerprint}' AS fingerprint; COMMIT"
+                )
+            _check_identity(database, folder, fingerprint)
+            database.execute("PRAGMA synchronous = NORMAL")
+            yield Journal(database)
+    except sqlite3.Error as error:
+        if error.sqlite_errorname == "SQLITE_BUSY":
+            raise InputError(
+                f"--out {folder}: another sweep is writing here. Wait for it, or name another."
+            ) from None
+        raise InputError(
+            f"Cannot use {folder / FILE if folder else 'the temporary journal'}: {error}. If the disk is full, free "
+            "space and repeat the command. If the file is damaged, name a new folder."
+        ) from None
+
+
+def _check_identity(database: sqlite3.Connection, folder: Path | None, fingerprint: str) -> None:
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version > FORMAT_VERSION:
+        raise InputError(f"--out {folder}: its {FILE} has format version {version}. Upgrade kingfisher-twin.")
+    if database.execute("SELECT fingerprint FROM sweep").fetchone() != (fingerprint,):
+        raise InputError(
+            f"--out {folder}: this holds another sweep. The scenario, a file that it names, the points or the job "
+            "differ. Repeat that sweep's command to resume it, or name a new folder."
+        )

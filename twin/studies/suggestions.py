@@ -1,0 +1,64 @@
+"""The settings to try first on shift. Each has been run."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from twin.learning.baselines import tune_fir
+from twin.models.beams.betatron import BetatronBeam
+from twin.models.errors import InputError, SimulationError
+from twin.scenario import RingScenario
+from twin.studies.trial import Changes, OutOfTime, Trial
+
+_TUNING_RUNS = 100
+_SCORES = ("damping_rate_per_turn", "attenuation", "actuator_saturations")
+
+
+def suggestions(trial: Trial, fifos: dict[str, Any]) -> list[dict[str, Any]]:
+    """`fifos` is that of the timing budget."""
+    rows = []
+    with suppress(OutOfTime):
+        for label, changes in _candidates(trial, fifos):
+            with suppress(InputError, SimulationError):
+                run = trial.run(changes)
+                scores = {key: run.summary[key] for key in _SCORES if key in run.summary}
+                rows.append({"what": label, "set": dict(changes), "missed": trial.missed_by(run)} | scores)
+    return rows
+
+
+def _candidates(trial: Trial, fifos: dict[str, Any]) -> Iterator[tuple[str, Changes]]:
+    yield "As it is", {}
+    deeper = {
+        each["key"]: each["advised_depth"]
+        for each in fifos.values()
+        if (each["advised_depth"] or 0) > each["depth"]
+    }
+    if deeper:
+        yield "Deeper FIFOs", deeper
+    if gain := trial.values.get("controller.gain"):
+        for label, factor in (("The other sign", -1), ("Half the gain", 0.5), ("Twice the gain", 2)):
+            yield label, deeper | {"controller.gain": factor * gain}
+    scenario = trial.scenario
+    if (
+        isinstance(scenario, RingScenario)
+        and isinstance(scenario.beam, BetatronBeam)
+        and scenario.beam.kick_mm
+    ):
+        trial.reserve(_TUNING_RUNS)
+        try:
+            filters = tune_fir(scenario)
+        except (InputError, SimulationError):
+            return
+        for label, fir in zip(("Best FIR that does not saturate", "Best FIR"), filters, strict=True):
+            values = fir.model_dump(include={"kind", "length", "frequency", "phase_deg", "gain"})
+            typed = {
+                key: float(f"{value:.4g}") if isinstance(value, float) else value
+                for key, value in values.items()
+            }
+            changes = {f"controller.{key}": value for key, value in typed.items()}
+            if changes["controller.kind"] == scenario.controller.kind:
+                changes = {key: value for key, value in changes.items() if value != trial.values[key]}
+                changes |= (
+                    {"controller.coefficients": []} if trial.values.get("controller.coefficients") else {}
+                )
+            yield label, deeper | changes
