@@ -6,7 +6,7 @@
 `endif
 
 // kf_top with its clocks and the hard blocks around it. Events go to Python as lines of a log, and
-// Python answers through `inbox` when `wakes` changes. twin/cosim/wiring.py numbers the points.
+// Python answers through `inbox` when `bell` changes. twin/cosim/wiring.py numbers the points.
 module kf_bench #(
     parameter SYNC_STAGES = 2,
     parameter LINK_FIFO_DEPTH = 16,
@@ -36,7 +36,8 @@ module kf_bench #(
   /* verilator public_flat_rd_on */
   wire aclk, aurora_reset_pb, s_axil_awready, s_axil_wready, s_axil_bvalid, s_axil_rvalid;
   wire [1:0] s_axil_bresp;
-  wire [31:0] s_axil_rdata, wakes;
+  wire [31:0] s_axil_rdata;
+  logic bell = 0;
   /* verilator public_off */
 
   string folder, log_path;
@@ -76,7 +77,18 @@ module kf_bench #(
       .s_axil_rresp());
 
   wire [31:0] adc_wakes, controller_wakes;
-  assign wakes = adc_wakes + controller_wakes;
+  wire [31:0] wakes = adc_wakes + controller_wakes;
+  logic [31:0] answered_wakes = 0;
+
+  // One femtosecond later, every line of the asking edge is in the log.
+  initial
+    forever begin
+      wait (wakes > answered_wakes);
+      #1 answered_wakes = wakes;
+      $fwrite(log, "wake\n");
+      $fflush(log);
+      bell = !bell;
+    end
 
   kf_bench_adc #(.RING_TURNS(RING_TURNS)) adc (
       .clk(kapture_clk), .live(kapture_live), .next_edge(kapture_edge), .supplied_turns(inbox[31:0]),

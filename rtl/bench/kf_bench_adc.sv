@@ -43,7 +43,6 @@ module kf_bench_adc #(
         shown_turn <= turn;
         if (turn >= supplied_turns && kf_bench.running) begin
           $fwrite(kf_bench.log, "need %0d\n", $time - kf_bench.origin_fs);
-          $fflush(kf_bench.log);
           wakes <= wakes + 1;
         end
       end

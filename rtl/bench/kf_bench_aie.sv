@@ -41,9 +41,7 @@ module kf_bench_aie #(
         .in_clk(clk), .in_live(live), .in_edge(next_edge), .in_data(1'b0), .in_valid(valid[number]),
         .in_watched(1'b1), .in_ready(ready[number]), .fate(fate), .fill(fill), .out_clk(clk),
         .out_edge(next_edge), .out_data(), .out_valid(valid[number+1]), .out_ready(ready[number+1]));
-    kf_bench_tap #(
-        .POINT(POINT + number), .LOGS_DATA(number == 0), .WAKES(number == ANSWERING_STAGE)
-    ) tap (
+    kf_bench_tap #(.POINT(POINT + number), .LOGS_DATA(number == 0)) tap (
         .clk(clk), .moves(valid[number] && ready[number]), .data(number == 0 ? sample : 32'd0),
         .watched(1'b1), .fate(fate), .fill(fill));
   end

@@ -6,8 +6,7 @@
 module kf_bench_tap #(
     parameter POINT = 0,
     parameter WIDTH = 32,
-    parameter LOGS_DATA = 0,
-    parameter WAKES = 0  // Python has to answer this item before the next edge
+    parameter LOGS_DATA = 0
 ) (
     input wire             clk,
     input wire             moves,
@@ -32,7 +31,6 @@ module kf_bench_tap #(
         if (fill > peak) peak = fill;
         $fwrite(kf_bench.log, "%0d %0d %0d %0d %h\n", POINT, $time - kf_bench.origin_fs, outcome,
                 fill, data[(LOGS_DATA ? WIDTH : 1)-1:0]);
-        if (WAKES) $fflush(kf_bench.log);
       end
     end
 endmodule

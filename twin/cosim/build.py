@@ -3,11 +3,12 @@
 import hashlib
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
@@ -28,10 +29,13 @@ SHOWN_ERROR_LINES = 20
 
 @dataclass(frozen=True)
 class Design:
-    """What to compile. Values of parameters and defines are Verilog text or numbers."""
+    """What to compile. The bundled modules that it uses, and does not define itself, are added.
+
+    Values of parameters and defines are Verilog text or numbers.
+    """
 
     top: str
-    sources: tuple[Path, ...]
+    sources: tuple[Path, ...] = ()
     parameters: Mapping[str, int | str] = field(default_factory=dict)
     defines: Mapping[str, int | str] = field(default_factory=dict)
     includes: tuple[Path, ...] = ()
@@ -39,7 +43,7 @@ class Design:
 
     def preprocessor_flags(self) -> list[str]:
         """Include folders, then the sources' own folders, and the defines."""
-        folders = dict.fromkeys([*self.includes, *(source.parent for source in self.sources)])
+        folders = dict.fromkeys([*self.includes, *(source.parent for source in self.sources), RTL_FOLDER])
         return [f"-I{folder}" for folder in folders] + [
             f"-D{name}={value}" for name, value in self.defines.items()
         ]
@@ -62,7 +66,28 @@ def bundled_sources() -> tuple[Path, ...]:
 
 def core(top: str, **parameters: int | str) -> Design:
     """One bundled core as a design of its own."""
-    return Design(top, bundled_sources(), parameters)
+    return Design(top, (), parameters)
+
+
+def completed(design: Design) -> Design:
+    """The design with every bundled module that it needs in front of its own sources."""
+    available = {path.stem: path for path in RTL_FOLDER.rglob("kf_*v")}
+    texts = [_code(source) for source in design.sources]
+    for name in re.findall(r"\bmodule\s+(kf_\w+)", "\n".join(texts)):
+        available.pop(name, None)
+    texts.append(" ".join(map(str, [design.top, *design.defines.values()])))
+    needed = []
+    while texts:
+        for name in re.findall(r"\bkf_\w+", texts.pop()):
+            if path := available.pop(name, None):
+                needed.append(path)
+                texts.append(_code(path))
+    return replace(design, sources=(*sorted(needed), *design.sources))
+
+
+def _code(source: Path) -> str:
+    # Only ASCII names are looked for, so the encoding of a user's comments does not matter.
+    return re.sub(r"//.*", "", source.read_text(encoding="latin-1"))
 
 
 def keep_generated(name: str, text: str) -> Path:
@@ -82,6 +107,7 @@ def build(design: Design, simulator: Simulator, waves: bool = False) -> Build:
     for source in design.sources:
         if not source.is_file():
             raise InputError(f"the HDL source {source} does not exist")
+    design = completed(design)
     text = _preprocess(design, simulator, tool)
     firmware_hash = digest(text, design.top, sorted(design.parameters.items()))
     flags = _verilator_flags(design, waves) if simulator == "verilator" else []
@@ -106,7 +132,7 @@ def checked(result: subprocess.CompletedProcess[str], action: str) -> str:
     """A tool's standard output, or an error that quotes its first complaints."""
     if result.returncode:
         lines = (result.stderr or result.stdout).strip().splitlines()
-        first = next((n for n, line in enumerate(lines) if "error" in line.lower()), 0)
+        first = next((n for n, line in enumerate(lines) if re.search("(?i)error|not found", line)), 0)
         shown = "\n".join(f"  {line}" for line in lines[first : first + SHOWN_ERROR_LINES])
         raise InputError(f"{action} failed:\n{shown}")
     return result.stdout
@@ -126,7 +152,7 @@ def _publish(source: Path, target: Path) -> None:
 def _preprocess(design: Design, simulator: Simulator, tool: Tool) -> str:
     mode = ["-E", "-P", "--pp-comments"] if simulator == "verilator" else ["-E", "-g2012", "-o-"]
     result = tool.run([*mode, *design.preprocessor_flags(), *design.sources])
-    return re.sub(r"(?m)^`line .*\n", "", checked(result, f"reading the HDL with {simulator}"))
+    return checked(result, f"reading the HDL with {simulator}")
 
 
 def _compile_icarus(design: Design, tool: Tool, scratch: Path, waves: bool) -> Path:
@@ -150,11 +176,11 @@ def _compile_icarus(design: Design, tool: Tool, scratch: Path, waves: bool) -> P
 
 
 def _verilator_flags(design: Design, waves: bool) -> list[str]:
-    libraries = cocotb_config.libs_dir
+    libraries = shlex.quote(str(cocotb_config.libs_dir))
     return [
         *("--cc", "--exe", "--vpi", "--timing", "-O3", "--timescale", "1ns/1fs"),
         *("--prefix", "Vtop", "-o", "program", "-Wno-fatal", "-Wno-lint", "-Wno-style"),
-        *("--output-split", "0", "--x-assign", "unique", "--x-initial", "unique"),
+        *("--no-MMD", "--output-split", "0", "--x-assign", "unique", "--x-initial", "unique"),
         *("-LDFLAGS", f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"),
         *(["--public-flat-rw"] if design.expose_all else []),
         *(["--trace"] if waves else []),
@@ -165,11 +191,13 @@ def _compile_verilator(design: Design, tool: Tool, scratch: Path, waves: bool) -
     arguments: list[str | Path] = [*_verilator_flags(design, waves), "--Mdir", "."]
     arguments += ["--top-module", design.top, *design.preprocessor_flags()]
     arguments += [f"-G{name}={value}" for name, value in design.parameters.items()]
-    arguments += [cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp", *design.sources]
+    # Make cannot take a path with a space, so it is shown none.
+    shutil.copy(cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp", scratch / "main.cpp")
+    arguments += ["main.cpp", *design.sources]
     checked(tool.run(arguments, scratch), "compiling with verilator")
 
     # Verilator's own library takes most of a build, and depends only on these switches.
-    switches = re.findall(r"(?m)^VM_(?:TIMING|TRACE)\w* = \d", _read(scratch / "Vtop_classes.mk"))
+    switches = re.findall(r"(?m)^VM_(?:TIMING|TRACE)\w* = \d", _code(scratch / "Vtop_classes.mk"))
     library = cache_folder("builds") / f"verilated-{digest(tool, switches)}"
     library.mkdir(exist_ok=True)
     for compiled in library.glob("*.o"):
@@ -180,7 +208,3 @@ def _compile_verilator(design: Design, tool: Tool, scratch: Path, waves: bool) -
         if not (library / compiled.name).exists():
             _publish(compiled, library / compiled.name)
     return scratch / "program"
-
-
-def _read(path: Path) -> str:
-    return path.read_text(encoding="utf-8")

@@ -13,7 +13,7 @@ from typing import Any
 
 from twin.controllers.rtl import STREAM_PORTS, RtlController
 from twin.cosim import vhdl
-from twin.cosim.build import Build, Design, build, bundled_sources, digest
+from twin.cosim.build import Build, Design, build, digest
 from twin.cosim.launch import finish, launch, log_tail
 from twin.cosim.wrappers import AXIL_INPUTS, constant_inputs
 from twin.models.cache import cache_folder
@@ -37,9 +37,7 @@ class Findings:
 def check_core(controller: RtlController, verilog: Design, setup: Setup) -> Findings:
     """Raises unless the core keeps the stream's rules. A pass is remembered for exactly this HDL and job."""
     rtl = setup.scenario.rtl
-    compiled = _four_state_if_possible(
-        replace(verilog, sources=(*bundled_sources(), *verilog.sources)), rtl.simulator
-    )
+    compiled = _four_state_if_possible(verilog, rtl.simulator)
     job = _job(controller, setup)
     checker = [Path(__file__).with_name(name).read_bytes() for name in ("core_check.py", "exercise.py")]
     memo = cache_folder("builds") / f"passed-{digest(compiled, job, checker)}.json"
@@ -131,7 +129,7 @@ class _Trial:
             scratch = Path(name)
             job = self.job | {"rough": calm_answers is not None}
             (scratch / "job.json").write_text(json.dumps(job), encoding="utf-8")
-            environment = {"TWIN_EXERCISE": str(scratch / "job.json"), "COCOTB_LOG_LEVEL": "WARNING"}
+            environment = {"TWIN_EXERCISE": str(scratch / "job.json")}
             waveform = scratch / "waves.vcd"
             process = launch(
                 compiled,

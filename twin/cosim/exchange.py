@@ -20,7 +20,7 @@ from twin.models.timing import Stage
 
 # The fates of kf_bench_tap.sv, and the inbox of kf_bench.sv.
 ENTERS, DROPPED, DISCARDED, YIELDS_NOTHING, OTHER_BUNCH = range(5)
-UNKNOWN_DATA, UNKNOWN_HANDSHAKE = 8, 9
+UNKNOWN_DATA, UNKNOWN_HANDSHAKE, WITHDRAWN = 8, 9, 10
 RING_TURNS = 8
 CODES_BITS = BITS * CHANNELS
 
@@ -77,7 +77,8 @@ class Exchange:
                 starved, self.now_fs = True, int(fields[1])
             else:
                 self._notice(fields)
-        events.sort()  # simulators differ in the order of one instant's lines
+        # Simulators differ in the order of one instant's lines. A complaint goes before the item it is about.
+        events.sort(key=lambda event: (event[0], event[1], -event[2]))
         for event in events:
             self._follow(*event)
         if events:
@@ -130,7 +131,7 @@ class Exchange:
             if point != MEMORY_POINT:
                 self.analogue.latch(time_fs, self.wiring.actuator.decode(int(data, 16)))
         elif fate == DROPPED:
-            self._check_loss(track, turn)
+            self._check_loss(track)
             track.drop(turn)
         elif fate != DISCARDED:
             emitted = fate == ENTERS
@@ -157,14 +158,14 @@ class Exchange:
             problem = {
                 UNKNOWN_DATA: "is X or Z in valid data",
                 UNKNOWN_HANDSHAKE: "has a valid or a ready that is X or Z",
+                WITHDRAWN: "changed or was withdrawn while its ready was low: the core ignores tready",
             }.get(
                 fate, "gave a word that no input accounts for. It must give one word for each that it takes"
             )
             raise self._failure(feeder, problem)
 
-    def _check_loss(self, track: Track, turn: int) -> None:
-        lost_turns = track.stage.lost_turns
-        if lost_turns and self.tracks["link.fifo"].counts.dropped:
+    def _check_loss(self, track: Track) -> None:
+        if track.stage.lost_turns and self.tracks["link.fifo"].counts.dropped:
             raise InputError(
                 "The rtl engine cannot place a link fault by its turn once link.fifo has overflowed. "
                 "Deepen that FIFO, or use --engine compiled."
@@ -179,9 +180,6 @@ class Exchange:
             self._draws.append(fields[1])
             return
         self.now_fs = int(fields[1])
-        if fields[0] == b"ignored":
-            problem = "changed or was withdrawn while its ready was low: the core ignores tready"
-            raise self._failure(self._taps[int(fields[2])][0], problem)
         raise Failure(b" ".join(fields[2:]).decode(errors="replace"), self.turn_now())
 
     def _action_on_entry(self, name: str) -> Callable[[int, int, bytes, Any], Any] | None:
@@ -227,11 +225,8 @@ class Exchange:
             if holding:
                 track, involved = branch[holding[-1]], branch[holding[-1] : holding[-1] + 2]
                 waited_fs = self.now_fs - max(track.items[0][2], track.last_left_fs)
-                if waited_fs > self.loop.turn_clock.time_fs(
-                    turns
-                ) and waited_fs > self.loop.turn_clock.time_fs(turns) + sum(
-                    _longest_wait_fs(each.stage) for each in involved
-                ):
+                excused_fs = sum(_longest_wait_fs(each.stage) for each in involved)
+                if waited_fs > self.loop.turn_clock.time_fs(turns) + excused_fs:
                     raise self._failure(
                         track,
                         f"has been silent for {turns} turns (rtl.silence_turns), while '{track.name}' holds "

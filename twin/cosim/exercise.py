@@ -21,9 +21,7 @@ QUIET_CYCLES = 50
 async def exercise(dut: Any) -> None:
     path = Path(os.environ["TWIN_EXERCISE"])
     job = json.loads(path.read_text(encoding="utf-8"))
-    signals = {
-        handle._name: handle for handle in dut if hasattr(handle, "value_change") and _has_bits(handle)
-    }
+    signals = {handle._name: handle for handle in dut if _is_signal(handle)}
     report: dict[str, Any] = {"widths": {name: len(handle) for name, handle in signals.items()}}
     try:
         _check_ports(job, report["widths"])
@@ -43,8 +41,10 @@ async def exercise(dut: Any) -> None:
     path.with_name("report.json").write_text(json.dumps(report), encoding="utf-8")
 
 
-def _has_bits(handle: Any) -> bool:
-    return type(handle).__name__ in ("LogicObject", "LogicArrayObject", "PackedObject")
+def _is_signal(handle: Any) -> bool:
+    return (
+        type(handle).__name__ in ("LogicObject", "LogicArrayObject", "PackedObject") and not handle.is_const
+    )
 
 
 def _check_ports(job: dict[str, Any], widths: dict[str, int]) -> None:

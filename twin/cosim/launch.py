@@ -27,7 +27,7 @@ def launch(
     module: str,
     scratch: Path,
     *,
-    environment: Mapping[str, str],
+    environment: Mapping[str, str] | None = None,
     arguments: Sequence[str] = (),
     waveform: Path | None = None,
     folder: Path | None = None,
@@ -58,8 +58,10 @@ def launch(
                 "COCOTB_RESULTS_FILE": str(scratch / "results.xml"),
                 "COCOTB_TRUST_INERTIAL_WRITES": str(int(compiled.simulator == "verilator")),
                 "COCOTB_ANSI_OUTPUT": "0",
+                "COCOTB_LOG_LEVEL": "WARNING",
+                "COCOTB_REWRITE_ASSERTION_FILES": "",  # or pytest recompiles every module that is imported
                 "TOPLEVEL_LANG": "vhdl" if compiled.simulator == "ghdl" else "verilog",
-                **environment,
+                **(environment or {}),
             },
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -105,7 +107,7 @@ def run_tests(
         "PYTHONPATH": os.pathsep.join([str(module.parent), *map(os.path.abspath, sys.path)]),
         "COCOTB_RANDOM_SEED": str(seed),
         "COCOTB_TEST_FILTER": only,
-        "COCOTB_LOG_LEVEL": "WARNING",
+        "COCOTB_REWRITE_ASSERTION_FILES": module.name,
     }
     where = f"{module.name} on {design.top} ({simulator}, seed {seed})"
     with tempfile.TemporaryDirectory() as name:

@@ -22,7 +22,7 @@ START_MARGIN_FS = 10**7
 @cocotb.test()
 async def serve(dut: Any) -> None:
     log = int(str(cocotb.plusargs["to_parent"]))
-    with open(int(str(cocotb.plusargs["from_parent"])), "rb") as orders:
+    with os.fdopen(int(str(cocotb.plusargs["from_parent"])), "rb") as orders:
         for line in orders:
             episode = json.loads(line)
             try:
@@ -30,7 +30,7 @@ async def serve(dut: Any) -> None:
             except axil.PortError as error:
                 os.write(log, f"broken 0 {error}\nwake\n".encode())
                 return
-            await _relay(dut, orders, log)
+            await _relay(dut, orders)
             await Timer(episode["stopping_fs"], "fs")
             statuses = {name: await _read(dut, address) for name, address in episode["statuses"].items()}
             os.write(log, f"done {json.dumps(statuses)}\nwake\n".encode())
@@ -59,11 +59,10 @@ async def _prepare(dut: Any, episode: dict[str, Any]) -> None:
     dut.running.value = 1
 
 
-async def _relay(dut: Any, orders: BinaryIO, log: int) -> None:
-    wake, inbox = dut.wakes.value_change, dut.inbox
+async def _relay(dut: Any, orders: BinaryIO) -> None:
+    wake, inbox = dut.bell.value_change, dut.inbox
     while True:
         await wake
-        os.write(log, b"wake\n")
         answer = orders.readline().strip()
         if not answer:
             break

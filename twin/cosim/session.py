@@ -36,7 +36,6 @@ class Session:
                 compiled,
                 "twin.cosim.relay",
                 self._scratch,
-                environment={"COCOTB_LOG_LEVEL": "WARNING", "COCOTB_REWRITE_ASSERTION_FILES": ""},
                 arguments=arguments,
                 waveform=waveform,
                 folder=folder,

@@ -18,7 +18,7 @@ def native_build(module: Module, folder: Path) -> Build:
     ghdl, flags = require("ghdl"), [*_DIALECT, f"--workdir={folder}"]
     checked(ghdl.run(["-i", *flags, *module.sources], folder), "reading the VHDL with ghdl")
     checked(ghdl.run(["-m", *flags, module.top], folder), "compiling with ghdl")
-    run = (ghdl.path, "-r", *flags, module.top, f"--vpi={cocotb_config.lib_entry('vpi', 'ghdl')}")
+    run = (str(ghdl.path), "-r", *flags, module.top, f"--vpi={cocotb_config.lib_entry('vpi', 'ghdl')}")
     firmware_hash = digest([Path(source).read_bytes() for source in module.sources], module.parameters)
     return Build("ghdl", module.top.lower(), (*run, *_generics(module)), firmware_hash)
 

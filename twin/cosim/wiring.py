@@ -5,7 +5,7 @@ from typing import Any
 
 from twin.cosim import registers
 from twin.cosim.attachments import ActuatorAttachment, Attachment, ControllerAttachment
-from twin.cosim.build import RTL_FOLDER, Design, bundled_sources
+from twin.cosim.build import Design
 from twin.cosim.wrappers import with_replacements
 from twin.models import pcg
 from twin.models.clock import Clock
@@ -36,6 +36,7 @@ LEAST_RECORD_VALUES = 3  # so that the filter and the network share one build
 LEAST_PLACES = 1024
 MOST_BUNCHES = 256
 MOST_WINDOWS = 16_000
+MOST_EDGES = 2**62
 NEVER = 2**63
 DRAWS_AHEAD = 16
 """Steps whose noise is drawn before the episode begins."""
@@ -53,7 +54,9 @@ class Wiring:
             raise _unsupported(f"actuator.kind = '{self.scenario.actuator.kind}'", "has no firmware")
         self.actuator: ActuatorAttachment = attach_actuator.attach(loop, setup)
         attach_controller = module_for("twin.cosim.attachments", self.scenario.controller.kind)
-        self.logic: ControllerAttachment | None = attach_controller and attach_controller.attach(loop, setup)
+        self.logic: ControllerAttachment | None = (
+            attach_controller.attach(loop, setup) if attach_controller else None
+        )
         self.controller: Attachment = self.logic or Attachment()
         self.modelled = ["link", "dma", *([] if self.logic else self.controller_stages)]
         explorer = getattr(loop.controller.state, "explorer", None)
@@ -98,10 +101,9 @@ class Wiring:
             "ANSWERING_STAGE": answering,
         }
         actuator, controller = self.actuator, self.controller
-        bench = sorted((RTL_FOLDER / "bench").glob("*.sv"))
         design = Design(
             "kf_bench",
-            (*bundled_sources(), *bench, *actuator.sources, *controller.sources),
+            actuator.sources + controller.sources,
             parameters | actuator.parameters | controller.parameters,
             actuator.defines | controller.defines,
             actuator.includes + controller.includes,
@@ -220,8 +222,12 @@ class Wiring:
 def clock_numbers(clock: Clock) -> list[int]:
     """The settings of kf_bench_clock."""
     numerator, denominator = clock.period_fs.as_integer_ratio()
-    if denominator >= 2**63:
-        raise _unsupported(f"The frequency of the clock '{clock.name}'", "has too many digits")
+    if denominator > MOST_EDGES:
+        # The largest fraction below the period whose denominator fits gives the same edges that far.
+        numerator, denominator = clock.period_fs.limit_denominator(MOST_EDGES).as_integer_ratio()
+        if numerator > clock.period_fs * denominator:
+            below = MOST_EDGES - (MOST_EDGES - pow(numerator, -1, denominator)) % denominator
+            numerator, denominator = (numerator * below - 1) // denominator, below
     return [clock.phase_fs, *divmod(numerator, denominator), denominator]
 
 

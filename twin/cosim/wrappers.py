@@ -89,9 +89,7 @@ def with_replacements(design: Design, replacements: Mapping[str, Module]) -> Des
             )
         design = replace(
             design,
-            sources=tuple(
-                dict.fromkeys([*(each for each in design.sources if each != bundled[name]), *added])
-            ),
+            sources=tuple(dict.fromkeys([*design.sources, *added])),
             defines={**design.defines, **verilog.defines},
             includes=design.includes + verilog.includes,
         )

@@ -39,7 +39,8 @@ def simulate(loop: Loop, options: Options) -> Record:
         # A user's registers may have no reset, so only a new process gives them the same start.
         reusable = not (waveform or wiring.user_folder)
         key = (os.getpid(), compiled)
-        session = (reusable and _idle.pop(key, None)) or Session(compiled, waveform, wiring.user_folder)
+        idle = _idle.pop(key, None) if reusable else None
+        session = idle or Session(compiled, waveform, wiring.user_folder)
         stack.callback(lambda: _idle.get(key) is session or session.close())
         try:
             session.begin(wiring.order(), files)
@@ -84,7 +85,7 @@ def _conclude(exchange: Exchange, statuses: dict[str, int], compiled: Build) -> 
     firmware: dict[str, Any] = {
         "simulator": compiled.simulator,
         "firmware_hash": compiled.firmware_hash,
-        "wakes_per_turn": exchange.wakes / wiring.loop.turns,
+        "wakes_per_turn": exchange.wakes / max(exchange.turn_now(), 1),
         "registers": statuses,
     }
     record.outcome |= {"rtl": firmware, "actuator_saturations": statuses["actuator_saturations"]}
@@ -101,7 +102,7 @@ def _circumstances(wiring: Wiring) -> str:
 
 def _wakes_until(failure: Failure, exchange: Exchange) -> int:
     """Enough wakes to see the bad turn's sample go round the loop."""
-    turns = failure.turn + 2 * exchange.wiring.scenario.rtl.silence_turns
+    turns: int = failure.turn + 2 * exchange.wiring.scenario.rtl.silence_turns
     return turns * exchange.wakes // max(exchange.turn_now(), 1) + turns // 8
 
 

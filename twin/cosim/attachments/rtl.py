@@ -7,7 +7,6 @@ import numpy as np
 
 from twin.controllers.rtl import CORE_STAGE, INPUT_STAGE, OUTPUT_STAGE, RtlController
 from twin.cosim.attachments import ControllerAttachment, Failure
-from twin.cosim.build import RTL_FOLDER
 from twin.cosim.core_check import check_core
 from twin.cosim.wrappers import as_verilog, controller_wrapper
 from twin.models.errors import InputError
@@ -24,7 +23,6 @@ def attach(loop: Loop, setup: Setup) -> ControllerAttachment:
     words = _Words(controller)
     return ControllerAttachment(
         sources=(
-            RTL_FOLDER / "bench" / "user" / "kf_bench_core.sv",
             *verilog.sources,
             controller_wrapper(controller, verilog, found.widths),
         ),
