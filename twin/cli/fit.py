@@ -1,0 +1,175 @@
+"""`twin fit`: from measured turn-by-turn data to a scenario."""
+
+from __future__ import annotations
+
+import math
+import re
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from twin.cli.options import add_output, add_set, print_table
+from twin.models.errors import InputError
+from twin.output import claim_folder, to_json, write_text
+
+if TYPE_CHECKING:
+    from twin.fitting import Fit, Measurement
+
+_MOST_FLAGS = 20
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "data", type=Path, nargs="?", metavar="DATA", help="a file of positions, or a run's folder"
+    )
+    add = parser.add_argument_group("reading").add_argument
+    add("--format", metavar="NAME", help="csv, npy, mat, hdf5, or a turn_by_turn type such as lhc or doros")
+    add("--dataset", metavar="NAME", help="the array or group in an HDF5, MAT or NPZ file")
+    add("--x", action="append", default=[], metavar="NAME", help="a horizontal column; may be repeated")
+    add("--y", action="append", default=[], metavar="NAME", help="a vertical column; may be repeated")
+    add("--action", metavar="NAME", help="the column with the controller's output, of full scale 1")
+    add("--channel", action="append", default=[], metavar="NAME", help="fit only these; wildcards work")
+    add("--bunch", type=int, help="in an accelerator format; default: the first")
+    add("--turn-axis", type=int, choices=[0, 1], help="of a matrix; default: the longer")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, where a file leaves it open")
+    add("--encoding", default="utf-8-sig", metavar="NAME", help="of a text file; default: UTF-8")
+    add("--resample", action="store_true", help="take one value a turn from a faster trace")
+    add = parser.add_argument_group("fitting").add_argument
+    add("--turns", metavar="START:STOP", help="fit only these turns; either end may be left out")
+    add(
+        "--band",
+        default="0.02:0.5",
+        metavar="LOW:HIGH",
+        help="where to look for the tune; default: %(default)s",
+    )
+    add("--tune-near", metavar="QX[:QY]", help="the expected tunes, to tell Q from 1 - Q")
+    add("--twiss", type=Path, metavar="FILE", help="a TFS table with the lattice's tunes and phases")
+    add("--plane", choices=["x", "y"], help="the one that the scenario describes; default: x")
+    add("--monitor", metavar="NAME", help="the feedback's monitor; default: the first sound one")
+    add("--kicker", metavar="NAME", help="the feedback's kicker in the twiss table")
+    add = parser.add_argument_group("the scenario that --out writes").add_argument
+    add("--extends", metavar="SCENARIO", help="gives all that is not fitted; default: betatron")
+    add(
+        "--mm-per-unit",
+        type=float,
+        metavar="MM",
+        help="the positions' scale, if the file has no unit of length",
+    )
+    add_set(parser)
+    add_output(parser)
+
+
+def execute(arguments: Namespace) -> int:
+    from twin.fitting import ReadOptions, read, read_twiss
+    from twin.fitting.matching import Match
+    from twin.scenario import bundled_names, load, parse_assignments
+
+    _check(arguments)
+    optics = read_twiss(arguments.twiss) if arguments.twiss else {}
+    options = ReadOptions(**{each.name: getattr(arguments, each.name) for each in fields(ReadOptions)})
+    measurement = read(arguments.data, options) if arguments.data else None
+    extends, given = (
+        arguments.extends or getattr(measurement, "preset", "betatron"),
+        parse_assignments(arguments.set),
+    )
+    match = Match(load(extends, given).ring("A fit"), mm_per_unit=arguments.mm_per_unit)
+    folder = claim_folder(arguments.out) if arguments.out else None
+    result = _fit(arguments, measurement, optics, match.base.machine.turn_s) if measurement else None
+    plane = result.plane if result else arguments.plane or "x"
+    if optics:
+        if plane not in optics:
+            raise InputError(
+                f"--twiss {arguments.twiss} has no column MU{plane.upper()}. Add it, or change --plane."
+            )
+        match.take_optics(optics[plane], arguments.monitor, arguments.kicker)
+    source = (arguments.data or arguments.twiss).name
+    if result:
+        match.take_fit(result, source)
+    tunes = {name: optics[name].tune % 1 if name in optics else None for name in "xy"}
+    summary = result.summary if result else {"tune": tunes, "damping_rate_per_turn": None, "bad_channels": []}
+    summary = summary | {"notes": [*summary.get("notes", []), *match.notes], "scenario": match.values}
+    if folder:
+        from twin.fitting.report import page
+        from twin.running import run
+        from twin.scenario.files import locate
+        from twin.storage import creating, write_run
+
+        parent = extends if extends in bundled_names() else str(locate(extends, Path.cwd()))
+        write_text(folder / "scenario.toml", match.to_toml(parent, given))
+        write_text(folder / "summary.json", to_json(summary))
+        write_text(folder / "report.html", page(f"Fit to {source}", result, match, summary))
+        episode = run(folder / "scenario.toml")
+        with creating(folder / "run.h5", "run") as file:
+            write_run(file, episode, episode.summary)
+    if arguments.json:
+        print(to_json(summary))
+    else:
+        _print(summary, folder)
+    return 0
+
+
+def _check(arguments: Namespace) -> None:
+    if not (arguments.data or arguments.twiss):
+        raise InputError(
+            "There is nothing to fit. Name a file of positions, or give --twiss for the optics alone."
+        )
+    if arguments.kicker and not arguments.twiss:
+        raise InputError(f"--kicker {arguments.kicker} names an element of a twiss table. Give --twiss too.")
+    if arguments.mm_per_unit is not None and not 0 < arguments.mm_per_unit < math.inf:
+        raise InputError(
+            f"--mm-per-unit {arguments.mm_per_unit}: give a positive number, as 0.001 for microns."
+        )
+
+
+def _fit(arguments: Namespace, measurement: Measurement, optics: dict[str, Any], turn_s: float) -> Fit:
+    from twin.fitting import fit
+
+    start, stop = _pair(arguments.turns or ":", "--turns", r"(-?\d+)?:(-?\d+)?", "12000:20000")
+    number = r"(\d+\.?\d*|\.\d+)"
+    low, high = _pair(arguments.band, "--band", f"{number}:{number}", "0.2:0.3")
+    if not 0 < float(low) < float(high) <= 0.5:
+        raise InputError(
+            f"--band {arguments.band}: give two rising tunes above 0 and up to 0.5; 0.7 shows at 0.3."
+        )
+    near = _pair(arguments.tune_near or "", "--tune-near", f"{number}?(?::{number})?", "0.78 or 0.78:0.69")
+    measurement = measurement.only(arguments.channel)
+    measurement = measurement.resampled(turn_s) if arguments.resample else measurement
+    return fit(
+        measurement.window(int(start) if start else None, int(stop) if stop else None),
+        plane=arguments.plane,
+        monitor=arguments.monitor,
+        band=(float(low), float(high)),
+        tune_near={plane: float(tune) for plane, tune in zip("xy", near, strict=True) if tune},
+        optics=optics,
+    )
+
+
+def _pair(text: str, option: str, pattern: str, example: str) -> tuple[str, ...]:
+    found = re.fullmatch(pattern, text.replace(" ", ""))
+    if not found:
+        raise InputError(f"{option} {text}: write it as in {option} {example}.")
+    return found.groups("")
+
+
+def _print(summary: dict[str, Any], folder: Path | None) -> None:
+    from twin.fitting.table import HEADER, figure_rows
+
+    if "planes" not in summary:
+        print_table(["key", "from the twiss table"], list(summary["scenario"].items()))
+    else:
+        print_table(HEADER, figure_rows(summary))
+        print()
+        for name, plane in summary["planes"].items():
+            kick = "" if plane["kick_turn"] is None else f", kicked on turn {plane['kick_turn']}"
+            print(
+                f"{name}: {plane['motion']} in turns {':'.join(map(str, plane['fitted_turns']))}{kick}. Channels: "
+                f"{plane['channels']}. Sizes are in {summary['unit'] or 'file units'} at {plane['monitor']!r}."
+            )
+        for flag in summary["flags"][:_MOST_FLAGS]:
+            print(f"Left out of {flag['plane']}: {flag['channel']!r} ({flag['fault']})")
+        if len(summary["flags"]) > _MOST_FLAGS:
+            print(f"... and {len(summary['flags']) - _MOST_FLAGS} more, which --json lists.")
+    for note in summary["notes"]:
+        print(f"Note: {note}")
+    print(f"Wrote {folder / 'scenario.toml'} and its report." if folder else "--out DIR writes the scenario.")

@@ -1,0 +1,125 @@
+"""Whether an oscillation's amplitude is that of a free decay, and over which turns."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.fitting.measurement import FEWEST_TURNS, Series
+
+_BLOCKS = 24
+_SHAPE_DEGREE = 4
+_FAINTEST = 0.05
+"""Shapes are judged down to this share of the peak."""
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """The complex amplitude in blocks of turns."""
+
+    start: int
+    block: int
+    phasors: NDArray[np.complex128]
+    noise: float
+    """Of one block's amplitude."""
+
+    @classmethod
+    def of(
+        cls, motion: Series, seen: Series, tune: float, span: range, scale_turns: int
+    ) -> "Envelope | None":
+        """None for a line at half the revolution frequency, which has no phase."""
+        # A block must span a beat with the line's mirror image, which is near if the tune is near 0 or 0.5.
+        beat = int(1 / max(min(tune, 0.5 - tune), 1e-3))
+        block = min(max(min(scale_turns, len(span)) // _BLOCKS, 8, beat), len(span) // 4)
+        turns = np.arange(len(span) // block * block).reshape(-1, block)
+        values, weights = motion[span.start + turns], seen[span.start + turns]
+        wave = np.exp(-2j * np.pi * tune * turns) * weights
+        count, mirror, overlap = weights.sum(1), (wave**2).sum(1), (values * wave.conj()).sum(1)
+        determinant = count**2 - abs(mirror) ** 2
+        sound = (determinant > 0.1 * count**2) & (count >= max(3, count.mean() / 2))
+        if not sound.any():
+            return None
+        phasors = 2 * (count * overlap - mirror.conj() * overlap.conj()) / np.where(sound, determinant, 1)
+        squares = ((values - (phasors[:, None] * wave).real) ** 2).sum(1) / np.maximum(count - 2, 1)
+        noise = float(np.sqrt(2 * np.median(squares[sound]) / block))
+        known = np.flatnonzero(sound)
+        blocks = np.arange(len(sound))
+        size = np.interp(blocks, known, abs(phasors[known]))
+        angle = np.interp(blocks, known, np.unwrap(np.angle(phasors[known])))
+        return cls(span.start, block, size * np.exp(1j * angle), noise)
+
+    @property
+    def span(self) -> range:
+        return range(self.start, self.start + self.block * len(self.phasors))
+
+    def until_next_rise(self) -> "Envelope":
+        """Cut off before a later kick."""
+        size = abs(self.phasors)
+        risen = size - np.minimum.accumulate(size) > 0.4 * size[:3].max() + 6 * self.noise
+        risen[: max(5, FEWEST_TURNS // self.block + 2)] = False
+        return self._part(0, int(risen.argmax()) - 1) if risen.any() else self
+
+    def after_plateau(self) -> "Envelope | None":
+        """From where the amplitude leaves its peak for good, as when a drive is switched off."""
+        size = abs(self.phasors)
+        first = int(np.flatnonzero(size >= 0.85 * size.max())[-1]) + 1
+        enough = len(size) - first >= max(4, FEWEST_TURNS / self.block)
+        return self._part(first, len(size)) if enough else None
+
+    def plateau(self) -> "Envelope":
+        """The unbroken stretch around the peak in which the amplitude stays high."""
+        size = abs(self.phasors)
+        low = np.flatnonzero(size < 0.6 * size.max() - 3 * self.noise)
+        first = max((each + 1 for each in low if each < size.argmax()), default=0)
+        last = min((each for each in low if each > size.argmax()), default=len(size))
+        return self._part(first, last) if (last - first) * self.block >= FEWEST_TURNS else self
+
+    def trend(self) -> tuple[float, float]:
+        """The rate of decay per turn, and by how much the tune is above the one that was assumed."""
+        strong = self._strong()
+        turns = self.block * np.arange(len(strong))
+        slopes = np.polyfit(turns, np.column_stack(_logarithm(strong)), 1, w=abs(strong))[0]
+        return -float(slopes[0]), -float(slopes[1]) / (2 * np.pi)
+
+    def is_exponential(self, tolerance: float) -> bool:
+        """Whether the amplitude departs from an exponential by less than this share of its fall.
+
+        Random kicks move the phase as much as the amplitude, whereas a drive that is ramped holds the phase.
+        So departures are forgiven as far as the phase wanders too.
+        """
+        strong = self._strong()
+        size, blocks = abs(strong), np.arange(len(strong))
+        level, angle = _logarithm(strong)
+        # Where the oscillation has faded, the exponential must have faded too.
+        later = self.phasors[: len(strong) * 3 // 2]
+        level_fit, angle_fit = (
+            np.polyval(np.polyfit(blocks, y, 1, w=size), np.arange(len(later))) for y in (level, angle)
+        )
+        along = np.concatenate([size, (later * np.exp(-1j * angle_fit)).real[len(strong) :]])
+        misfit, wander = (
+            _smooth_rms(along - np.exp(level_fit)),
+            _smooth_rms(size * (angle - angle_fit[blocks])),
+        )
+        by_chance = self.noise * math.sqrt(min(_SHAPE_DEGREE - 1, len(size) - 2) / len(size))
+        forgiven = min(5 * math.sqrt(max(wander**2 - by_chance**2, 0)), 0.08 * size.max())
+        return bool(misfit < max(tolerance * np.ptp(size), forgiven, 2.8 * by_chance))
+
+    def _strong(self) -> NDArray[np.complex128]:
+        size = abs(self.phasors)
+        faint = size < max(_FAINTEST * size.max(), 3 * self.noise)
+        faint[: max(int(size.argmax()), 4)] = False
+        return self.phasors[: int(faint.argmax()) if faint.any() else None] + 1e-100
+
+    def _part(self, first: int, last: int) -> "Envelope":
+        return Envelope(self.start + first * self.block, self.block, self.phasors[first:last], self.noise)
+
+
+def _logarithm(phasors: NDArray[np.complex128]) -> tuple[Series, Series]:
+    return np.log(abs(phasors)), np.unwrap(np.angle(phasors))
+
+
+def _smooth_rms(values: Series) -> float:
+    places = np.arange(len(values))
+    smooth = np.polynomial.Legendre.fit(places, values, min(_SHAPE_DEGREE, len(values) - 1))
+    return float(np.sqrt(np.mean(smooth(places) ** 2)))

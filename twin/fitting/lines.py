@@ -1,0 +1,94 @@
+"""The strongest oscillation in a series, however short it is beside the whole."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.fft
+import scipy.signal
+from numpy.lib.stride_tricks import sliding_window_view
+
+from twin.fitting.measurement import FEWEST_TURNS, Series
+
+_NEIGHBOURS = 200
+_FALSE_ALARM_MARGIN = 12.0
+"""Noise alone passes for a line in about one of exp(this) series."""
+
+
+@dataclass(frozen=True)
+class Line:
+    tune: float
+    """Between 0 and 0.5."""
+    start: int
+    turns: int
+    """The stretch in which it stands out most."""
+
+
+def find_line(motion: Series, band: tuple[float, float]) -> Line | None:
+    """Search spectrograms of all scales. `motion` has no baseline, and zeros for lost turns."""
+    best, best_power, length = None, 0.0, len(motion)
+    while length >= FEWEST_TURNS:
+        hop, size = length // 2, scipy.fft.next_fast_len(2 * length, real=True)
+        taper = scipy.signal.windows.tukey(length, 0.25).astype(np.float32)
+        stretches = sliding_window_view(motion.astype(np.float32), length)[::hop] * taper
+        first, last = math.ceil(band[0] * size), int(band[1] * size)
+        power = np.abs(scipy.fft.rfft(stretches, size)[:, first : last + 1]) ** 2 / length
+        if not power.size:
+            break
+        stretch, place = map(int, np.unravel_index(power.argmax(), power.shape))
+        peak = float(power[stretch, place])
+        if peak > best_power and _stands_out(power[stretch], place, power.size):
+            best_power = peak
+            best = Line((first + _vertex(power[stretch], place)) / size, stretch * hop, length)
+        length //= 4
+    return best
+
+
+def _stands_out(spectrum: Series, place: int, trials: int) -> bool:
+    """Whether a peak is above its neighbourhood, which in coloured noise may lie far above the rest."""
+    near = spectrum[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
+    # The floor is itself estimated, from fewer independent values than it has bins.
+    known = len(near) / 4
+    threshold = known * math.expm1((math.log(trials) + _FALSE_ALARM_MARGIN) / known)
+    return bool(spectrum[place] > threshold * np.median(near) / math.log(2))
+
+
+def _vertex(power: Series, place: int) -> float:
+    if not 0 < place < len(power) - 1:
+        return place
+    left, top, right = np.log(power[place - 1 : place + 2].astype(np.float64) + 1e-300)
+    return float(place + (left - right) / (2 * (left - 2 * top + right) - 1e-300))
+
+
+def best_start(motion: Series, line: Line) -> tuple[int, float]:
+    """The first turn and the rate of the decaying oscillation that explains the most of the series."""
+    best = (0.0, 0, 0.0)
+    # Beyond this, a decay that fits the line's scale has ended.
+    first = max(line.start - 8 * line.turns, 0)
+    near = motion[first : line.start + 8 * line.turns]
+    backwards = near[::-1] * np.exp(2j * np.pi * line.tune * np.arange(len(near)))
+    remaining = np.arange(1, len(near) + 1)
+    for rate in np.array([0.05, 0.5, 1.5, 4]) / line.turns:
+        overlap = scipy.signal.lfilter([1.0], [1.0, -math.exp(-rate)], backwards)
+        explained = (overlap.real**2 + overlap.imag**2) * (
+            math.expm1(-2 * rate) / np.expm1(-2 * rate * remaining)
+        )
+        place = FEWEST_TURNS - 1 + int(explained[FEWEST_TURNS - 1 :].argmax())
+        best = max(best, (float(explained[place]), first + len(near) - 1 - place, float(rate)))
+    return best[1:]
+
+
+def find_kick(motion: Series, seen: Series, start: int, tune: float, rate: float) -> int | None:
+    """The turn near `start` on which the oscillation sets in at once, if it does."""
+    reach = int(np.clip(0.5 / rate, 16, 64))
+    first, last = max(start - reach, 0), min(start + 4 + reach, len(motion))
+    wave = np.exp((2j * np.pi * tune - rate) * (np.arange(first, last) - start)) * seen[first:last]
+    basis, near, after = np.column_stack([wave.real, wave.imag]), motion[first:last], start + 4 - first
+    model = basis @ np.linalg.lstsq(basis[after:], near[after:])[0]
+    gained = np.cumsum((near**2 - (near - model) ** 2)[::-1])[::-1]
+    onset = int(gained.argmax())
+    before = slice(0, onset)
+    if seen[first:last][before].sum() < 3:
+        return None
+    # The share of the oscillation that was there before.
+    return first + onset if abs(near[before] @ model[before]) < 0.35 * model[before] @ model[before] else None

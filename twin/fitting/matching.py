@@ -1,0 +1,209 @@
+"""The scenario that matches a fit: a preset with the fitted values in it, each marked with its origin."""
+
+import cmath
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from twin.fitting.estimate import SIGMAS_FOR_95_PERCENT, Estimate
+from twin.fitting.measurement import FULL_SCALE, MM_PER_UNIT
+from twin.fitting.plane import FREE, GROWING
+from twin.fitting.result import Fit
+from twin.fitting.twiss import Optics
+from twin.models.actuators.dac import FULL_SCALE as DAC_FULL_SCALE
+from twin.models.actuators.dac import Dac
+from twin.models.beams.betatron import BetatronBeam
+from twin.models.detectors.bpm import PositionMonitor
+from twin.models.errors import InputError
+from twin.models.part import Setup
+from twin.running import run
+from twin.scenario import RingScenario, files
+
+_DIGITISER_USE = 0.8
+_IMPULSE_TURNS = 1024
+_IMPULSE = 2.0**-10
+"""Of full scale: too small to clip."""
+
+
+@dataclass
+class Match:
+    """Values on top of a base scenario."""
+
+    base: RingScenario
+    values: dict[str, Any] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    mm_per_unit: float | None = None
+    """Of the measured positions."""
+
+    def __post_init__(self) -> None:
+        setup = Setup(self.base)
+        try:
+            self._beam = setup.table("beam", BetatronBeam)
+            self._monitor = setup.table("detector", PositionMonitor)
+        except InputError:
+            raise InputError(
+                f"--extends {self.base.name}: a fit needs a betatron beam and a position monitor, as in 'betatron'."
+            ) from None
+
+    @property
+    def scenario(self) -> RingScenario:
+        return self.base.with_values(self.values).ring("A fit")
+
+    def to_toml(self, extends: str, given: dict[str, Any]) -> str:
+        """`given` is what the user changed in the base."""
+        origins = dict.fromkeys(given, "given: twin fit --set") | self.origins
+        top = {"extends": extends, "description": "Fitted to measured data by twin fit"}
+        return tomli_w.dumps(top | files.nested(given | self.values) | {"origins": origins})
+
+    def take_optics(self, optics: Optics, monitor: str | None, kicker: str | None) -> None:
+        origin = f"derived: from {optics.source}"
+        self._set("beam.tune", optics.tune % 1, origin)
+        if kicker and not monitor:
+            raise InputError(
+                f"--kicker {kicker}: the phase advance to it starts at a monitor. Give --monitor."
+            )
+        for role, name in (("monitor", monitor), ("kicker", kicker)):
+            if name and (beta_m := optics.betas_m.get(optics.element(name, f"--{role}"))):
+                self._set(f"beam.{role}_beta_m", beta_m, origin)
+        if monitor and kicker:
+            self._set("beam.kicker_phase_deg", optics.advance_deg(monitor.upper(), kicker.upper()), origin)
+
+    def take_fit(self, fit: Fit, source: str) -> None:
+        self._source = source
+        plane, monitor = fit.main, fit.main.monitor
+        self._fitted("beam.tune", plane.tune, "" if plane.decided_by else "; 1 - Q fits as well")
+        self.mm_per_unit = mm = self.mm_per_unit or self._scale(fit)
+        if plane.shape in (FREE, GROWING) and (fit.measurement.action is None or plane.feedback):
+            self._fitted("beam.damping_rate_per_turn", plane.rate)
+        if monitor.kick_turn is not None or plane.shape == FREE:
+            self._fitted("beam.kick_mm", monitor.amplitude.scaled(mm))
+        self._fitted("detector.offset_mm", monitor.offset.scaled(mm))
+        origin = f"fitted: to {source}"
+        if monitor.excitation is not None and plane.shape == FREE:
+            self._set("beam.excitation_um", monitor.excitation * mm * 1e3, origin)
+        if monitor.kick_turn is not None:
+            if monitor.kick_turn < self.base.episode.steps // 2:
+                self._set("beam.kick_turn", monitor.kick_turn, origin)
+            septum = monitor.septum
+            self._set("beam.septum_shift_mm", septum.shift * mm if septum else 0.0, origin)
+            if septum:
+                self._set(
+                    "beam.septum_start_turn", max(round(septum.start_turn) - monitor.kick_turn, 0), origin
+                )
+                self._set("beam.septum_turns", round(septum.turns), origin)
+        mv_per_mm = self._make_room()
+        self._fitted("detector.noise_mv", monitor.noise.scaled(mm * mv_per_mm))
+        if plane.feedback:
+            self._take_loop(fit, mm)
+        turn_s, own_s = fit.measurement.turn_s, self.base.machine.turn_s
+        if turn_s and abs(turn_s / own_s - 1) > 0.01:
+            self.notes.append(
+                f"The rows are {turn_s * 1e9:.6g} ns apart and were taken as turns, but a turn of "
+                f"'{self.base.name}' lasts {own_s * 1e9:.6g} ns. For another ring, set machine.rf_frequency_mhz "
+                "and machine.harmonic_number. For a trace with several samples a turn, give --resample."
+            )
+
+    def _set(self, key: str, value: float, origin: str) -> None:
+        self.values[key] = value if isinstance(value, int) else float(f"{value:.9g}")
+        self.origins[key] = origin
+
+    def _fitted(self, key: str, estimate: Estimate, remark: str = "") -> None:
+        half = SIGMAS_FOR_95_PERCENT * estimate.sigma
+        self._set(key, estimate.value, f"fitted: to {self._source}, within {half:.2g} at 95 %{remark}")
+
+    def _mv_per_mm(self) -> float:
+        mv_per_mm = self._monitor.sensitivity_mv_per_mm_ma * self._beam.current_ma
+        if not mv_per_mm:
+            raise InputError(
+                f"--extends {self.base.name}: its monitor gives no signal. Give it a beam current."
+            )
+        return mv_per_mm
+
+    def _scale(self, fit: Fit) -> float:
+        unit, base = fit.measurement.unit, self.base
+        if unit.lower() in MM_PER_UNIT:
+            return MM_PER_UNIT[unit.lower()]
+        if unit == FULL_SCALE:
+            gain = base.digitiser.channel_gains[base.select.channel] * base.scale.gain * self._mv_per_mm()
+            return base.digitiser.full_scale_mv / abs(gain or 1.0)
+        kick_mm = abs(self._beam.kick_mm) or 1.0
+        self.notes.append(
+            f"The positions' unit is {f'{unit!r}, no length' if unit else 'not stated'}, so the scenario takes "
+            f"their amplitude as {kick_mm:g} mm. Give --mm-per-unit for true sizes."
+        )
+        self._source += " (scale assumed)"
+        return kick_mm / fit.main.monitor.amplitude.value
+
+    def _make_room(self) -> float:
+        """Keep the twin's beam and digitiser from limits that the measured ones did not meet."""
+        keys = ("beam.kick_mm", "detector.offset_mm", "beam.septum_shift_mm")
+        defaults = (self._beam.kick_mm, self._monitor.offset_mm, self._beam.septum_shift_mm)
+        reach_mm = sum(
+            abs(self.values.get(key, default)) for key, default in zip(keys, defaults, strict=True)
+        )
+        if reach_mm > self._beam.aperture_mm / 2:
+            self._set("beam.aperture_mm", 2 * reach_mm, "assumed: twice the largest measured position")
+        mv_per_mm, range_mv = abs(self._mv_per_mm()), self.base.digitiser.full_scale_mv
+        if reach_mm * mv_per_mm > 1.25 * range_mv:
+            share = _DIGITISER_USE * range_mv / (reach_mm * mv_per_mm)
+            sensitivity = share * self._monitor.sensitivity_mv_per_mm_ma
+            self._set("detector.sensitivity_mv_per_mm_ma", sensitivity, "assumed: fits the digitiser's range")
+            return share * mv_per_mm
+        return mv_per_mm
+
+    def _take_loop(self, fit: Fit, mm_per_unit: float) -> None:
+        """Move the fixed delay by whole turns, then turn and scale the kicker until the responses agree."""
+        loop, turn_ns = fit.main.feedback, self.base.machine.turn_s * 1e9
+        assert loop is not None
+        own_turns = delay_turns(self.scenario)
+        if own_turns is None or not isinstance(self.base.actuator, Dac):
+            self.notes.append(
+                f"'{self.base.name}' has no controller that drives a DAC to take the fitted loop."
+            )
+            return
+        latency_ns = self.base.digitiser.latency_ns
+        change = max(loop.delay_turns - own_turns, -int(latency_ns / turn_ns))
+        origin = f"fitted: to the delay of {loop.delay_turns} turns in {self._source}"
+        self._set("digitiser.latency_ns", latency_ns + change * turn_ns, origin)
+        if own_turns + change != loop.delay_turns:
+            self.notes.append(
+                f"The twin's hardware needs {own_turns + change} turns, more than the measured {loop.delay_turns}. "
+                "The kicker's phase makes up for it at this tune."
+            )
+        unit = {"actuator.kick_kv": 1.0, "beam.kicker_phase_deg": 0.0}
+        gain_mm, phase_rad = cmath.polar(loop_response_mm(self.scenario.with_values(unit).ring("A fit")))
+        # A monitor of negative polarity shows the response upside down.
+        flipped = 180 * (self._mv_per_mm() * self.base.scale.gain < 0)
+        phase = loop.phase_deg.scaled(-1, math.degrees(phase_rad) + flipped)
+        self._fitted("beam.kicker_phase_deg", Estimate(phase.value % 360, phase.sigma))
+        self._fitted("actuator.kick_kv", loop.gain.scaled(mm_per_unit / gain_mm))
+
+
+def delay_turns(scenario: RingScenario) -> int | None:
+    """From a sample to the first turn on which the monitor can see the answer to it."""
+    trial = run(scenario.with_values({"episode.steps": 256}))
+    answered = np.flatnonzero(trial.applied_fs >= 0)
+    if not len(answered):
+        return None
+    loop = trial.record.loop
+    arrivals = trial.applied_fs[answered] + loop.actuator.output_delay_fs
+    seen = [loop.turn_clock.edge_after(int(time_fs)) for time_fs in arrivals]
+    return round(float(np.median(seen - trial.turn[answered])))
+
+
+def loop_response_mm(scenario: RingScenario) -> complex:
+    """The twin's gain and phase as `Feedback` defines them, from its kicker's own impulse response."""
+    setup = Setup(scenario)
+    beam, (kicker,) = setup.table("beam", BetatronBeam), scenario.actuator.analogue(setup)
+    assert kicker.step is not None
+    kicks_urad = np.zeros((_IMPULSE_TURNS, 1))
+    for turn, kick in enumerate(kicks_urad):
+        kicker.step(kicker.state, turn, np.array([DAC_FULL_SCALE * _IMPULSE * (turn == 0)]), kick)
+    turns = (delay_turns(scenario) or 0) - 1 + np.arange(_IMPULSE_TURNS)
+    at_tune = complex(kicks_urad[:, 0] @ np.exp(-1j * math.tau * beam.tune * turns)) / _IMPULSE
+    mm_per_urad = math.sqrt(beam.monitor_beta_m * beam.kicker_beta_m) * 1e-3
+    return at_tune * cmath.rect(mm_per_urad, -math.radians(beam.kicker_phase_deg + 90))

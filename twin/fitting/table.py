@@ -1,0 +1,35 @@
+"""The fitted values as a table, for the terminal and the report."""
+
+from typing import Any
+
+import numpy as np
+
+HEADER = ("", "fitted", "value", "95 % interval")
+_QUANTITIES = ("tune", "damping_rate_per_turn", "kick", "amplitude", "offset", "noise")
+_LOOP_QUANTITIES = ("delay_turns", "gain", "phase_deg")
+
+
+def figure_rows(summary: dict[str, Any]) -> list[list[str]]:
+    """Each fitted value beside its interval."""
+    groups = [(name, plane, _QUANTITIES) for name, plane in summary["planes"].items()]
+    groups += [("loop", summary["loop"], _LOOP_QUANTITIES)] if summary["loop"] else []
+    return [
+        [
+            name,
+            key,
+            _rounded(group[key], low, high),
+            f"{_rounded(low, low, high)} to {_rounded(high, low, high)}",
+        ]
+        for name, group, keys in groups
+        for key in keys
+        if group[key] is not None
+        for low, high in [group[f"{key}_interval"]]
+    ]
+
+
+def _rounded(value: float, low: float, high: float) -> str:
+    """To the second digit of the interval's width."""
+    if isinstance(value, int) or not (value and high > low and np.isfinite(high - low)):
+        return f"{value:g}"
+    digits = int(np.floor(np.log10(abs(value))) - np.floor(np.log10(high - low))) + 2
+    return f"{value:.{min(max(digits, 1), 10)}g}"
