@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from twin.models.jit import inlined, kernel
 from twin.models.lanes import lane, load, maximum, minimum, splat, store
-from twin.models.network import Activation, Floats, Network
+from twin.models.network import CUBICS, Activation, Floats, Network
 
 LANES = 8
 _RELU, _TANH, _SIGMOID, _CUBIC_TANH, _CUBIC_SIGMOID = (
     get_args(Activation).index(name) for name in ("relu", "tanh", "sigmoid", "cubic_tanh", "cubic_sigmoid")
 )
+_TANH_CUBIC, _SIGMOID_CUBIC = CUBICS["cubic_tanh"], CUBICS["cubic_sigmoid"]
 
 
 def padded(count: int) -> int:
@@ -123,9 +124,9 @@ def activate(sums: Any, activation: int) -> Any:
     if activation == _RELU:
         return maximum(sums, splat(0.0, LANES))
     if activation == _CUBIC_TANH:
-        return _cubic(sums, 2.0, 0.0, 12 / 16, -1 / 16)
+        return _cubic(sums, *_TANH_CUBIC)
     if activation == _CUBIC_SIGMOID:
-        return _cubic(sums, 4.0, 1 / 2, 3 / 16, -1 / 256)
+        return _cubic(sums, *_SIGMOID_CUBIC)
     return sums
 
 

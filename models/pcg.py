@@ -18,6 +18,9 @@ DRAWS = 16
 # Eq. 4.8 as printed has variance 1/12; this gives 1.
 _SCALE = np.float32(math.sqrt(12 / DRAWS))
 _MEAN = np.float32(DRAWS / 2)
+# The state n draws ahead is `_POWERS[n] * state + _SUMS[n] * increment`, so all draws can be made side by side.
+_POWERS = np.array([pow(MULTIPLIER, draws, 2**64) for draws in range(DRAWS + 1)], np.uint64)
+_SUMS = np.cumsum(_POWERS) - _POWERS
 
 
 class Exploration(NamedTuple):
@@ -48,11 +51,6 @@ def output(state: np.uint64) -> np.uint32:
 
 
 @inlined
-def next_state(state: np.uint64, increment: np.uint64) -> np.uint64:
-    return state * np.uint64(MULTIPLIER) + increment
-
-
-@inlined
 def uniform(word: np.uint32) -> np.float32:
     """The top 24 bits, which float32 holds exactly, scaled into [0, 1)."""
     return np.float32(word >> np.uint32(8)) * np.float32(2.0**-24)
@@ -61,14 +59,15 @@ def uniform(word: np.uint32) -> np.float32:
 @inlined
 def gaussian(noise: Exploration, action: int) -> np.float32:
     """The next value for one action: unit variance, and never beyond 6.93."""
-    total = np.float32(0)
-    if noise.external[0]:
-        for index in range(DRAWS):
-            total += noise.uniforms[action * DRAWS + index]
-    else:
+    first = np.uint64(action * DRAWS)
+    if not noise.external[0]:
         state, increment = noise.generator[0], noise.generator[1]
-        for _ in range(DRAWS):
-            total += uniform(output(state))
-            state = next_state(state, increment)
-        noise.generator[0] = state
+        for draw in range(DRAWS):
+            noise.uniforms[first + np.uint64(draw)] = uniform(
+                output(_POWERS[draw] * state + _SUMS[draw] * increment)
+            )
+        noise.generator[0] = _POWERS[DRAWS] * state + _SUMS[DRAWS] * increment
+    total = np.float32(0)
+    for draw in range(DRAWS):
+        total += noise.uniforms[first + np.uint64(draw)]
     return (total - _MEAN) * _SCALE

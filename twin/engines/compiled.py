@@ -36,7 +36,7 @@ def simulate(loop: Loop, options: Options) -> Record:
         raise InputError("The compiled engine writes no waveforms. Add --engine event or --engine rtl.")
     episode = Episode(loop, options.trace)
     while turns := episode.next_chunk():
-        episode.driver.drive(episode.driver.table, episode.until_turn)
+        episode.driver.run()
         if options.progress:
             options.progress(turns)
     return episode.record.close(episode.schedule.finish())

@@ -63,8 +63,12 @@ def edge_after(clock: Any, time_fs: int) -> int:
     return _scale(since_fs, clock.rate_high, clock.rate_low) + 1 if since_fs > 0 else 0
 
 
+def packed_clock(clock: Clock) -> NDArray[Any]:
+    return np.array(pack_clock(clock), np.int64).view(CLOCK)
+
+
 def edge_times_fs(clock: Clock, edges: NDArray[Any], times_fs: NDArray[np.int64]) -> NDArray[np.int64]:
-    _fill_times(np.array([pack_clock(clock)], CLOCK), edges, times_fs)
+    _fill_times(packed_clock(clock), edges, times_fs)
     return times_fs
 
 
@@ -76,7 +80,7 @@ def _fill_times(clocks: Any, edges: NDArray[Any], times_fs: NDArray[np.int64]) -
 
 def edge_after_times(clock: Clock, rows: NDArray[np.int64], delay_fs: int, column: int) -> None:
     """Replace a column of times by the first edge after each, once delayed."""
-    _fill_edges(np.array([pack_clock(clock)], CLOCK), rows, delay_fs, column)
+    _fill_edges(packed_clock(clock), rows, delay_fs, column)
 
 
 @kernel

@@ -1,69 +1,62 @@
 """A graph packed into flat arrays, so that one compiled scheduler serves every pipeline."""
 
+import struct
 from collections.abc import Collection, Iterable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twin.engines.edges import CLOCK, pack_clock
-from twin.engines.skipping import SKIPPING, plan_skipping
+from twin.engines.skipping import NO_SKIPPING, SKIPPING, plan_skipping
 from twin.models.graph import Graph
 from twin.models.timing import UNBOUNDED, Source, Stage
 
 NEVER = 2**62
-_UNBOUNDED_RING = 256
-"""An unbounded stage's backlog waits upstream in the scheduler's own order; its times are not affected."""
-
-# Indices are unsigned, which spares numba's test for negative ones.
-_INDEX, _NUMBER = np.uint32, np.int64
+BATCH = 120
+"""The most items that one handshake works out at a time, and the least that a stage's ring holds."""
 
 
-def _fields(kind: type, names: str) -> list[tuple[str, type]]:
-    return [(name, kind) for name in names.split()]
+def _numbers(names: str) -> list[tuple[str, Any]]:
+    return [(name, np.int64) for name in names.split()]
 
 
+# Each list lies in `lists`, from its start to its end.
 STAGE = np.dtype(
     [
         ("clock", CLOCK),
         ("leaving_clock", CLOCK),
-        *_fields(_NUMBER, "latency_cycles delay_fs capacity room credit_cycles interval frame_items"),
-        *_fields(_NUMBER, "opens_fs most_items"),
-        *_fields(_INDEX, "ring mask"),
-        *_fields(
-            np.bool_, "converts drops watched_only renumbers irregular gated waits logs_entry logs_exit"
-        ),
-        # Each list lies in `lists` from its start to its end; `at` is the next entry to use.
-        *_fields(_INDEX, "pauses pauses_end stalls_at stalls_end lost_at lost_end"),
-        *_fields(_INDEX, "emits emits_at emits_end intervals intervals_at intervals_end"),
-    ],
-    align=True,
+        *_numbers("latency_cycles delay_fs capacity credit_cycles interval frame_items opens_fs most_items"),
+        *_numbers("ring mask most_emitted converts drops watched_only renumbers irregular gated waits plain"),
+        *_numbers("logs_entry logs_exit pauses pauses_end stalls_end lost_end"),
+        *_numbers("emits emits_end intervals intervals_end"),
+    ]
 )
 PROGRESS = np.dtype(
     [
-        *_fields(_NUMBER, "created visible left entries words next_entry entry_row exit_row"),
-        *_fields(
-            _NUMBER, "items latency_min_fs latency_max_fs stall_cycles peak_fill dropped first_drop_turn"
-        ),
+        *_numbers("stalls_at lost_at emits_at intervals_at latency_min_fs first_drop_turn"),
+        *_numbers("created visible left entries words next_entry next_exit"),
+        *_numbers("entry_row entry_rows_end exit_row exit_rows_end"),
+        *_numbers("items latency_max_fs stall_cycles peak_fill dropped"),
         ("latency_sum_fs", np.float64),
     ]
 )
-HANDSHAKE = np.dtype(_fields(_INDEX, "feeder taker first middle end simple"))
-SOURCE = np.dtype(
-    [*_fields(_NUMBER, "stage period beats watched first_cycle turn beat"), ("skipping", SKIPPING)]
-)
-ITEM = np.dtype(_fields(_NUMBER, "ready_edge entered_edge entered_fs turn word credit_edge"))
+# Feeders, then takers, lie in `lists`. `coupled`: a taker other than the first can hold the handshake up.
+HANDSHAKE = np.dtype(_numbers("feeders takers end coupled"))
+SOURCE = np.dtype([*_numbers("stage period beats watched first_cycle turn beat"), ("skipping", SKIPPING)])
+ITEM = np.dtype(_numbers("entered_edge entered_fs ready_edge left_edge left_fs credit_edge turn word"))
+_UNTOUCHED = (0,) * (len(PROGRESS) - 6)
 
 
 class Tables(NamedTuple):
     stages: NDArray[Any]
-    progress: NDArray[Any]
     handshakes: NDArray[Any]
-    next_edges: NDArray[np.int64]
-    members: NDArray[np.uint32]
+    lists: NDArray[np.int64]
+    # Only these three change.
+    progress: NDArray[Any]
     sources: NDArray[Any]
     items: NDArray[Any]
-    lists: NDArray[np.int64]
 
 
 def pack(
@@ -77,58 +70,64 @@ def pack(
         lists.extend(values)
         return start, len(lists)
 
-    stages, sources, ring = [], [], 0
-    for number, node in enumerate(graph.nodes):
-        if isinstance(node, Source):
-            burst = (node.period_cycles, node.beats, node.watched, node.first_cycle)
-            sources.append((number, *burst, 0, 0, plan_skipping(graph, number)))
-        stage = node if isinstance(node, Stage) else Stage(node.name, node.clock, capacity=1)
-        leaving_clock = graph.exit[number].clock
-        room = stage.capacity or max(_UNBOUNDED_RING, stage.frame_items)
-        size = 1 << (room + max(stage.emits)).bit_length()
+    stages: list[int] = []
+    progress: list[int] = []
+    sources, ring, nothing, skipping_links = [], 0, (0, 0), set()
+    for number, stage in enumerate(graph.nodes):
+        if isinstance(stage, Source):
+            skipping = plan_skipping(graph, number)
+            if skipping is not NO_SKIPPING:
+                skipping_links.add(graph.exit[int(skipping[0])].takers[0])
+            burst = (stage.period_cycles, stage.beats, stage.watched, stage.first_cycle)
+            sources.append((number, *burst, 0, 0, skipping))
+            stage = Stage(stage.name, stage.clock, capacity=UNBOUNDED)
+        leaving_clock, most_emitted = graph.exit[number].clock, max(1, *stage.emits)
+        same_clock = leaving_clock is stage.clock or leaving_clock == stage.clock
+        size = 1 << (max(stage.capacity, stage.frame_items, BATCH) + most_emitted + 1).bit_length()
         irregular = tuple(stage.emits) != (1,) or len(stage.intervals) > 1 or stage.frame_items > 1
-        emits, intervals = (listed(stage.emits), listed(stage.intervals)) if irregular else ((0, 0), (0, 0))
-        stages.append(
-            (
-                pack_clock(stage.clock),
-                pack_clock(leaving_clock),
-                *(stage.latency_cycles, stage.delay_fs, stage.capacity if stage is node else UNBOUNDED, room),
-                *(stage.credit_cycles, stage.intervals[0], stage.frame_items),
-                *(stage.opens_fs, stage.most_items or NEVER, ring, size - 1),
-                stage.delay_fs > 0 or (leaving_clock is not stage.clock and leaving_clock != stage.clock),
-                *(stage.when_full == "drop", stage.watched_only, stage.name in renumbering, irregular),
-                bool(stage.watched_only or stage.opens_fs or stage.most_items or stage.lost_turns),
-                bool(stage.pauses or stage.stalls_fs),
-                *(stage.name in entries, stage.name in exits),
-                *listed(
-                    each
-                    for period, length, first in stage.pauses
-                    for each in (period, length, -first % period)
-                ),
-                *listed(each for window in stage.stalls_fs for each in window),
-                *listed(each for window in stage.lost_turns for each in window),
-                *(emits[0], *emits, intervals[0], *intervals),
+        # Once on such a link, other bunches' beats can delay nothing.
+        watched_only = stage.watched_only or number in skipping_links
+        gated = bool(watched_only or stage.opens_fs or stage.most_items or stage.lost_turns)
+        waits, drops = bool(stage.pauses or stage.stalls_fs), stage.when_full == "drop"
+        # While it has room, a plain stage takes every item, and makes one of it.
+        plain = not (gated or waits or irregular or (drops and stage.intervals[0] > 1))
+        pauses = stalls = lost = emits = intervals = nothing
+        if stage.pauses:
+            pauses = listed(
+                chain(*((period, length, -first % period) for period, length, first in stage.pauses))
             )
+        if stage.stalls_fs or stage.lost_turns:
+            stalls, lost = listed(chain(*stage.stalls_fs)), listed(chain(*stage.lost_turns))
+        if irregular:
+            emits, intervals = listed(stage.emits), listed(stage.intervals)
+        stages += (
+            *pack_clock(stage.clock),
+            *pack_clock(leaving_clock),
+            *(stage.latency_cycles, stage.delay_fs, stage.capacity, stage.credit_cycles, stage.intervals[0]),
+            *(stage.frame_items, stage.opens_fs, stage.most_items or NEVER, ring, size - 1, most_emitted),
+            *(stage.delay_fs > 0 or not same_clock, drops, watched_only),
+            *(stage.name in renumbering, irregular),
+            *(gated, waits, plain, stage.name in entries, stage.name in exits),
+            *(*pauses, stalls[1], lost[1], *emits, *intervals),
         )
+        progress += (stalls[0], lost[0], emits[0], intervals[0], NEVER, -1, *_UNTOUCHED)
         ring += size
 
-    members: list[int] = []
-    handshakes = []
+    handshakes: list[int] = []
     for _, feeders, takers in graph.handshakes:
-        first, middle = len(members), len(members) + len(feeders)
-        members += feeders + takers
-        simple = len(feeders) == len(takers) == 1
-        handshakes.append((feeders[0], takers[0] if takers else 0, first, middle, len(members), simple))
-
-    progress = np.zeros(len(stages), PROGRESS)
-    progress["latency_min_fs"], progress["first_drop_turn"] = NEVER, -1
+        others = [graph.stage(taker) for taker in takers[1:]]
+        coupled = any(other.when_full == "stall" or other.pauses or other.stalls_fs for other in others)
+        handshakes += (listed(feeders)[0], *listed(takers), coupled)
     return Tables(
-        np.array(stages, STAGE),
-        progress,
-        np.array(handshakes, HANDSHAKE),
-        np.zeros(len(handshakes), np.int64),
-        np.array(members, np.uint32),
+        _records(stages, STAGE),
+        _records(handshakes, HANDSHAKE),
+        _records(lists, np.dtype(np.int64)),
+        _records(progress, PROGRESS),
         np.array(sources, SOURCE),
         np.empty(ring, ITEM),
-        np.array(lists, np.int64),
     )
+
+
+def _records(numbers: list[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Several times faster than NumPy's own conversion, which a short episode would notice."""
+    return np.frombuffer(bytearray(struct.pack(f"{len(numbers)}q", *numbers)), dtype)

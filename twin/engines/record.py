@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from twin.engines.edges import CLOCK, edge_time_fs, pack_clock
+from twin.engines.edges import edge_time_fs, packed_clock
 from twin.engines.schedule import join_logs
 from twin.models.block import Block, Probe, Word
 from twin.models.cache import cache_folder
@@ -64,7 +64,7 @@ class Record:
             ]
         self._words = dict.fromkeys(self.turns_of, 0)
         self._cursors = np.zeros(2, np.int64)
-        self._clock = np.array([pack_clock(loop.turn_clock)], CLOCK)
+        self.turn_clock = packed_clock(loop.turn_clock)
 
     def probe(self, block: Block, word_number: int, x: Word, y: Word) -> None:
         """Store what a block's probes see. The compiled engine's driver does the same in place."""
@@ -79,7 +79,7 @@ class Record:
         turns = self.turns_of["controller"][: self._words["controller"]]
         arrivals, latches = logs.entered[self._actuator_entry], logs.left[self.loop.latch]
         _note_times(
-            self._clock, turns, self._cursors, arrivals, self.before_actuator_ns, latches, self.applied_fs
+            self.turn_clock, turns, self._cursors, arrivals, self.before_actuator_ns, latches, self.applied_fs
         )
         if self.loop.recorder:
             _note_recorded(logs.left[self.loop.recorder], self.recorded)

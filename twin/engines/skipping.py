@@ -14,16 +14,17 @@ from twin.models.graph import Graph
 from twin.models.jit import inlined
 from twin.models.timing import UNBOUNDED, Source, Stage
 
-# Positions are in cycles of the link: the beat of source cycle c is first on offer at floor(origin + c * spacing).
+# The beat of source cycle c is on offer `short_origin + c * short_rate` periods after a short pause. `short_busy`
+# is a share of that period; the rest is in cycles of the source.
 SKIPPING = np.dtype(
     [
         ("fifo", np.int64),
         ("safe_fill", np.int64),
-        *[(name, np.float64) for name in ("spacing", "short_origin", "short_period", "short_busy")],
+        *[(name, np.float64) for name in ("short_origin", "short_rate", "short_busy", "short_period")],
         *[(name, np.float64) for name in ("long_start", "long_period", "long_length")],
     ]
 )
-NO_SKIPPING = (0, 2**62, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0)
+NO_SKIPPING = (0, 2**62, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 _MARGIN_CYCLES = 0.01
 
 
@@ -38,7 +39,8 @@ def plan_skipping(graph: Graph, number: int) -> tuple[float, ...]:
     drain = 1 - short.length / short.period - 1 / spacing
     if drain <= 0:
         return NO_SKIPPING
-    short_busy = math.ceil(math.ceil((short.length + _MARGIN_CYCLES) / (spacing - 1)) * spacing)
+    # Each beat behind a pause makes up `spacing - 1` cycles of it.
+    short_busy = short.length + math.ceil((short.length + _MARGIN_CYCLES / 10) / (spacing - 1)) - 1
     # Away from long pauses no beat stays longer than this, in cycles of the source.
     safe_fill = (
         math.ceil((fifo.latency_cycles + short.length + _MARGIN_CYCLES) / spacing) + fifo.credit_cycles
@@ -51,8 +53,8 @@ def plan_skipping(graph: Graph, number: int) -> tuple[float, ...]:
     origin = since_fs / link_period_fs + fifo.latency_cycles
     long_start = (long.first - lead - origin) % long.period - long.period
     return (
-        *(graph.index[fifo.name], safe_fill, spacing, origin - short.first + _MARGIN_CYCLES),
-        *(short.period, short_busy + 2 * _MARGIN_CYCLES),
+        *(graph.index[fifo.name], safe_fill, (origin - short.first + _MARGIN_CYCLES) / short.period),
+        *(spacing / short.period, (short_busy + 2 * _MARGIN_CYCLES) / short.period, short.period / spacing),
         *(long_start / spacing, long.period / spacing, length / spacing),
     )
 
@@ -87,7 +89,7 @@ def next_needed_cycle(skipping: Any, cycle: int, watched_cycle: int) -> int:
     """The first source cycle from `cycle` on whose beat matters, given the next watched one."""
     while cycle > skipping.long_start + skipping.long_length:
         skipping.long_start += skipping.long_period
-    position = skipping.short_origin + watched_cycle * skipping.spacing
-    since_pause = position - math.floor(position / skipping.short_period) * skipping.short_period
-    queued = int(since_pause / skipping.spacing) if since_pause < skipping.short_busy else 0
+    periods = skipping.short_origin + watched_cycle * skipping.short_rate
+    since_pause = periods - np.floor(periods)
+    queued = int(since_pause * skipping.short_period) if since_pause < skipping.short_busy else 0
     return max(cycle, min(watched_cycle - queued, int(skipping.long_start)))

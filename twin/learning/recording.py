@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from twin.models.errors import InputError
@@ -94,11 +93,12 @@ def recording_of(run: Run, inputs: int, sigma: Floats) -> Recording:
     """The records of a run that got through the spy and the DMA, up to any loss of the beam."""
     lost_turn = run.record.outcome.get("beam_lost_turn")
     steps = len(run.turn) if lost_turn is None else int(np.searchsorted(run.turn, lost_turn, side="right"))
-    step = np.flatnonzero(run.record.recorded[:steps])
+    step = run.record.recorded[:steps].nonzero()[0]
     observation = run.series.get("observation")
     if observation is None:
         history = np.concatenate([np.zeros(inputs, np.float32), run.sample])
-        observation = sliding_window_view(history, inputs)[1:, ::-1]
+        # Row t looks backwards from sample t.
+        observation = np.ndarray((len(run.sample), inputs), np.float32, history, 4 * inputs, (4, -4))
     rows = slice(steps) if len(step) == steps else step
     return Recording(
         step,

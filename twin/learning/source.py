@@ -11,6 +11,8 @@ from twin.scenario import RingScenario
 
 
 class EpisodeSource(Protocol):
+    """One that plays back old episodes, whatever the policy, says so with an attribute `replays = True`."""
+
     def record(self, policy: Policy, episode: int) -> Recording:
         """Upload a policy, wait for the trigger, and return what was recorded."""
 

@@ -7,23 +7,30 @@ import torch
 from torch import nn
 
 from twin.models.errors import InputError
-from twin.models.network import Activation, Dense, Network
+from twin.models.network import CUBICS, Activation, Dense, Network
 
 
-class CubicTanh(nn.Module):
-    """Eq. 3.6. Its slope is zero at the limits, so the clamp's gradient is the exact one."""
+class _Cubic(nn.Module):
+    """Its slope is zero at the limits, so the clamp's gradient is the exact one."""
+
+    shape: tuple[float, float, float, float]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = x.clamp(-2, 2)
-        return 12 / 16 * x - x**3 / 16
+        limit, constant, linear, cubic = self.shape
+        x = x.clamp(-limit, limit)
+        return constant + linear * x + cubic * x**3
 
 
-class CubicSigmoid(nn.Module):
+class CubicTanh(_Cubic):
+    """Eq. 3.6."""
+
+    shape = CUBICS["cubic_tanh"]
+
+
+class CubicSigmoid(_Cubic):
     """Eq. 3.7."""
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = x.clamp(-4, 4)
-        return 1 / 2 + 3 / 16 * x - x**3 / 256
+    shape = CUBICS["cubic_sigmoid"]
 
 
 MODULES: dict[Activation, type[nn.Module]] = {

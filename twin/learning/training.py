@@ -40,7 +40,7 @@ class Training:
     scenario: RingScenario
     engine: str
     network: Network
-    """The policy that recorded the best episode."""
+    """The policy that recorded the best episode; the last one, if the episodes were not the learner's own."""
     last_network: Network
     """The policy after the last update."""
     history: list[dict[str, Any]]
@@ -127,7 +127,9 @@ class _Trainer:
     def __init__(self, scenario: RingScenario, source: EpisodeSource, reward: Reward | None) -> None:
         self.scenario, self.source = scenario, source
         self.reward = find_reward(reward or scenario.training.reward, scenario.training.reward_target)
-        self.paired = getattr(module_for("twin.learning.tasks", scenario.beam.kind), "PAIRED", False)
+        self.replays = getattr(source, "replays", False)
+        task = module_for("twin.learning.tasks", scenario.beam.kind)
+        self.paired = getattr(task, "PAIRED", False) and not self.replays
 
     def start(self, checkpoint: Checkpoint | None) -> None:
         kinds = (self.scenario.controller.kind, self.scenario.training.algorithm)
@@ -165,6 +167,8 @@ class _Trainer:
 
     def networks(self) -> tuple[Network, Network]:
         last = self.learner.policy().network
+        if self.replays:
+            return last, last
         self.learner.restore(self.checkpoint.best)
         return self.learner.policy().network, last
 

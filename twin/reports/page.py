@@ -11,6 +11,7 @@ import jinja2
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 from numpy.typing import NDArray
 
 from twin.output import readable
@@ -62,6 +63,12 @@ def render(title: str, sections: Iterable[Section], lead: str = "") -> str:
 
 
 def _png_address(figure: Figure) -> str:
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        # The usual labels of a logarithmic axis are formulas.
+        if isinstance(axis.get_major_formatter(), LogFormatter):
+            low, high = sorted(axis.get_view_interval())
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("{x:g}" if high < 5 * low else "")
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=130)
     return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()

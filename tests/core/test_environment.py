@@ -1,0 +1,142 @@
+"""Betatron-v0 is the same loop, with the agent in the controller's place."""
+
+import warnings
+
+import gymnasium
+import numpy as np
+import pytest
+
+import twin
+from twin.models.block import CHUNK_TURNS
+
+QUIET = {"beam.kick_mm": 0, "beam.excitation_um": 0, "detector.noise_mv": 0, "beam.septum_shift_mm": 0}
+
+
+def make(**overrides):
+    return gymnasium.make("twin.envs:Betatron-v0", overrides=overrides)
+
+
+def test_it_passes_both_checkers_without_warnings():
+    from gymnasium.utils.env_checker import check_env
+    from stable_baselines3.common.env_checker import check_env as check_for_sb3
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        check_env(make().unwrapped)
+        check_for_sb3(make().unwrapped)
+
+
+@pytest.mark.parametrize("fiber_length_m", [1, 85, 400])
+@pytest.mark.parametrize("engine", ["compiled", "event"])
+def test_an_impulse_arrives_on_the_turn_that_the_engines_latch_it(fiber_length_m, engine):
+    values = QUIET | {"link.fiber_length_m": fiber_length_m, "episode.steps": 30, "seed": 3}
+    run = twin.run(twin.load("betatron", values), engine)
+    arrival_fs = run.applied_fs[5] + run.scenario.actuator.cable_delay_ns * 1e6
+    expected_step = np.searchsorted(run.sampled_fs, arrival_fs, side="right")
+
+    env = make(**values)
+    for _ in range(2):
+        # The second round shows that a reset empties the delay line.
+        samples = [env.reset(seed=3)[0][0]]
+        samples += [env.step(np.array([step in (5, 28)], np.float32))[0][0] for step in range(30)]
+        assert np.flatnonzero(samples)[0] == expected_step
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"episode.steps": CHUNK_TURNS + 500},
+        {"episode.steps": 600, "fabric.clock_mhz": 4.1, "gate.fifo_depth": 2, "link.fifo_depth": 8},
+    ],
+    ids=["across chunks", "with drops"],
+)
+def test_replaying_a_runs_actions_gives_its_samples(values):
+    run = twin.run(twin.load("betatron", values | {"controller.noise_sigma": 0.3, "seed": 7}))
+    env = make(**values)
+    observations, rewards = [env.reset(seed=7)[0]], []
+    for action in run.action[:-1]:
+        observation, reward, terminated, truncated, _ = env.step(action[None])
+        observations.append(observation)
+        rewards.append(reward)
+        assert not terminated and not truncated
+    np.testing.assert_array_equal(np.array(observations)[:, 0], run.sample)
+    np.testing.assert_array_equal(observations[20], run.sample[20:12:-1])
+    np.testing.assert_array_equal(rewards, -(run.sample[1:].astype(float) ** 2))
+
+
+def play(env, action=0.0):
+    env.reset(seed=0)
+    total, steps = 0.0, 0
+    while True:
+        _, reward, terminated, truncated, _ = env.step([action])
+        total, steps = total + reward, steps + 1
+        if terminated or truncated:
+            return total, steps, terminated
+
+
+def test_an_episode_that_merely_ends_is_truncated_and_then_needs_a_reset():
+    env = make(**{"episode.steps": 50})
+    assert play(env)[1:] == (50, False)
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        env.step([0.0])
+
+
+def test_losing_the_beam_terminates_and_is_no_way_out():
+    lost, steps, terminated = play(make(**{"beam.aperture_mm": 1.0}))
+    assert (steps, terminated) == (150, True)
+    assert lost < play(make())[0]
+
+
+def test_a_users_reward_sees_the_action():
+    env = gymnasium.make(
+        "twin.envs:Betatron-v0", overrides={"episode.steps": 10}, reward=lambda x, a: -abs(a[:, 0])
+    )
+    assert play(env, 0.5)[0] == -5
+
+
+def test_a_nan_action_is_refused():
+    env = make()
+    env.reset()
+    with pytest.raises(ValueError, match="NaN"):
+        env.step(np.array([np.nan], np.float32))
+
+
+def test_reset_options_change_the_scenario():
+    env = make(**QUIET)
+    assert env.reset(seed=1)[0][0] == 0
+    assert env.reset(options={"detector.offset_mm": 1.0})[0][0] == pytest.approx(0.4, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "values", [{"episode.steps": 40}, {"episode.steps": 90, "beam.kick_turn": 9, "beam.aperture_mm": 2.0}]
+)
+def test_a_batch_equals_single_environments_across_resets(values):
+    batch = gymnasium.make_vec("twin.envs:Betatron-v0", num_envs=3, overrides=values)
+    singles = gymnasium.vector.SyncVectorEnv([lambda: make(**values)] * 3, autoreset_mode="SameStep")
+    np.testing.assert_array_equal(batch.reset(seed=5)[0], singles.reset(seed=5)[0])
+    ends = 0
+    for actions in np.random.default_rng(0).uniform(-1.5, 1.5, (200, 3, 1)).astype(np.float32):
+        (*ours, info), (*theirs, their_info) = batch.step(actions), singles.step(actions)
+        for one, other in zip(ours, theirs, strict=True):
+            np.testing.assert_array_equal(one, other)
+        for number in np.flatnonzero(ours[2] | ours[3]):
+            np.testing.assert_array_equal(info["final_obs"][number], their_info["final_obs"][number])
+            ends += 1
+    assert ends >= 6
+
+
+def test_stock_ppo_learns_from_a_batch_and_sees_its_episodes_end():
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.vec_env import VecMonitor
+
+    from twin.envs.sb3 import BatchVecEnv
+
+    model = PPO(
+        "MlpPolicy",
+        VecMonitor(BatchVecEnv(4, overrides={"episode.steps": 30})),
+        n_steps=64,
+        n_epochs=1,
+        seed=0,
+    )
+    model.learn(256)
+    assert [episode["l"] for episode in model.ep_info_buffer] == [30] * 8

@@ -1,0 +1,56 @@
+"""A batch of twins as a Stable-Baselines3 `VecEnv`."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
+
+from twin.envs.batch import BatchEnv
+
+
+class BatchVecEnv(VecEnv):
+    """Takes the arguments of `BatchEnv`."""
+
+    def __init__(self, num_envs: int, **arguments: Any) -> None:
+        self.batch = BatchEnv(num_envs, **arguments)
+        super().__init__(num_envs, self.batch.single_observation_space, self.batch.single_action_space)
+
+    def reset(self) -> np.ndarray:
+        observations, _ = self.batch.reset(seed=self._seeds[0], options=self._options[0])
+        self._reset_seeds()
+        self._reset_options()
+        return observations
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, terminated, truncated, info = self.batch.step(self._actions)
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for number in np.flatnonzero(info.get("_final_obs", False)):
+            infos[number] = {
+                "terminal_observation": info["final_obs"][number],
+                "TimeLimit.truncated": truncated[number],
+            }
+        return observations, rewards.astype(np.float32), terminated | truncated, infos
+
+    def close(self) -> None:
+        self.batch.close()
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self.batch.twins[number], attr_name) for number in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        for number in self._get_indices(indices):
+            setattr(self.batch.twins[number], attr_name, value)
+
+    def env_method(
+        self, method_name: str, *arguments: Any, indices: VecEnvIndices = None, **named: Any
+    ) -> list[Any]:
+        return [method(*arguments, **named) for method in self.get_attr(method_name, indices)]
+
+    def env_is_wrapped(
+        self, wrapper_class: type[gymnasium.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
+    ) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
