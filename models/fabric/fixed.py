@@ -109,7 +109,7 @@ def parse_format(text: str) -> Format:
         spellings = ["ap_fixed<16,6>", "ap_fixed<16,6,AP_RND,AP_SAT>", "ap_ufixed<8,0>", "ap_int<8>"]
         raise InputError(f"'{text}' is not a fixed-point type. {suggest('', spellings)}")
     modes = [mode.removeprefix("ap_").upper() for mode in (match["modes"] or "").split(",")[1:]]
-    rounding, overflow = [*modes, *("TRN", "WRAP")[len(modes) :]]
+    rounding, overflow = modes + ["TRN", "WRAP"][len(modes) :]
     bits = int(match["bits"])
     return Format(bits, int(match["integer"] or bits), rounding, overflow, not match["unsigned"])
 

@@ -142,7 +142,7 @@ class _Builder:
         weights = weight_rows(self._constants("weight", layer.weights))
         biases = accum.integers(self._constants("bias", layer.bias) * bias.step)[0]
         reads = self.code.windows(layer, self.tensor)
-        reuse = reuse_factor(layer.name, *weights.shape, self.settings)
+        reuse = reuse_factor(layer.name, len(weights), len(biases), self.settings)
         unrolled = self.settings.strategy == "latency"
         order = np.argsort(np.arange(len(weights)) % (1 if unrolled else reuse), kind="stable")
         product = self._cast(
@@ -151,7 +151,9 @@ class _Builder:
         casts = product, self._cast(result, accum.bits, accum.fraction_bits)
         shape = layer.output_shape(self.tensor.shape)
         self.tensor = self.code.matrix(layer.name, reads[:, order], shape, weights[order], biases, casts)
-        multipliers = math.ceil((np.count_nonzero(weights) if unrolled else weights.size) / reuse)
+        # Unrolled, a zero needs no multiplier; nor does a power of two, unless the multipliers are shared.
+        needed = np.count_nonzero(np.bitwise_count(weights) > (reuse == 1)) if unrolled else weights.size
+        multipliers = math.ceil(needed / reuse)
         self._cost(
             type(layer).__name__.lower(),
             multiplications=weights.size * len(reads),
@@ -164,11 +166,11 @@ class _Builder:
 
     def _activate(self, activation: Activation) -> None:
         if activation in ("relu", "linear"):
-            self._clip(np.float32([0 if activation == "relu" else -np.inf]), np.float32([np.inf]), activation)
+            self._clip(np.array(0 if activation == "relu" else -np.inf), np.array(np.inf), activation)
             return
         integer_bits = _TABLE_INTEGER_BITS[activation.removeprefix("cubic_")]
         address = Format(_TABLE_ADDRESS_BITS, integer_bits, "TRN_ZERO", "SAT")
-        points = np.arange(address.low, address.high + 1) * address.step
+        points = np.arange(address.low, address.high + 1, dtype=np.float64) * address.step
         table = _TABLE_FORMAT.integers(activate(points, activation).astype(np.float32))[0]
         casts = (
             self._cast(address),

@@ -49,6 +49,11 @@ def streamline(layers: tuple[Layer, ...], input_shape: Shape) -> Arithmetic:
 class _Stream:
     """Integers within `bounds` that stand for `pending(factor * n + offset)`, element by element."""
 
+    tensor: Integers
+    bounds: tuple[int, int]
+    factor: Reals
+    offset: Reals
+
     def __init__(self, shape: Shape) -> None:
         self.code = Assembler()
         self._restart(self.code.input(program.FLOAT_INPUT, shape), (-_LARGEST_RANK, _LARGEST_RANK), 1.0, 0.0)
@@ -119,7 +124,7 @@ class _Stream:
         """What a row of integers stands for in each of some elements, in the model's own float32."""
         at = elements[:, np.newaxis]
         if self.quantised:
-            values = (integers * self.factor[at] + self.offset[at]).astype(np.float32)
+            values: Floats = (integers * self.factor[at] + self.offset[at]).astype(np.float32)
         else:
             values = ranked_floats(integers * self.factor[at].astype(np.int64))
         with np.errstate(over="ignore"):

@@ -30,7 +30,8 @@ def test_every_mode_equals_the_vendors_headers(tmp_path):
     prints = "".join(f'printf("%a ", (double){each}(x));' for each in FORMATS)
     source = tmp_path / "modes.cpp"
     source.write_text(
-        f'#include <cstdio>\n#include "ap_fixed.h"\nint main() {{ double x; while (scanf("%la", &x) == 1) {{ {prints} }} }}'
+        f'#include <cstdio>\n#include "ap_fixed.h"\n'
+        f'int main() {{ double x; while (scanf("%la", &x) == 1) {{ {prints} }} }}'
     )
     headers = Path(find_spec("hls4ml").origin).parent / "templates/vivado/ap_types"
     subprocess.run(["g++", "-w", f"-I{headers}", source, "-o", tmp_path / "modes"], check=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from typing import TYPE_CHECKING, Any
 
-from twin.fabric.streaming import ESTIMATE_NOTE, NEARLY_FASTEST, Streamed, boards_holding, describe, limit_of
+from twin.fabric.streaming import NEARLY_FASTEST, Streamed, boards_holding, describe, limit_of
 from twin.models.clock import FS_PER_NS
 from twin.models.fabric.topologies import FINN_INPUTS, SMALLEST_CNV_PIXELS
 from twin.models.part import Fabric
@@ -28,7 +28,6 @@ def summarise(run: Run) -> dict[str, Any]:
         "left_after_transfer_us": cameras.period_us - cameras.transfer_ns / 1000,
         "network_us": streamed.latency_ns / 1000,
         "fits_a_board": bool(boards_holding(streamed.design)),
-        "note": ESTIMATE_NOTE,
     }
     if not (in_time and summary["fits_a_board"]):
         remedies = _remedies(cameras, fabric)
@@ -38,7 +37,7 @@ def summarise(run: Run) -> dict[str, Any]:
             f"takes {passing.latency_ns / 1000:.1f} us, and is estimated to fit a {boards_holding(passing.design)[0]}."
             for changes, passing in remedies
         ]
-    return summary | describe(streamed)
+    return summary | describe(streamed.design)
 
 
 def _cause(cameras: Cameras, streamed: Streamed, in_time: bool) -> str:

@@ -25,8 +25,8 @@ def train_autoencoder(vectors: Floats, widths: tuple[int, ...], steps: int, seed
     data = torch.from_numpy(vectors)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        encoder, decoder = _stack(widths), _stack(widths[::-1])
-        model = torch.nn.Sequential(encoder, decoder)
+        encoder, decoder = _layers(widths), _layers(widths[::-1])
+        model = torch.nn.Sequential(_stack(encoder), _stack(decoder))
         optimiser = torch.optim.Adam(model.parameters(), _LEARNING_RATE, fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
         for batch in torch.randint(len(data), (steps, _BATCH)):
@@ -35,22 +35,28 @@ def train_autoencoder(vectors: Floats, widths: tuple[int, ...], steps: int, seed
             optimiser.step()
             schedule.step()
     with torch.no_grad():
-        gain = _CODE_REACH / encoder(data).abs().amax(dim=0).clamp(min=0.1)
+        gain = _CODE_REACH / model[0](data).abs().amax(dim=0).clamp(min=0.1)
         encoder[-1].weight *= gain[:, np.newaxis]
         encoder[-1].bias *= gain
         decoder[0].weight /= gain
     return Autoencoder(_network(encoder, "encoder", "code"), _network(decoder, "decoder", "samples"))
 
 
-def _stack(widths: tuple[int, ...]) -> torch.nn.Sequential:
-    layers = [each for shape in pairwise(widths) for each in (torch.nn.Linear(*shape), torch.nn.ReLU())]
-    for layer in layers[::2]:
+def _layers(widths: tuple[int, ...]) -> list[torch.nn.Linear]:
+    layers = [torch.nn.Linear(*shape) for shape in pairwise(widths)]
+    for layer in layers:
         torch.nn.init.orthogonal_(layer.weight)
         torch.nn.init.zeros_(layer.bias)
-    return torch.nn.Sequential(*layers[:-1])
+    return layers
 
 
-def _network(stack: torch.nn.Sequential, stem: str, last: str) -> Network:
-    *hidden, final = [(each.weight.detach().numpy(), each.bias.detach().numpy()) for each in stack[::2]]
+def _stack(layers: list[torch.nn.Linear]) -> torch.nn.Sequential:
+    return torch.nn.Sequential(
+        *(each for layer in layers[:-1] for each in (layer, torch.nn.ReLU())), layers[-1]
+    )
+
+
+def _network(stack: list[torch.nn.Linear], stem: str, last: str) -> Network:
+    *hidden, final = [(each.weight.detach().numpy(), each.bias.detach().numpy()) for each in stack]
     layers = [Dense(*each, "relu", name=f"{stem}{number}") for number, each in enumerate(hidden, 1)]
     return Network((*layers, Dense(*final, name=last)))

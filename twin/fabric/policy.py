@@ -51,9 +51,9 @@ class _Core(NamedTuple):
 
 @inlined
 def _infer(core: _Core, turn: int, x: Word, y: Word) -> None:
-    window = shift(core.register, x[0])
-    for index in range(len(window)):
-        core.inputs[index] = window[index]
+    newest = shift(core.register, x[0])
+    for index in range(len(core.inputs)):
+        core.inputs[index] = core.register.samples[newest + index]
     run(core.program, core.inputs, core.outputs)
     for index in range(len(core.outputs)):
         core.recorded_outputs[index] = core.outputs[index]

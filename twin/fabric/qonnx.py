@@ -3,7 +3,7 @@
 import numpy as np
 
 from twin.models.fabric.grids import ROUNDING_MODES, Bipolar, MultiThreshold, QonnxGrid, qonnx_steps
-from twin.models.network import Floats, Quantize
+from twin.models.network import Floats, Grid, Quantize
 from twin.networks.elementwise import affine
 from twin.networks.layers import finite
 from twin.networks.reader import Handler, Node, Reader
@@ -67,7 +67,8 @@ def _quant(reader: Reader, node: Node) -> None:
         )
         reader.define(node, steps * grid.scale, grid.scale, low - zero_point, high - zero_point)
     else:
-        reader.append(node, Quantize(grid, name=node.name))
+        plain = ROUNDING_MODES[rounding] is np.rint and not zero_point
+        reader.append(node, Quantize(Grid(grid.scale, low, high) if plain else grid, name=node.name))
 
 
 def _multi_threshold(reader: Reader, node: Node) -> None:

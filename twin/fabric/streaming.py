@@ -11,7 +11,7 @@ from twin.models.clock import FS_PER_NS, Clock, period_fs
 from twin.models.errors import InputError
 from twin.models.fabric.boards import BOARDS, lut_share
 from twin.models.fabric.dataflow import Dataflow
-from twin.models.fabric.units import MatrixVector
+from twin.models.fabric.units import MatrixVector, Unit
 from twin.models.graph import TIME, Counts, Graph
 from twin.models.timing import Source
 
@@ -22,8 +22,9 @@ _DEEPEST_ADVISED_FIFO = 4096
 _ROUNDING_NS = 1e-3
 
 ESTIMATE_NOTE = (
-    "Cycles, LUTs and boards are estimates that no synthesis has confirmed. The LUT fit covers the arithmetic "
-    "alone: for a CNV that meets 0.1 ms, the FINN thesis's HLS report had 306,717 LUTs."
+    "Cycles, LUTs and boards are estimates that no synthesis has confirmed. Take the LUTs as a floor, since "
+    "their fit covers the arithmetic alone: for a CNV that meets 0.1 ms, the FINN thesis's HLS report had "
+    "306,717, which only the Alveo boards hold."
 )
 
 
@@ -106,17 +107,8 @@ def boards_holding(design: Dataflow) -> list[str]:
     return [board.name for board in BOARDS if lut_share(board, design.luts, design.weight_bits) <= 1]
 
 
-def describe(streamed: Streamed) -> dict[str, Any]:
-    """The summary of an accelerator."""
-    design = streamed.design
+def describe(design: Dataflow) -> dict[str, Any]:
     *_, fastest = design.explore()
-    shares = {board.name: lut_share(board, design.luts, design.weight_bits) for board in BOARDS}
-    kernels = []
-    for unit in design.units:
-        fold = design.folding[unit.layer]
-        kernel = {"name": unit.name, "kind": unit.kind, "cycles": design.cycles(unit)}
-        kernel |= {each: getattr(fold, each) for each in unit.parameters}
-        kernels.append(kernel | ({"lut_estimate": unit.luts(fold)} if isinstance(unit, MatrixVector) else {}))
     return {
         "expected_cycles": design.expected_cycles,
         "slowest_unit": design.bottleneck.name,
@@ -124,8 +116,13 @@ def describe(streamed: Streamed) -> dict[str, Any]:
         "lut_estimate": design.luts,
         "weight_bits": design.weight_bits,
         "boards_holding_estimate": boards_holding(design),
-        "boards": {
-            name: {"lut_share_estimate": share, "holds": share <= 1} for name, share in shares.items()
-        },
-        "kernels": kernels,
+        "note": ESTIMATE_NOTE,
+        "kernels": [_describe_unit(design, unit) for unit in design.units],
     }
+
+
+def _describe_unit(design: Dataflow, unit: Unit) -> dict[str, Any]:
+    fold = design.folding[unit.layer]
+    described = {"name": unit.name, "kind": unit.kind, "cycles": design.cycles(unit)}
+    described |= fold.model_dump(include=set(unit.parameters))
+    return described | ({"lut_estimate": unit.luts(fold)} if isinstance(unit, MatrixVector) else {})

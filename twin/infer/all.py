@@ -7,20 +7,28 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 from pydantic import Field
 
+from twin.aie.mapping import Deployment
+from twin.aie.settings import AieSettings
+from twin.controllers.policy import PolicyController
 from twin.fabric.networks import read_network, representative_samples
-from twin.fabric.text import table_text
-from twin.infer import Inference, aie, finn, hls
+from twin.fabric.text import side_by_side, table_text
+from twin.infer import Inference, finn, hls
+from twin.infer.aie import summarize
 from twin.models.errors import InputError
 from twin.models.fabric.dataflow import FinnSettings, Search
 from twin.models.fabric.hls_settings import HlsSettings
 from twin.models.fabric.reference import errors, reference
-from twin.models.network import Network
+from twin.models.network import Floats, Network
 from twin.models.settings import Settings
+from twin.running import run
+from twin.scenario import load
+from twin.scenario.schema import RingScenario
 
 if TYPE_CHECKING:
     from twin.reports.page import Section
 
 _RESOURCES = ("tiles", "dsp_estimate", "lut_estimate")
+_LOOP_FIGURES = ("dropped", "damping_rate_per_turn", "attenuation")
 _NOTE = "The fabric's times and resources are estimates that no synthesis has confirmed."
 
 
@@ -34,7 +42,8 @@ class Options(Settings):
     """Of the fabric, also in the loop."""
     scenario: str | None = None
     """A ring whose controller the network becomes, to see what damping each target leaves."""
-    aie: "aie.Options" = Field(default_factory=aie.Options)
+    aie: AieSettings = AieSettings()
+    """What is not given here is the scenario's, if there is one."""
     hls: HlsSettings = HlsSettings()
     finn: ParallelFinn = ParallelFinn()
 
@@ -44,9 +53,10 @@ def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inferen
     network = read_network(model, options.finn.widths_in_bits(1))
     samples = representative_samples(network, inputs)
     exact = reference(network, samples)
+    ring = _ring(options)
     clock = {"clock_mhz": options.clock_mhz}
     jobs: dict[str, Callable[[], Inference]] = {
-        "aie": lambda: aie.infer_network(network, samples, options.aie),
+        "aie": lambda: _on_ai_engine(network, samples, (ring or options).aie),
         "hls": lambda: hls.infer_network(network, samples, hls.Options(**options.hls.model_dump() | clock)),
         "finn": lambda: finn.infer_network(
             network, samples, finn.Options(**options.finn.model_dump() | clock)
@@ -69,8 +79,20 @@ def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inferen
     summary = {"target": "all", "fastest": fastest} | {
         key: targets[fastest][key] for key in ("latency_ns", "interval_ns")
     }
-    if options.scenario:
-        summary["damping_without_feedback_per_turn"] = _close_loops(model, network, options, targets)
+    if ring:
+        controllers = {
+            "aie": {"kind": "gru" if network.recurrent else "mlp"},
+            "hls": {"kind": "hls"} | options.hls.model_dump(exclude_none=True),
+            "finn": {"kind": "finn"} | options.finn.model_dump(exclude_none=True),
+        }
+        for target, figures in targets.items():
+            try:
+                figures |= _in_loop(ring, controllers[target] | {"weights": str(model.resolve())})
+            except InputError as error:
+                refused[f"{target} in the loop"] = str(error)
+        if all(f"{target} in the loop" in refused for target in targets):
+            raise InputError(refused[f"{fastest} in the loop"])
+        summary["without_feedback"] = _in_loop(ring, {"kind": "none"})
     summary |= {"samples": len(samples), "note": _NOTE, "refused": refused, "targets": targets}
 
     def sections() -> "Sequence[Section]":
@@ -81,44 +103,31 @@ def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inferen
     return Inference(exact, summary, _text(summary), sections)
 
 
-def _close_loops(
-    model: Path, network: Network, options: Options, targets: dict[str, dict[str, Any]]
-) -> float | None:
-    """Add each target's figures in the loop, and return the beam's own damping."""
-    from twin.running import run
-    from twin.scenario import load
+def _on_ai_engine(network: Network, samples: Floats, settings: AieSettings) -> Inference:
+    deployment = Deployment(network, settings)
+    return Inference(deployment.run(samples)[0], summarize(deployment.simulation), "", list)
 
-    ring = load(options.scenario or "", {"fabric.clock_mhz": options.clock_mhz}).ring(
-        "A comparison in a loop"
-    )
-    controllers = {
-        "aie": {"kind": "gru" if network.recurrent else "mlp"},
-        "hls": {"kind": "hls"} | options.hls.model_dump(exclude_none=True),
-        "finn": {"kind": "finn"} | options.finn.model_dump(exclude_none=True),
-    }
-    # What the scenario says of the policy's use, such as its gain, holds on every target.
-    shared = (
-        ring.controller.model_dump(include={"gain", "noise_sigma"})
-        if hasattr(ring.controller, "weights")
-        else {}
-    )
-    for target, figures in targets.items():
-        controller = shared | controllers[target] | {"weights": str(model.resolve())}
-        summary = run(ring.with_values({"controller": controller})).summary
-        figures["loop_latency_ns"] = summary["latency_ns"]["mean"]
-        figures |= {
-            key: summary[key] for key in ("dropped", "damping_rate_per_turn", "attenuation") if key in summary
-        }
-    rate: float | None = run(ring.with_values({"controller.kind": "none"})).summary.get(
-        "damping_rate_per_turn"
-    )
-    return rate
+
+def _ring(options: Options) -> RingScenario | None:
+    if options.scenario is None:
+        return None
+    changes = {"fabric.clock_mhz": options.clock_mhz, "aie": options.aie.model_dump(exclude_unset=True)}
+    return load(options.scenario, changes).ring("A comparison in a loop")
+
+
+def _in_loop(ring: RingScenario, controller: dict[str, Any]) -> dict[str, Any]:
+    # The scenario's gain and noise hold on every target.
+    if controller["kind"] != "none" and isinstance(ring.controller, PolicyController):
+        controller = ring.controller.model_dump(include={"gain", "noise_sigma"}) | controller
+    summary = run(ring.with_values({"controller": controller})).summary
+    kept = {key: summary[key] for key in _LOOP_FIGURES if key in summary}
+    return {"loop_latency_ns": summary["latency_ns"]["mean"], **kept}
 
 
 def _text(summary: dict[str, Any]) -> str:
-    lines = [table_text([{"target": name} | figures for name, figures in summary["targets"].items()]), ""]
+    lines = [table_text(side_by_side(summary["targets"])), ""]
     lines += [f"Not on {target}: {reason}" for target, reason in summary["refused"].items()]
-    if (free := summary.get("damping_without_feedback_per_turn")) is not None:
+    if (free := summary.get("without_feedback", {}).get("damping_rate_per_turn")) is not None:
         lines.append(f"Without feedback the beam damps at {free:.3g} per turn.")
     lines.append(f"Errors are against floating point, on {summary['samples']:,} samples. {summary['note']}")
     return "\n".join(lines)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from twin.fabric.networks import read_network, representative_samples
-from twin.fabric.streaming import ESTIMATE_NOTE, depth_for_full_rate, describe, limit_of, search
+from twin.fabric.streaming import depth_for_full_rate, describe, limit_of, search
 from twin.fabric.text import table_text
 from twin.infer import Inference
 from twin.models.fabric.dataflow import FinnSettings, build_dataflow
@@ -50,8 +50,7 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
         "error": errors(outputs, reference(network, samples)),
         "quantised_here": changed,
         "on_host": [layer.name for layer in arithmetic.host_layers],
-        "note": ESTIMATE_NOTE,
-    } | describe(streamed)
+    } | describe(streamed.design)
     summary["fifos"] = {
         name.removesuffix("/fifo"): {"peak_fill": counts.peak_fill}
         for name, counts in streamed.counts.items()
@@ -77,7 +76,7 @@ def _text(summary: dict[str, Any], limit: str, options: Options) -> str:
         f"Bottleneck: {limit}.",
         f"{summary['lut_estimate']:,} LUTs and {summary['weight_bits']:,} bits of weights. "
         f"Boards that hold them: {', '.join(summary['boards_holding_estimate']) or 'none'}.",
-        f"Against the file's own floating point on {summary['samples']:,} samples: mean error "
+        f"Against floating point on {summary['samples']:,} samples: mean error "
         f"{summary['error']['mean']:.3g}, largest {summary['error']['max']:.3g}.",
     ]
     if depth := summary["fifo_depth_for_full_rate"]:

@@ -112,11 +112,13 @@ def _text(summary: dict[str, Any]) -> str:
     lines = [
         table_text(summary["kernels"]),
         "",
-        f"Latency {summary['latency_ns']:g} ns, interval {summary['interval_ns']:g} ns at {summary['clock_mhz']:g} MHz.",
+        f"At {summary['clock_mhz']:g} MHz: latency {summary['latency_ns']:g} ns, "
+        f"interval {summary['interval_ns']:g} ns.",
         f"{summary['multiplications']:,} multiplications on {summary['dsp_estimate']:,} DSP slices. "
         f"Boards with as many: {', '.join(boards) or 'none; raise reuse_factor'}.",
         f"Against floating point on {summary['samples']:,} samples: mean error {summary['error']['mean']:.3g}, "
-        f"largest {summary['error']['max']:.3g}. {summary['saturated']:,} values saturated, {summary['wrapped']:,} wrapped.",
+        f"largest {summary['error']['max']:.3g}.",
+        f"{summary['saturated']:,} values saturated, {summary['wrapped']:,} wrapped.",
     ]
     if summary["on_host"]:
         lines.append(f"Left to the host, in floating point: {', '.join(summary['on_host'])}.")

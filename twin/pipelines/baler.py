@@ -50,11 +50,8 @@ class Baler(PipelineKind, HlsSettings):
     fifo_depth: GrayDepth = 16
     """Vectors in the crossing before the encoder, which drops when full."""
 
-    def ring(self) -> RingScenario:
-        return load(self.source).ring("pipeline.source")
-
     def data(self, setup: Setup) -> Data:
-        ring = self.ring().with_values({"seed": setup.scenario.seed})
+        ring = load(self.source, {"seed": setup.scenario.seed}).ring("pipeline.source")
         if not SAMPLES <= ring.episode.steps <= _MOST_SAMPLES // self.episodes:
             raise InputError(
                 f"pipeline.source = '{self.source}' has {ring.episode.steps:,} steps. It needs at least {SAMPLES}, "
@@ -66,7 +63,8 @@ class Baler(PipelineKind, HlsSettings):
         return _trained(self.data(setup), self.size, self.training_steps, setup.scenario.seed)
 
     def loop(self, setup: Setup) -> Loop:
-        machine = self.ring().machine
+        data = self.data(setup)
+        machine = data.ring.machine
         if self.bunches > machine.harmonic_number:
             raise InputError(
                 f"pipeline.bunches = {self.bunches}: the ring has only {machine.harmonic_number} buckets. Lower it."
@@ -80,7 +78,7 @@ class Baler(PipelineKind, HlsSettings):
             return {"fixed_point": core.overflow_counts()}
 
         blocks = [
-            Block("samples", (), _replay, (self.data(setup).streamed,), SAMPLES),
+            Block("samples", (), _replay, (data.streamed,), SAMPLES),
             Block("digitiser", [Source("digitiser", clock), queue]),
             Block("controller", [stage], _encode, core.arithmetic.program, CODES, outcome=outcome),
         ]

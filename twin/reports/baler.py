@@ -25,5 +25,5 @@ def sections(run: Run) -> list[Section]:
         )
     below.set(xlabel="vector", ylabel="rms (LSB)")
     below.legend(loc="upper right")
-    text = "Episodes that the autoencoder was not trained on. The error includes the monitor's noise, which no code keeps."
+    text = "Episodes that it was not trained on. The error includes the monitor's noise, which no short code keeps."
     return [Section("Reconstruction", text, [figure])]

@@ -14,7 +14,7 @@ def sections(run: Run) -> list[Section]:
     axes.barh(0, summary["network_us"], left=summary["transfer_us"], label="network")
     axes.axvline(cameras.period_us, color="black", linestyle="--", label="deadline")
     axes.set(xlabel="time after the trigger (µs)", yticks=[])
-    figure.legend(loc="outside right")
+    figure.legend(loc="outside right upper")
     text = " ".join(
         summary.get("advice", [f"The result is in time, with {summary['spare_us']:.1f} us to spare."])
     )

@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.colors import LogNorm
 
 from twin.fabric.streaming import bottleneck_ns, limit_of, stream
-from twin.fabric.text import columns_of
+from twin.fabric.text import columns_of, side_by_side
+from twin.models.fabric.boards import BOARDS, lut_share
 from twin.models.fabric.dataflow import Dataflow
 from twin.models.fabric.scan import Scan
 from twin.reports.page import Section, Table, new_figure
@@ -64,12 +65,24 @@ def accelerator_sections(
     axes.barh([unit.name for unit in design.units], list(map(design.cycles, design.units)), color=colours)
     axes.set(xlabel="expected cycles for a frame")
     axes.invert_yaxis()
-    boards = [{"board": name} | values for name, values in summary["boards"].items()]
+    boards = [
+        (
+            board.name,
+            board.luts,
+            board.block_ram_mbit,
+            f"{lut_share(board, design.luts, design.weight_bits):.0%}",
+        )
+        for board in BOARDS
+    ]
     units = Table(*columns_of(summary["kernels"]))
     return [
         Section("Units", f"The bottleneck, in red: {limit_of(design)}.", [figure], [units]),
         _search_section(design, clock_mhz, deadline_us, frames),
-        Section("Boards", summary["note"], tables=[Table(*columns_of(boards))]),
+        Section(
+            "Boards",
+            summary["note"],
+            tables=[Table(["board", "LUTs", "block RAM (Mbit)", "LUTs used (estimate)"], boards)],
+        ),
     ]
 
 
@@ -109,5 +122,5 @@ def comparison_sections(summary: dict[str, Any]) -> list[Section]:
         axes.set(title=labels[key])
         axes.margins(y=0.15)
     refusals = [f"Not on {target}: {reason}" for target, reason in summary["refused"].items()]
-    table = Table(*columns_of([{"target": name} | figures for name, figures in targets.items()]))
+    table = Table(*columns_of(side_by_side(targets)))
     return [Section("Targets", " ".join([summary["note"], *refusals]), [figure], [table])]

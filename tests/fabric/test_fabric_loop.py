@@ -1,0 +1,120 @@
+"""The trained betatron policy in the loop, on each target."""
+
+import json
+
+import numpy as np
+import pytest
+
+import twin
+from twin.models.errors import InputError
+from twin.models.fabric.hls import build_hls
+from twin.networks import read_onnx
+
+POLICY = twin.load("betatron-hls").controller.weights
+
+
+def damping(name, **controller):
+    changes = {f"controller.{key}": value for key, value in controller.items()}
+    return twin.run(twin.load(name, changes)).summary["damping_rate_per_turn"]
+
+
+@pytest.mark.parametrize(
+    ("name", "enough_bits", "too_few_bits"), [("betatron-hls", 5, 4), ("betatron-finn", 4, 2)]
+)
+def test_the_quantised_policy_damps_as_in_floats_until_it_has_too_few_bits(name, enough_bits, too_few_bits):
+    in_floats = damping("betatron", weights=POLICY)
+    assert in_floats > 30 * damping("betatron", kind="none")
+    assert damping(name) == pytest.approx(in_floats, rel=0.01)
+    assert damping(name, bits=enough_bits) == pytest.approx(in_floats, rel=0.1)
+    assert damping(name, bits=too_few_bits) < in_floats / 4
+
+
+def test_a_format_too_narrow_for_the_policy_names_the_layer():
+    with pytest.raises(InputError, match=r"Layer 'layer1': .* too narrow"):
+        damping("betatron-hls", integer_bits=-2)
+
+
+def test_the_loop_computes_what_the_core_does_alone():
+    run = twin.run("betatron-hls")
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(run.sample, (7, 0)), 8)[:, ::-1]
+    core = build_hls(read_onnx(POLICY), run.scenario.controller)
+    np.testing.assert_array_equal(run.action, core.arithmetic.run(windows).ravel())
+
+
+@pytest.mark.parametrize(
+    ("name", "slow"),
+    [("betatron-hls", {"controller.reuse_factor": 100}), ("betatron-finn", {"controller.search": "serial"})],
+)
+def test_the_engines_agree_on_a_core_that_is_slower_than_the_beam(name, slow):
+    scenario = twin.load(
+        name, slow | {"episode.steps": 80, "gate.fifo_depth": 2, "controller.noise_sigma": 0.1}
+    )
+    compiled, event = (twin.run(scenario, engine) for engine in ("compiled", "event"))
+    assert compiled.summary["dropped"] > 0
+    assert compiled.record.counts == event.record.counts
+    assert compiled.record.outcome == event.record.outcome
+    np.testing.assert_array_equal(compiled.action, event.action)
+    np.testing.assert_array_equal(compiled.applied_fs, event.applied_fs)
+
+
+def test_one_comparison_covers_all_targets(cli, tmp_path):
+    words = [
+        "--target",
+        "all",
+        "--set",
+        "scenario=betatron",
+        "--set",
+        "finn.bits=2",
+        "--out",
+        tmp_path / "all",
+    ]
+    status, printed, _ = cli("infer", POLICY, *words, "--json")
+    aie, hls, finn = json.loads(printed)["targets"].values()
+    assert status == 0
+    assert aie["mean_error"] < hls["mean_error"] < finn["mean_error"]
+    assert hls["latency_ns"] < finn["latency_ns"] < aie["latency_ns"]
+    assert min(aie["tiles"], hls["dsp_estimate"], finn["lut_estimate"]) > 0
+    assert hls["damping_rate_per_turn"] == pytest.approx(aie["damping_rate_per_turn"], rel=0.01)
+    assert finn["damping_rate_per_turn"] < aie["damping_rate_per_turn"] / 4
+    assert "damping_rate_per_turn" in (tmp_path / "all/report.html").read_text()
+
+
+def test_a_target_that_cannot_take_the_network_does_not_hide_the_others(cli):
+    status, printed, _ = cli("infer", "baler-tiny", "--target", "all", "--set", "hls.integer_bits=-3")
+    assert status == 0
+    assert "Not on hls: Layer 'encoder1'" in printed and "lut_estimate" in printed
+
+
+@pytest.mark.parametrize(
+    ("words", "heading"),
+    [
+        (
+            ["baler-tiny", "--target", "hls", "--set", "scan.tolerance=0.01", "--set", "scan.samples=20"],
+            "Precision scan",
+        ),
+        (["tfc", "--target", "finn", "--set", "folding.dense0.pe=16"], "Folding search"),
+    ],
+)
+def test_the_targets_write_outputs_and_reports(cli, tmp_path, words, heading):
+    status, printed, _ = cli(
+        "infer", *words, "--output", tmp_path / "y.npy", "--out", tmp_path / "out", "--json"
+    )
+    summary = json.loads(printed)
+    assert status == 0
+    assert len(np.load(tmp_path / "y.npy")) == summary["samples"]
+    assert all({"name", "kind", "cycles"} <= kernel.keys() for kernel in summary["kernels"])
+    assert heading in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["cnv", "--target", "finn", "--set", "folding.conv1.simd=5"], "Layer 'conv1': simd = 5"),
+        (["baler-tiny", "--target", "hls", "--set", "precision=float"], "'float' is not a fixed-point type"),
+        (["cvn", "--target", "finn"], "one of: tfc"),
+    ],
+)
+def test_bad_input_exits_with_2(cli, words, message):
+    status, _, complaint = cli("infer", *words)
+    assert status == 2
+    assert message in complaint
