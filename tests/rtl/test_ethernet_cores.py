@@ -100,7 +100,7 @@ def model(per_frame, depth, bench, seen):
     fifo.lost_turns = [(edge, edge + 1) for edge in range(edges) if writer.time_fs(edge) not in used]
     schedule = Schedule(Graph([timing.Source("source", writer), fifo, line]), exits=["link.fifo", "link"])
     left = schedule.advance(edges).left
-    return writer, left["link.fifo"], left["link"], line
+    return writer, left["link.fifo"], left["link"]
 
 
 @cocotb.test()
@@ -112,7 +112,7 @@ async def transmitter_keeps_the_links_stages(dut, per_frame, gaps):
     bench.send(words)
     await bench.source.wait()
     await ClockCycles(dut.m_aclk, (2 + int(dut.DEPTH.value) // per_frame) * ethernet.line_bytes(per_frame))
-    writer, taken, arrived, line = model(per_frame, int(dut.DEPTH.value), bench, seen)
+    writer, taken, arrived = model(per_frame, int(dut.DEPTH.value), bench, seen)
     assert seen.takes == taken[:, TIME].tolist()
     sent = [words[bench.input.moved.index(writer.time_fs(edge))] for edge in taken[:, TURN].tolist()]
     assert sent == [word for word, lost in zip(words, seen.drops, strict=True) if not lost][: len(sent)]
