@@ -4,12 +4,16 @@
 `ifndef KF_ACTUATOR
 `define KF_ACTUATOR kf_dac_path
 `endif
+`ifndef KF_ACTUATOR_PARAMETERS
+`define KF_ACTUATOR_PARAMETERS
+`endif
 
 // The loop's programmable logic in its five clock domains. The ADCs, the Aurora core, the controller
 // (AI Engine or kf_fabric_controller), the DMA and the actuator attach at the ports.
 //
 // The controller answers with a record of 32-bit fields, lowest first: the step index, the sample,
-// then RECORD_VALUES floats, of which the first ACTIONS go to the actuator.
+// then RECORD_VALUES floats, of which the first ACTIONS leave on m_axis_action. Connect that to
+// s_axis_action, directly or through an interpolator.
 module kf_top #(
     parameter SYNC_STAGES = 2,
     parameter LINK_FIFO_DEPTH = 16,
@@ -19,6 +23,7 @@ module kf_top #(
     parameter ACTUATOR_FIFO_DEPTH = 4,
     parameter RECORD_VALUES = 3,
     parameter ACTIONS = 1,
+    parameter ACTUATOR_ACTIONS = 1,
     parameter PMA_INIT_CYCLES = 250_000_000
 ) (
     // The fabric's clock. Hold the reset for 2 * SYNC_STAGES + 2 cycles of the slowest clock.
@@ -54,6 +59,12 @@ module kf_top #(
     input  wire [32*RECORD_VALUES+63:0]  s_axis_record_tdata,
     input  wire                          s_axis_record_tvalid,
     output wire                          s_axis_record_tready,
+    output wire [32*ACTIONS-1:0]         m_axis_action_tdata,
+    output wire                          m_axis_action_tvalid,
+    input  wire                          m_axis_action_tready,
+    input  wire [32*ACTUATOR_ACTIONS-1:0] s_axis_action_tdata,
+    input  wire                          s_axis_action_tvalid,
+    output wire                          s_axis_action_tready,
     output wire [32*RECORD_VALUES+63:0]  m_axis_dma_tdata,
     output wire                          m_axis_dma_tlast,
     output wire                          m_axis_dma_tvalid,
@@ -205,27 +216,34 @@ module kf_top #(
   /* verilator lint_off UNUSEDSIGNAL */  // the actuator takes only the actions
   wire [RECORD_BITS-1:0] record;
   /* verilator lint_on UNUSEDSIGNAL */
-  wire record_valid, record_ready, spy_overflow, saturated;
+  wire spy_overflow, saturated;
   wire [$clog2(SPY_FIFO_DEPTH+1)-1:0] spy_fill;
+
+  assign m_axis_action_tdata = record[64+:32*ACTIONS];
 
   kf_spy_feedthrough #(.WIDTH(RECORD_BITS), .DEPTH(SPY_FIFO_DEPTH)) spy (
       .aclk(aclk), .aresetn(aresetn),
       .start(command[COMMAND_START_SPY]), .words(settings[32*REG_SPY_WORDS+:32]), .busy(spy_busy),
       .s_axis_tdata(s_axis_record_tdata), .s_axis_tvalid(s_axis_record_tvalid),
       .s_axis_tready(s_axis_record_tready),
-      .m_axis_tdata(record), .m_axis_tvalid(record_valid), .m_axis_tready(record_ready),
+      .m_axis_tdata(record), .m_axis_tvalid(m_axis_action_tvalid),
+      .m_axis_tready(m_axis_action_tready),
       .m_axis_dma_tdata(m_axis_dma_tdata), .m_axis_dma_tlast(m_axis_dma_tlast),
       .m_axis_dma_tvalid(m_axis_dma_tvalid), .m_axis_dma_tready(m_axis_dma_tready),
       .fill(spy_fill), .overflow(spy_overflow));
 
   kf_fifo_monitor #(.FILL_BITS($clog2(SPY_FIFO_DEPTH + 1))) spy_monitor (
-      .clk(aclk), .resetn(aresetn), .offered(record_valid && record_ready && spy_busy),
+      .clk(aclk), .resetn(aresetn),
+      .offered(m_axis_action_tvalid && m_axis_action_tready && spy_busy),
       .overflow(spy_overflow), .fill(spy_fill), .drops(statuses[32*REG_SPY_DROPS+:32]),
       .peak(statuses[32*REG_SPY_PEAK+:32]));
 
-  `KF_ACTUATOR #(.FIFO_DEPTH(ACTUATOR_FIFO_DEPTH), .SYNC_STAGES(SYNC_STAGES)) actuator (
-      .aclk(aclk), .aresetn(aresetn), .s_axis_tdata(record[64+:32*ACTIONS]),
-      .s_axis_tvalid(record_valid), .s_axis_tready(record_ready), .saturated(saturated),
+  `KF_ACTUATOR #(
+      .FIFO_DEPTH(ACTUATOR_FIFO_DEPTH), .SYNC_STAGES(SYNC_STAGES) `KF_ACTUATOR_PARAMETERS
+  ) actuator (
+      .aclk(aclk), .aresetn(aresetn), .s_axis_tdata(s_axis_action_tdata),
+      .s_axis_tvalid(s_axis_action_tvalid), .s_axis_tready(s_axis_action_tready),
+      .saturated(saturated),
       .actuator_clk(actuator_clk), .actuator_resetn(actuator_resetn), .frame(actuator_frame),
       .pins(actuator_pins));
 

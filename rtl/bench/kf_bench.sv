@@ -16,6 +16,7 @@ module kf_bench #(
     parameter ACTUATOR_FIFO_DEPTH = 4,
     parameter RECORD_VALUES = 3,
     parameter ACTIONS = 1,
+    parameter ACTUATOR_ACTIONS = 1,
     parameter PLACES = 1024,
     parameter CONTROLLER_STAGES = 1,
     parameter ANSWERING_STAGE = 0
@@ -24,11 +25,12 @@ module kf_bench #(
   localparam RECORD_BITS = 32 * RECORD_VALUES + 64, RING_TURNS = 8;
   localparam LINK_FIFO = 0, LINK = 1, SELECT = 2, SELECT_FIFO = 3, SCALE = 4, GATE = 5;
   localparam GATE_FIFO = 6, SPY_FIFO = 7, DMA = 8, MEMORY = 9, ACTUATOR = 10, CONTROLLER = 100;
+  localparam DECIMATOR = 99, INTERPOLATOR = 200;
 
   /* verilator public_flat_rw_on */
   logic aresetn = 0, loading = 0, running = 0;
   logic [63:0] origin_fs = 0, trigger_edge = 0;
-  logic [RECORD_BITS+48*RING_TURNS+63:0] inbox = 0;
+  logic [RECORD_BITS+48*RING_TURNS+127:0] inbox = 0;
   logic [11:0] s_axil_awaddr = 0, s_axil_araddr = 0;
   logic [31:0] s_axil_wdata = 0;
   logic s_axil_awvalid = 0, s_axil_wvalid = 0, s_axil_arvalid = 0;
@@ -64,6 +66,9 @@ module kf_bench #(
   wire m_axis_sample_tlast, m_axis_sample_tvalid, m_axis_sample_tready, m_axis_noise_tvalid;
   wire m_axis_noise_tready, s_axis_record_tvalid, s_axis_record_tready, m_axis_dma_tlast;
   wire m_axis_dma_tvalid, m_axis_dma_tready, actuator_frame, aurora_pma_init, stored;
+  wire [32*ACTIONS-1:0] m_axis_action_tdata;
+  wire [32*ACTUATOR_ACTIONS-1:0] s_axis_action_tdata;
+  wire m_axis_action_tvalid, m_axis_action_tready, s_axis_action_tvalid, s_axis_action_tready;
   wire trigger = fabric_live && fabric_edge == trigger_edge;
 
   // The second that the far end needs to see the link go down is not simulated.
@@ -71,13 +76,14 @@ module kf_bench #(
       .SYNC_STAGES(SYNC_STAGES), .LINK_FIFO_DEPTH(LINK_FIFO_DEPTH),
       .SELECT_FIFO_DEPTH(SELECT_FIFO_DEPTH), .GATE_FIFO_DEPTH(GATE_FIFO_DEPTH),
       .SPY_FIFO_DEPTH(SPY_FIFO_DEPTH), .ACTUATOR_FIFO_DEPTH(ACTUATOR_FIFO_DEPTH),
-      .RECORD_VALUES(RECORD_VALUES), .ACTIONS(ACTIONS), .PMA_INIT_CYCLES(128)
+      .RECORD_VALUES(RECORD_VALUES), .ACTIONS(ACTIONS), .ACTUATOR_ACTIONS(ACTUATOR_ACTIONS),
+      .PMA_INIT_CYCLES(128)
   ) dut (
       .*, .s_axil_wstrb(4'hf), .s_axil_bready(1'b1), .s_axil_rready(1'b1), .s_axil_arready(),
       .s_axil_rresp());
 
-  wire [31:0] adc_wakes, controller_wakes;
-  wire [31:0] wakes = adc_wakes + controller_wakes;
+  wire [31:0] adc_wakes, decimator_wakes, controller_wakes, interpolator_wakes;
+  wire [31:0] wakes = adc_wakes + decimator_wakes + controller_wakes + interpolator_wakes;
   logic [31:0] answered_wakes = 0;
 
   // One femtosecond later, every line of the asking edge is in the log.
@@ -92,7 +98,7 @@ module kf_bench #(
 
   kf_bench_adc #(.RING_TURNS(RING_TURNS)) adc (
       .clk(kapture_clk), .live(kapture_live), .next_edge(kapture_edge), .supplied_turns(inbox[31:0]),
-      .ring(inbox[64+:48*RING_TURNS]), .tdata(s_axis_adc_tdata), .tuser(s_axis_adc_tuser),
+      .ring(inbox[128+:48*RING_TURNS]), .tdata(s_axis_adc_tdata), .tuser(s_axis_adc_tuser),
       .tvalid(s_axis_adc_tvalid), .wakes(adc_wakes));
 
   // A beat is watched if its first quantum is of the watched bunch's group of four.
@@ -106,20 +112,43 @@ module kf_bench #(
       .fate(link_fate), .fill(), .out_clk(rx_clk), .out_edge(rx_edge), .out_data(s_axis_rx_tdata),
       .out_valid(s_axis_rx_tvalid), .out_ready(1'b1));
 
+  wire [31:0] sample;
+  wire sample_valid, sample_ready;
+
+`ifdef KF_DECIMATOR
+  assign sample = inbox[64+:32];
+  kf_bench_filter #(DECIMATOR, 32, PLACES) decimator (
+      aclk, fabric_live, fabric_edge, m_axis_sample_tdata, m_axis_sample_tvalid, m_axis_sample_tready,
+      sample_valid, sample_ready, decimator_wakes);
+`else
+  assign sample = m_axis_sample_tdata, sample_valid = m_axis_sample_tvalid;
+  assign m_axis_sample_tready = sample_ready, decimator_wakes = 0;
+`endif
+
+`ifdef KF_INTERPOLATOR
+  assign s_axis_action_tdata = inbox[96+:32];
+  kf_bench_filter #(INTERPOLATOR, 32 * ACTIONS, PLACES) interpolator (
+      aclk, fabric_live, fabric_edge, m_axis_action_tdata, m_axis_action_tvalid, m_axis_action_tready,
+      s_axis_action_tvalid, s_axis_action_tready, interpolator_wakes);
+`else
+  assign s_axis_action_tdata = m_axis_action_tdata, s_axis_action_tvalid = m_axis_action_tvalid;
+  assign m_axis_action_tready = s_axis_action_tready, interpolator_wakes = 0;
+`endif
+
 `ifdef KF_BENCH_CONTROLLER
   assign {controller_wakes, m_axis_noise_tready} = 0;
   `KF_BENCH_CONTROLLER #(.POINT(CONTROLLER)) controller (
-      .aclk(aclk), .aresetn(aresetn), .sample(m_axis_sample_tdata),
-      .sample_valid(m_axis_sample_tvalid), .sample_ready(m_axis_sample_tready),
+      .aclk(aclk), .aresetn(aresetn), .sample(sample),
+      .sample_valid(sample_valid), .sample_ready(sample_ready),
       .record(s_axis_record_tdata), .record_valid(s_axis_record_tvalid),
       .record_ready(s_axis_record_tready));
 `else
   kf_bench_aie #(CONTROLLER, CONTROLLER_STAGES, ANSWERING_STAGE, RECORD_BITS, PLACES) controller (
-      .clk(aclk), .live(fabric_live), .next_edge(fabric_edge), .sample(m_axis_sample_tdata),
-      .sample_valid(m_axis_sample_tvalid), .sample_ready(m_axis_sample_tready),
+      .clk(aclk), .live(fabric_live), .next_edge(fabric_edge), .sample(sample),
+      .sample_valid(sample_valid), .sample_ready(sample_ready),
       .uniform(m_axis_noise_tdata), .uniform_valid(m_axis_noise_tvalid),
       .uniform_ready(m_axis_noise_tready), .answers(inbox[63:32]),
-      .newest_answer(inbox[64+48*RING_TURNS+:RECORD_BITS]), .record(s_axis_record_tdata),
+      .newest_answer(inbox[128+48*RING_TURNS+:RECORD_BITS]), .record(s_axis_record_tdata),
       .record_valid(s_axis_record_tvalid), .record_ready(s_axis_record_tready),
       .wakes(controller_wakes));
 `endif

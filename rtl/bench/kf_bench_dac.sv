@@ -43,7 +43,8 @@ module kf_bench_dac #(
   end
 
   kf_bench_tap #(.POINT(POINT)) encoder (
-      .clk(aclk), .moves(kf_bench.dut.record_valid && kf_bench.dut.record_ready), .data(kf_bench.dut.actuator.s_axis_tdata),
+      .clk(aclk), .moves(kf_bench.s_axis_action_tvalid && kf_bench.s_axis_action_tready),
+      .data(kf_bench.dut.actuator.s_axis_tdata),
       .watched(1'b1), .fate(2'd0), .fill(32'(kf_bench.dut.actuator.unused_encoder_fill)));
   kf_bench_tap #(.POINT(POINT + 1), .WIDTH(16)) crossing (
       .clk(aclk), .moves(kf_bench.dut.actuator.level_valid && kf_bench.dut.actuator.level_ready),

@@ -168,7 +168,7 @@ def test_x_is_found_in_two_state_logic_too(project, monkeypatch):
         project(CORE.replace(HALVING, f"count == 70 ? 16'sbx : {HALVING}")), {"rtl.simulator": "verilator"}
     )
     with pytest.raises(
-        SimulationError, match=r"In turn 70: mine\.m_axis_tdata is X or Z in valid data .*--waveform"
+        SimulationError, match=r"In turn 70: mine\.m_axis_tdata is X or Z in valid data .*--vcd"
     ):
         twin.run(scenario)
 

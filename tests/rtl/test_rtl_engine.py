@@ -26,7 +26,7 @@ def assert_same(firmware, model):
         assert firmware.series[name].values.tobytes() == series.values.tobytes(), name
     for name in ("applied_fs", "before_actuator_ns", "recorded"):
         np.testing.assert_array_equal(getattr(firmware, name), getattr(model, name), err_msg=name)
-    assert {key: firmware.outcome[key] for key in model.outcome} == model.outcome
+    np.testing.assert_equal({key: firmware.outcome[key] for key in model.outcome}, model.outcome)
     registers = firmware.outcome["rtl"]["registers"]
     for fifo in ("link", "select", "gate", "spy"):
         counts = model.counts[f"{fifo}.fifo"]
@@ -111,11 +111,6 @@ def altered(scenario, engine, stage, **changes):
 def test_faults_in_the_models(stage, changes):
     scenario = twin.load("betatron", SHORT | {"controller.noise_sigma": 0.5})
     assert_same(*(altered(scenario, engine, stage, **changes) for engine in (rtl, compiled)))
-
-
-def test_a_fault_that_the_verilog_would_ignore_is_refused():
-    with pytest.raises(InputError, match="A fault in 'scale' would have to change the Verilog"):
-        altered(twin.load("betatron-fir", SHORT), rtl, "scale", lost_turns=[(1, 2)])
 
 
 def test_a_model_that_drifts_from_the_firmware_is_noticed(monkeypatch):

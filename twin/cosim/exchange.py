@@ -10,9 +10,9 @@ import numpy as np
 from twin.cosim.attachments import Failure
 from twin.cosim.models import Analogue, stepper
 from twin.cosim.tracking import Item, Track
-from twin.cosim.wiring import MEMORY_POINT, SPY_POINT, Wiring
+from twin.cosim.wiring import FILTER_POINTS, MEMORY_POINT, SPY_POINT, Wiring
 from twin.engines.record import Record
-from twin.models.block import CHUNK_TURNS
+from twin.models.block import CHUNK_TURNS, Word
 from twin.models.errors import InputError
 from twin.models.graph import WORD, Logs
 from twin.models.kapture import BITS, CHANNELS
@@ -53,6 +53,7 @@ class Exchange:
         self._taps[SPY_POINT] = (self._spied, tracks["spy.fifo"], None)
         self._taps[MEMORY_POINT] = (tracks["dma"], None, None)
         self._taps[wiring.latch_point] = (tracks[self.loop.latch], None, None)
+        self._filters = [tracks.get(name) for name in FILTER_POINTS]
         self._draws: deque[bytes] = deque()
         self._records: dict[int, list[bytes]] = {SPY_POINT: [], MEMORY_POINT: []}
         self._ring = [0] * RING_TURNS
@@ -91,6 +92,8 @@ class Exchange:
         inbox = self._answer
         for codes in reversed(self._ring):
             inbox = inbox << CODES_BITS | codes
+        for track in reversed(self._filters):
+            inbox = inbox << 32 | (_float_bits(track.items[0][3][0]) if track and track.items else 0)
         return b"%x" % (inbox << 64 | self._answers << 32 | self.analogue.turn)
 
     def finish(self) -> Record:
@@ -135,17 +138,16 @@ class Exchange:
             track.drop(turn)
         elif fate != DISCARDED:
             emitted = fate == ENTERS
-            track.entered.append((time_fs, turn, word, emitted))
-            if action:
-                values = action(turn, track.words if emitted else -1, data, values)
-            if emitted:
-                item: Item = (turn, track.words if track.numbers_words else word, time_fs, values)
-                track.items.append(item)
-                track.words += 1
-                if fill >= track.peak_fill:
-                    track.peak_fill = fill + 1
-                if track is self._last_controller:
-                    self._spied.items.append(item)
+            for earlier in range(track.group_items if emitted else 1):
+                track.entered.append((time_fs, turn, word, emitted))
+                result = action(turn, track.words if emitted else -1, data, values) if action else values
+                if emitted:
+                    item: Item = (turn, track.words if track.numbers_words else word, time_fs, result)
+                    track.items.append(item)
+                    track.words += 1
+                    track.peak_fill = max(track.peak_fill, fill + earlier + 1)
+                    if track is self._last_controller:
+                        self._spied.items.append(item)
 
     def _irregular(self, feeder: Track, track: Track | None, time_fs: int, fate: int, fill: int) -> None:
         if track and fate == OTHER_BUNCH + ENTERS:
@@ -185,6 +187,9 @@ class Exchange:
     def _action_on_entry(self, name: str) -> Callable[[int, int, bytes, Any], Any] | None:
         """What Python does for an item that enters a stage: `action(turn, row, data, values) -> values`."""
         wiring, block = self.wiring, self.loop.processing.get(name)
+        if block and name in wiring.filters:
+            filtered = stepper(block, self.record)
+            return lambda turn, row, data, values: filtered(turn, row, _floats(data))
         if wiring.logic:
             listener = wiring.logic.listeners.get(name)
             return (lambda turn, row, data, values: listener(turn, int(data, 16))) if listener else None
@@ -195,7 +200,7 @@ class Exchange:
 
         def model(turn: int, row: int, data: bytes, values: Any) -> Any:
             if values is None:
-                values = np.array(struct.unpack(">f", bytes.fromhex(data.decode())))
+                values = _floats(data)
             if answers and row >= 0 and wiring.noise:
                 self._take_draws(turn)
             result = step(turn, row, values) if step else values
@@ -267,6 +272,15 @@ class Exchange:
             first = 0 if probe.of_input else 1 + probe.first
             self.record.series[probe.name].values[steps] = values[:, first : first + probe.columns]
         return steps
+
+
+def _floats(data: bytes) -> Word:
+    """A tap's float32 values, the lowest first."""
+    return np.array(struct.unpack(f">{len(data) // 8}f", bytes.fromhex(data.decode()))[::-1])
+
+
+def _float_bits(value: float) -> int:
+    return int.from_bytes(struct.pack(">f", value))
 
 
 def _longest_wait_fs(stage: Stage) -> int:

@@ -6,19 +6,23 @@ from functools import cache
 from twin.cosim.build import RTL_FOLDER
 from twin.models.part import Setup
 
+_TOP_MAP = "kf_register_map.vh"
+
 Writes = list[tuple[int, int]]
 """Byte addresses and values, in order."""
 
 
 @cache
-def _constants() -> dict[str, int]:
-    text = (RTL_FOLDER / "kf_register_map.vh").read_text(encoding="utf-8")
+def _constants(file: str = _TOP_MAP) -> dict[str, int]:
+    text = (RTL_FOLDER / file).read_text(encoding="utf-8")
     return {name: int(value) for name, value in re.findall(r"localparam (\w+) = (\d+);", text)}
 
 
-def addresses() -> dict[str, int]:
-    """Every register's byte address, by its name in lower case."""
-    return {name[4:].lower(): 4 * index for name, index in _constants().items() if name.startswith("REG_")}
+def addresses(file: str = _TOP_MAP) -> dict[str, int]:
+    """Every register's byte address, by its name in lower case. A core with registers of its own has its own file."""
+    return {
+        name[4:].lower(): 4 * index for name, index in _constants(file).items() if name.startswith("REG_")
+    }
 
 
 def status_addresses() -> dict[str, int]:

@@ -32,7 +32,9 @@ async def serve(dut: Any) -> None:
                 return
             await _relay(dut, orders)
             await Timer(episode["stopping_fs"], "fs")
-            statuses = {name: await _read(dut, address) for name, address in episode["statuses"].items()}
+            statuses = {name: await _read(dut, dut, address) for name, address in episode["statuses"].items()}
+            for name, address in episode["controller_statuses"].items():
+                statuses[name] = await _read(dut, dut.controller, address)
             os.write(log, f"done {json.dumps(statuses)}\nwake\n".encode())
 
 
@@ -70,9 +72,9 @@ async def _relay(dut: Any, orders: BinaryIO) -> None:
     dut.running.value = 0
 
 
-async def _read(dut: Any, address: int) -> int:
+async def _read(dut: Any, scope: Any, address: int) -> int:
     await FallingEdge(dut.aclk)
-    dut.s_axil_araddr.value, dut.s_axil_arvalid.value = address, 1
+    scope.s_axil_araddr.value, scope.s_axil_arvalid.value = address, 1
     await FallingEdge(dut.aclk)
-    dut.s_axil_arvalid.value = 0
-    return int(dut.s_axil_rdata.value)
+    scope.s_axil_arvalid.value = 0
+    return int(scope.s_axil_rdata.value)

@@ -1,18 +1,26 @@
 """Maps a loop onto kf_bench: what to build, which tap sees which stage, and each episode's numbers."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from twin.cosim import registers
-from twin.cosim.attachments import ActuatorAttachment, Attachment, ControllerAttachment
+from twin.cosim.attachments import (
+    MOST_WINDOWS,
+    NEVER,
+    ActuatorAttachment,
+    Attachment,
+    ControllerAttachment,
+    unsupported,
+)
 from twin.cosim.build import Design
+from twin.cosim.faults import refuse_faults_in_verilog
 from twin.cosim.wrappers import with_replacements
 from twin.models import pcg
 from twin.models.clock import Clock
-from twin.models.errors import InputError
 from twin.models.kapture import PACKER_CYCLES
 from twin.models.links.aurora import Aurora
-from twin.models.loop import Loop, find_block
+from twin.models.loop import Loop
 from twin.models.part import Setup
 from twin.models.timing import Pause, Source, Stage, Windows, decimation
 from twin.scenario.kinds import module_for
@@ -21,6 +29,7 @@ from twin.scenario.kinds import module_for
 SENSING = ("link.fifo", "link", "select", "select.fifo", "scale", "gate", "gate.fifo")
 RECORDING = ("spy.fifo", "dma")
 SPY_POINT, MEMORY_POINT, ACTUATOR_POINT, CONTROLLER_POINT = 7, 9, 10, 100
+FILTER_POINTS = {"decimator": 99, "interpolator": 200}
 PORTS = {
     "digitiser": "kf_quanta_packer.m_axis",
     "link.fifo": "kf_top.m_axis_tx",
@@ -35,9 +44,7 @@ PORTS = {
 LEAST_RECORD_VALUES = 3  # so that the filter and the network share one build
 LEAST_PLACES = 1024
 MOST_BUNCHES = 256
-MOST_WINDOWS = 16_000
 MOST_EDGES = 2**62
-NEVER = 2**63
 DRAWS_AHEAD = 16
 """Steps whose noise is drawn before the episode begins."""
 
@@ -48,28 +55,30 @@ class Wiring:
     def __init__(self, loop: Loop, setup: Setup) -> None:
         self.loop, self.setup = loop, setup
         self.scenario = setup.scenario.ring("The rtl engine")
+        self.filters = [name for name in FILTER_POINTS if name in loop.graph.index]
         self.source, self.controller_stages, self.actuator_stages = self._split()
         attach_actuator = module_for("twin.cosim.attachments", self.scenario.actuator.kind)
         if attach_actuator is None:
-            raise _unsupported(f"actuator.kind = '{self.scenario.actuator.kind}'", "has no firmware")
+            raise unsupported(f"actuator.kind = '{self.scenario.actuator.kind}'", "has no firmware")
         self.actuator: ActuatorAttachment = attach_actuator.attach(loop, setup)
         attach_controller = module_for("twin.cosim.attachments", self.scenario.controller.kind)
+        self.modelled = ["link", "dma", *self.filters, *([] if attach_controller else self.controller_stages)]
+        refuse_faults_in_verilog(loop, setup, self.modelled)
         self.logic: ControllerAttachment | None = (
             attach_controller.attach(loop, setup) if attach_controller else None
         )
         self.controller: Attachment = self.logic or Attachment()
-        self.modelled = ["link", "dma", *([] if self.logic else self.controller_stages)]
         explorer = getattr(loop.controller.state, "explorer", None)
         self.noise: pcg.Exploration | None = explorer.noise if explorer and not self.logic else None
         self.points = {
             **dict(enumerate(SENSING + RECORDING)),
             **dict(enumerate(self.actuator_stages, ACTUATOR_POINT)),
             **dict(enumerate(self.controller_stages, CONTROLLER_POINT)),
+            **{FILTER_POINTS[name]: name for name in self.filters},
         }
         """The stage at whose entry each tap sits."""
         self.latch_point = ACTUATOR_POINT + len(self.actuator_stages)
         self.ports = PORTS | self.actuator.ports | self.controller.ports
-        self._check_firmware_is_unaltered()
 
     def stage(self, name: str) -> Stage:
         return self.loop.graph.stage(self.loop.graph.index[name])
@@ -105,7 +114,7 @@ class Wiring:
             "kf_bench",
             actuator.sources + controller.sources,
             parameters | actuator.parameters | controller.parameters,
-            actuator.defines | controller.defines,
+            actuator.defines | controller.defines | {f"KF_{name.upper()}": 1 for name in self.filters},
             actuator.includes + controller.includes,
             expose_all=False,
         )
@@ -128,6 +137,7 @@ class Wiring:
                 self.setup, *map(int, self.noise.generator if self.noise else ())
             ),
             "controller_writes": self.logic.writes if self.logic else [],
+            "controller_statuses": self.logic.statuses if self.logic else {},
             "statuses": registers.status_addresses(),
             "trigger_edge": self.setup.fabric_clock.edge_from(self.stage("gate").opens_fs),
             "warming_ns": 20 + 8 * DRAWS_AHEAD * draws,
@@ -145,48 +155,37 @@ class Wiring:
         ]
         files["noise"] = [self.setup.steps * self.loop.actions if self.noise else 0]
         for point, name in self.points.items():
+            stage = self.stage(name)
+            if name in self.filters:
+                files[f"group{point}"] = [max(stage.emits)]
+                stage = replace(stage, emits=[min(items, 1) for items in stage.emits])
             if name in self.modelled:
-                files[f"stage{point}"] = self._stage_numbers(self.stage(name))
+                files[f"stage{point}"] = self._stage_numbers(stage)
         return files | self.actuator.files | self.controller.files
 
     def _split(self) -> tuple[Source, list[str], list[str]]:
         """The source, and the names of the controller's and the actuator's stages."""
         scenario, nodes = self.scenario, self.loop.graph.nodes
         if not isinstance(scenario.link, Aurora):
-            raise _unsupported(f"link.kind = '{scenario.link.kind}'", "is not the link of kf_top")
+            raise unsupported(f"link.kind = '{scenario.link.kind}'", "is not the link of kf_top")
         if (bunches := scenario.link.streamed_bunches(scenario.machine)) > MOST_BUNCHES:
-            raise _unsupported(f"link.bunches = {bunches}", "is more than a quantum's byte can number")
+            raise unsupported(f"link.bunches = {bunches}", "is more than a quantum's byte can number")
         if scenario.digitiser.latency_cycles(self.setup) < 2:
-            raise _unsupported(
+            raise unsupported(
                 f"digitiser.latency_ns = {scenario.digitiser.latency_ns:g}", "is under two of its clocks"
             )
-        names = [node.name for node in nodes]
+        names = [node.name for node in nodes if node.name not in self.filters]
         actuator = [stage.name for block in scenario.actuator.build(self.setup) for stage in block.stages]
         controller = names[1 + len(SENSING) : names.index(self.loop.controller.stages[-1].name) + 1]
         if names[1:] != [*SENSING, *controller, *actuator, *RECORDING]:
             extra = sorted(
                 set(names[1:]) - {*SENSING, *actuator, *RECORDING, self.loop.controller.stages[-1].name}
             )
-            raise _unsupported(
+            raise unsupported(
                 f"The stage '{extra[0]}'", "lies inside the firmware, where no model can attach"
             )
         assert isinstance(nodes[0], Source)
         return nodes[0], controller, actuator
-
-    def _check_firmware_is_unaltered(self) -> None:
-        """A fault may change a model, but Verilog would silently ignore it."""
-        scenario = self.scenario
-        for name in self.points.values():
-            stage = self.stage(name)
-            if name not in self.modelled and (stage.stalls_fs or stage.lost_turns):
-                raise _unsupported(f"A fault in '{name}'", "would have to change the Verilog")
-        parts = [scenario.link, scenario.select, scenario.scale, scenario.gate, scenario.actuator]
-        for part in [*parts, *([scenario.controller] if self.logic else [])] if scenario.faults else ():
-            for block in part.build(self.setup):
-                if find_block(self.loop.blocks, block.name).step is not block.step:
-                    raise _unsupported(
-                        f"A fault in the data of '{block.name}'", "would have to change the Verilog"
-                    )
 
     def _latency_edges(self, name: str) -> int:
         stage = self.stage(name)
@@ -204,7 +203,7 @@ class Wiring:
             len(stage.pauses) <= 2 and max(len(stage.stalls_fs), len(stage.lost_turns)) <= MOST_WINDOWS,
         )
         if not all(plain):
-            raise _unsupported(f"The timing of '{stage.name}'", "is more than the bench's stage can model")
+            raise unsupported(f"The timing of '{stage.name}'", "is more than the bench's stage can model")
         numbers = [
             self._latency_edges(stage.name),
             stage.capacity or 2**32 - 1,
@@ -233,9 +232,3 @@ def clock_numbers(clock: Clock) -> list[int]:
 
 def _flat(windows: Windows) -> list[int]:
     return [*(min(max(limit, 0), NEVER - 1) for window in windows for limit in window), NEVER, NEVER]
-
-
-def _unsupported(what: str, why: str) -> InputError:
-    return InputError(
-        f"{what} {why}, so the rtl engine cannot run this. Change that, or use --engine compiled."
-    )

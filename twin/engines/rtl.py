@@ -58,7 +58,7 @@ def simulate(loop: Loop, options: Options) -> Record:
                 _idle[key] = session
     if failure:
         shown = options.waveform or _replay(wiring, design, answers[: _wakes_until(failure, exchange)])
-        where = f"Waveform: {shown}" if shown else "Add --waveform FILE to see it."
+        where = f"Waveform: {shown}" if shown else "Add --vcd FILE to see it."
         raise SimulationError(f"In {failure} ({_circumstances(wiring)}). {where}")
     return record
 
@@ -89,8 +89,9 @@ def _conclude(exchange: Exchange, statuses: dict[str, int], compiled: Build) -> 
         "registers": statuses,
     }
     record.outcome |= {"rtl": firmware, "actuator_saturations": statuses["actuator_saturations"]}
+    record.outcome |= wiring.actuator.outcome() | wiring.controller.outcome()
     if wiring.logic:
-        record.outcome |= wiring.logic.outcome()
+        record.outcome |= {name: statuses[name] for name in wiring.logic.statuses}
     if wiring.scenario.rtl.match_compiled:
         check_against_compiled(record, wiring)
     return record

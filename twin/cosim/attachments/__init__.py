@@ -11,6 +11,11 @@ from typing import Any
 from twin.cosim.registers import Writes
 from twin.models.block import Word
 from twin.models.clock import Clock
+from twin.models.errors import InputError
+
+MOST_WINDOWS = 16_000
+"""Of a fault, in one file of numbers."""
+NEVER = 2**63
 
 
 @dataclass(kw_only=True)
@@ -26,6 +31,8 @@ class Attachment:
     """Numbers that its bench module reads in each episode, by file name."""
     ports: dict[str, str] = field(default_factory=dict)
     """For messages: the port through which items leave each of its stages."""
+    outcome: Callable[[], dict[str, Any]] = dict
+    """Called at the end. It may raise `Failure`; its numbers join the summary."""
 
 
 @dataclass(kw_only=True)
@@ -45,8 +52,8 @@ class ControllerAttachment(Attachment):
     """To its own AXI4-Lite port, before each episode."""
     listeners: dict[str, Callable[[int, int], object]] = field(default_factory=dict)
     """By stage: called with the turn and the tap's data for each item that enters."""
-    outcome: Callable[[], dict[str, Any]] = dict
-    """Called at the end. It may raise `Failure`; its numbers join the summary."""
+    statuses: dict[str, int] = field(default_factory=dict)
+    """Addresses on that port, which are read after the episode, by their key in the summary."""
 
 
 class Failure(Exception):
@@ -55,3 +62,9 @@ class Failure(Exception):
     def __init__(self, message: str, turn: int) -> None:
         super().__init__(f"turn {turn}: {message}")
         self.turn = turn
+
+
+def unsupported(what: str, why: str) -> InputError:
+    return InputError(
+        f"{what} {why}, so the rtl engine cannot run this. Change that, or use --engine compiled."
+    )
