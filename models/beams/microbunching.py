@@ -118,13 +118,10 @@ class MicrobunchingBeam(Part):
         bunch = bunch._replace(survival=math.exp(-step_s / self.lifetime_s))
         beam = _Beam(bunch, np.full(1, -1), ring.bunch_length_s * 1e12, ring.energy_spread)
 
-        def prepare(first_turn: int, turns: int) -> None:
+        def outcome() -> dict[str, Any]:
             # A policy that shakes the bunch off the grid ends its episode. Elsewhere that is an error.
             if setup.policy is None:
                 check(bunch)
-
-        def outcome() -> dict[str, Any]:
-            prepare(setup.turns, 0)
             margin, lost_turn = int(bunch.counters[state.MARGIN]), int(beam.lost_turn[0])
             window = slice(margin, bunch.cells - margin)
             return {
@@ -137,7 +134,7 @@ class MicrobunchingBeam(Part):
                 "phase_space_axis": bunch.axis[window].copy(),
             }
 
-        return [Block("beam", (), _go_round, beam, 5, _PROBES, prepare, outcome)]
+        return [Block("beam", (), _go_round, beam, 5, _PROBES, outcome=outcome)]
 
     def _train_ma(self, setup: Setup, fullest_ma: float) -> NDArray[np.float64]:
         pattern, buckets = np.array(setup.scenario.digitiser.filling_pattern), setup.machine.harmonic_number

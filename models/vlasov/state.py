@@ -63,7 +63,7 @@ class Bunch(NamedTuple):
     wake: Singles
     """The force per ampere at each distance, from `-cells` to `cells`."""
     spectra: Singles
-    """Rows that turn the autocorrelation of the profile's differences into broadband power, band power and roughness."""
+    """Rows that turn the autocorrelation of `differences` into broadband power, band power and roughness."""
     drift_weights: Singles
     drift_offsets: NDArray[np.int64]
     damping_weights: Singles

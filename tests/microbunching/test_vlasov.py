@@ -171,7 +171,7 @@ def test_the_window_widens_with_the_bunch_and_narrows_again():
 
 
 def test_a_bunch_that_outgrows_every_window_is_an_error():
-    with pytest.raises(SimulationError, match="outgrew|as fine as"):
+    with pytest.raises(SimulationError, match=r"outgrew|as fine as"):
         modulated(bunch_of(STABLE), 12.4e3, 100e3, 20)
 
 

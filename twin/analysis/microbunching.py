@@ -9,10 +9,12 @@ import numpy as np
 
 from twin.bursting import signals
 from twin.bursting.signals import Series
+from twin.controllers.none import NoFeedback
 from twin.models.clock import FS_PER_NS
 
 if TYPE_CHECKING:
     from twin.running import Run
+    from twin.scenario import RingScenario
 
 FAIR_S = 0.25
 FAIR_POWER_CHANGE = 0.15
@@ -29,6 +31,16 @@ def judged(run: Run, name: str) -> Series:
     return series[len(series) // 2 :][-MOST_TURNS:]
 
 
+def resting(scenario: RingScenario) -> RingScenario:
+    """The same steps without a controller or faults."""
+    controller = NoFeedback(kind="none")
+    turns = scenario.resampling.samples_per_step(scenario.controller)
+    resampling = scenario.resampling.model_copy(update={"decimation": turns})
+    return scenario.model_copy(
+        update={"controller": controller, "resampling": resampling, "faults": {}, "blocks": {}}
+    )
+
+
 def free_run(run: Run) -> Run:
     """The same episode, with the same start and noise, while the actuator rests."""
     from twin.running import run as run_episode
@@ -36,11 +48,8 @@ def free_run(run: Run) -> Run:
     if not run.action.any():
         return run
     if run not in _FREE_RUNS:
-        setup, scenario = run.setup, run.scenario.ring("A free beam")
-        word_turns = scenario.resampling.samples_per_step(scenario.controller)
-        resting = {"controller.kind": "none", "resampling.decimation": word_turns}
-        free = scenario.with_values(resting).model_copy(update={"faults": {}})
-        _FREE_RUNS[run] = run_episode(free, episode=setup.episode, elapsed_s=setup.elapsed_s)
+        free = resting(run.scenario.ring("A free beam"))
+        _FREE_RUNS[run] = run_episode(free, episode=run.setup.episode, elapsed_s=run.setup.elapsed_s)
     return _FREE_RUNS[run]
 
 
@@ -61,6 +70,7 @@ def summarise(run: Run) -> dict[str, Any]:
         "rf_trips": int(
             trips[-1] - run.series["rf_trips"][max(-len(trips) - 1, -len(run.series["rf_trips"]))]
         ),
+        "modulation_mean_kv": _mean(judged(run, "rf_amplitude_v")) / 1e3,
         "modulation_rms_kv": float(judged(run, "rf_amplitude_v").std(dtype=np.float64)) / 1e3,
         "group_delay_ns": run.setup.scenario.resampling.group_delay_turns(run.setup)
         * float(run.setup.turn_clock.period_fs / FS_PER_NS),

@@ -112,7 +112,9 @@ def figures() -> list[Figure]:
     source = f"{_THESIS}, section 6.3"
     return [
         *found,
-        Figure("Bursting line at 0.165 mA", 25, summary["bursting_khz"], "kHz", "predicted", source),
+        Figure(
+            "Bursting line in the window of control", 25, summary["bursting_khz"], "kHz", "predicted", source
+        ),
         Figure(
             "Bursting band's power with proportional control, over the free beam's",
             1.93,
