@@ -24,7 +24,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    words = sys.argv[1:] if argv is None else [*argv]
     parser = argparse.ArgumentParser(prog="twin", description="A cycle-level digital twin of KINGFISHER.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     try:

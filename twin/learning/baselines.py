@@ -58,7 +58,7 @@ def tune_fir(scenario: RingScenario, elapsed_s: float = 0.0, episode: int = 0) -
             return cost + saturation_penalty * math.log(max(peak, 1))
 
         simplex = [[log_gain, phase_deg], [log_gain + step, phase_deg], [log_gain, phase_deg + 12]]
-        options = {"initial_simplex": simplex, "maxfev": _MOST_TRIALS, "xatol": 1, "fatol": 1e-3}
+        options = {"initial_simplex": simplex, "maxfev": _MOST_TRIALS, "xatol": 0.5, "fatol": 3e-4}
         minimize(
             objective, simplex[0], method="Nelder-Mead", bounds=[(-40, 20), (None, None)], options=options
         )
@@ -75,5 +75,8 @@ def tune_fir(scenario: RingScenario, elapsed_s: float = 0.0, episode: int = 0) -
     start = least(1.5)
     descend(math.log(start.gain), start.phase_deg, -0.2, saturation_penalty=3)
     unsaturated = least(1)
-    descend(math.log(unsaturated.gain) + 1.5, unsaturated.phase_deg, 0.7, saturation_penalty=0)
+    for step in range(1, 7):
+        trial(math.log(unsaturated.gain) + 0.8 * step, unsaturated.phase_deg)
+    start = least(math.inf)
+    descend(math.log(start.gain), start.phase_deg, 0.4, saturation_penalty=0)
     return TunedFilters(least(1), least(math.inf))

@@ -25,7 +25,9 @@ def run_sections(run: Run) -> list[Section]:
 
 
 def summary_section(summary: dict[str, Any]) -> Section:
-    rows = list(flatten({key: value for key, value in summary.items() if key != "blocks"}).items())
+    # Collections have sections of their own.
+    single = flatten({key: value for key, value in summary.items() if key != "blocks"})
+    rows = [(key, value) for key, value in single.items() if not isinstance(value, list)]
     half = -(-len(rows) // 2)
     pairs = zip(rows[:half], [*rows[half:], ("", "")], strict=False)
     return Section(

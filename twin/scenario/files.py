@@ -61,8 +61,10 @@ def read(path: Path, descendants: tuple[Path, ...] = ()) -> tuple[Tree, dict[str
         raise InputError(
             f"extends: {chain} is a circle or more than {MOST_EXTENDS} files long. Cut it short."
         )
-    own = _tidied(_parse(path), path)
-    parents, stated = own.pop("extends", []), own.pop("origins", {})
+    parsed = _parse(path)
+    stated = next((parsed.pop(key) for key in list(parsed) if key.lower() == "origins"), {})
+    own = _tidied(parsed, path)
+    parents = own.pop("extends", [])
     parents = [parents] if isinstance(parents, str) else parents
     if not (isinstance(parents, list) and all(isinstance(parent, str) for parent in parents)):
         raise InputError(
@@ -183,4 +185,4 @@ def _checked_origins(stated: Any, path: Path) -> dict[str, str]:
             raise InputError(
                 f"{path}: origins.{key} = {origin!r}: start it with one of {', '.join(ORIGINS)}."
             )
-    return {key: str(origin) for key, origin in origins.items()}
+    return {key: str(origin) for key, origin in flatten(nested(origins)).items()}

@@ -1,0 +1,63 @@
+"""`twin validate`, whose output is docs/validation.md."""
+
+import pkgutil
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from importlib import import_module
+
+import twin.validation
+from twin.cli.options import add_json
+from twin.models.errors import InputError, suggest
+from twin.output import to_json
+from twin.validation import Figure
+
+_AREAS = [module.name for module in pkgutil.iter_modules(twin.validation.__path__) if module.name[0] != "_"]
+_PREFACE = """# Validation
+
+`twin validate > docs/validation.md` writes this page by running the models. Nothing was checked on a real board.
+
+- **fitted**: a parameter was tuned to this figure, so agreement shows nothing.
+- **derived**: it follows from the inputs by arithmetic.
+- **predicted**: no parameter was tuned to it.
+"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("areas", nargs="*", metavar="AREA", help=f"default: all of {', '.join(_AREAS)}")
+    add_json(parser)
+
+
+def execute(arguments: Namespace) -> int:
+    for area in set(arguments.areas) - set(_AREAS):
+        raise InputError(f"There is no area '{area}'. {suggest(area, _AREAS)}")
+    modules = {area: import_module(f"twin.validation.{area}") for area in arguments.areas or _AREAS}
+    if arguments.json:
+        print(
+            to_json(
+                {area: [asdict(figure) for figure in module.figures()] for area, module in modules.items()}
+            )
+        )
+        return 0
+    print(_PREFACE, end="")
+    for module in modules.values():
+        title, _, method = (module.__doc__ or "").partition("\n")
+        print(f"\n## {title.rstrip('.')}\n", *([f"{method.strip()}\n"] if method.strip() else []), sep="\n")
+        print("| Figure | Published | Twin | Error | Role | Source |", "|---|---|---|---|---|---|", sep="\n")
+        print(*map(_row, module.figures()), sep="\n", flush=True)
+    return 0
+
+
+def _row(figure: Figure) -> str:
+    error = f"{100 * (figure.ours / figure.published - 1):+.1f} %" if figure.published else ""
+    published, ours = (
+        f"{float(f'{value:.4g}'):,.10g} {figure.unit}".strip() for value in (figure.published, figure.ours)
+    )
+    cells = [
+        figure.name,
+        published,
+        ours,
+        error,
+        figure.role,
+        f"{figure.source.rstrip('.')}. {figure.note}".strip(),
+    ]
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"

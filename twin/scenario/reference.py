@@ -1,0 +1,84 @@
+"""The scenario reference, made from the schema: `python -m twin.scenario.reference > docs/scenario-reference.md`."""
+
+import json
+import types
+from collections.abc import Iterator
+from inspect import getdoc
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
+
+from twin.models.part import Kind
+from twin.scenario.kinds import all_kinds
+from twin.scenario.schema import PipelineScenario, RingScenario
+from twin.scenario.tables import inner_tables
+
+_PREFACE = """# Scenario reference
+
+`python -m twin.scenario.reference` writes this page from the schema. [Scenarios](scenarios.md) explains the
+files. A key without a default must be given, or inherited.
+"""
+_TYPES = {float: "number", int: "whole number", str: "text", bool: "true or false"}
+_BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
+
+
+def reference() -> str:
+    sections = [
+        *_sections("", RingScenario),
+        *_inner("pipeline", *inner_tables(PipelineScenario)["pipeline"]),
+    ]
+    return "\n".join([_PREFACE, *sections])
+
+
+def _sections(path: str, settings: type[BaseModel], kind: str = "") -> Iterator[str]:
+    title = f"`[{path}]`" + (f' with `kind = "{kind}"`' if kind else "") if path else "Top level"
+    fields = {key: field for key, field in settings.model_fields.items() if key not in inner_tables(settings)}
+    rows = [_row(field.alias or key, field) for key, field in fields.items() if key != "kind"]
+    table = ["", "| Key | Takes | Default | Meaning |", "|---|---|---|---|", *rows] if rows else []
+    yield "\n".join([f"## {title}", "", _one_line(getdoc(settings)), *table, ""])
+    for key, (inner, named) in inner_tables(settings).items():
+        yield from _inner(f"{path}.{key}".lstrip("."), inner, named)
+
+
+def _inner(path: str, settings: type[BaseModel], named: bool) -> Iterator[str]:
+    shown = f"{path}.NAME" if named else path
+    if not issubclass(settings, Kind):
+        yield from _sections(shown, settings)
+        return
+    for kind, part in all_kinds(path).items():
+        if part.__module__.startswith("twin."):
+            yield from _sections(shown, part, kind)
+
+
+def _row(key: str, field: FieldInfo) -> str:
+    value = None if field.is_required() else to_jsonable_python(field.get_default(call_default_factory=True))
+    default = "" if field.is_required() else "none" if value is None else f"`{json.dumps(value)}`"
+    bounds = [
+        f"{sign} {getattr(rule, name):g}"
+        for rule in field.metadata
+        for name, sign in _BOUNDS.items()
+        if getattr(rule, name, None) is not None
+    ]
+    cells = [f"`{key}`", ", ".join([_type(field.annotation), *bounds]), default, _one_line(field.description)]
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _type(annotation: Any) -> str:
+    origin, inner = get_origin(annotation), [each for each in get_args(annotation) if each is not type(None)]
+    if origin is Annotated:
+        return _type(inner[0])
+    if origin is Literal:
+        return " or ".join(f"`{json.dumps(choice)}`" for choice in inner)
+    if origin in (Union, types.UnionType):
+        return " or ".join(dict.fromkeys(map(_type, inner)))
+    return {list: "list", tuple: "list", dict: "table"}.get(origin) or _TYPES.get(annotation, "table")
+
+
+def _one_line(text: str | None) -> str:
+    return " ".join((text or "").split())
+
+
+if __name__ == "__main__":
+    print(reference(), end="")
