@@ -135,7 +135,7 @@ class Core:
         cells = self._record(
             op.SHIFT_ROUND, len(total), (total,), shift, op.ROUNDINGS.index(rounding), bits, modes
         )
-        cycle = self._issue("store", total.ready, -(-len(total) * BITS[dtype] // VECTOR_BITS))
+        cycle = self._issue("round", total.ready, -(-len(total) * BITS[dtype] // VECTOR_BITS))
         return _settled(cells, dtype, cycle + self.hardware.shift_round_cycles)
 
     def maximum(self, x: Vector, z: Vector) -> Vector:
@@ -257,9 +257,9 @@ class Core:
         if looped:
             self.barrier(self.hardware.loop_setup_cycles)
         for trip in range(trips):
-            if looped and trip and not pipelined:
-                self.barrier(self.hardware.loop_turnaround_cycles)
             yield trip
+            if looped and not pipelined:
+                self.barrier()
 
     def _issue(self, unit: Unit, earliest: int, cycles: int = 1) -> int:
         return self.schedule.issue(unit, earliest, cycles)

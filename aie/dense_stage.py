@@ -66,7 +66,15 @@ def _part(layer: Dense, rows: range, columns: range, settings: AieSettings) -> P
 
     parameters: dict[str, ArrayLike] = dict(arrays)
     size = 2 * sum(map(np.size, arrays.values())) * 4 + table_bytes(activation, settings.activations)
-    return Part(columns, len(rows), body, parameters, size, resumes=columns.start > 0)
+    return Part(
+        columns,
+        len(rows),
+        body,
+        parameters,
+        size,
+        resumes=columns.start > 0,
+        operations=weights.size // FLOAT_LANES,
+    )
 
 
 def _in_eights(

@@ -109,6 +109,7 @@ class Net:
     source: End
     targets: dict[End, int] = field(default_factory=dict)
     """With the depth in words of the FIFO added before each."""
+    dma: bool = False
 
 
 class Graph:
@@ -161,22 +162,24 @@ class Graph:
     def output(
         self, name: str, source: End, elements: int, width_bits: int = 32, clock_mhz: float | None = None
     ) -> None:
-        dtype = (
-            source.node.dtype
-            if isinstance(source.node, Edge)
-            else source.port.dtype
-            if source.port
-            else "float32"
-        )
+        origin = source
+        while isinstance(node := origin.node, PacketSwitch):
+            origin = self.feeding[End(node, "0" if node.kind == "merge" else TRUNK)].source
+        dtype = node.dtype if isinstance(node, Edge) else node.program.ports[origin.name].dtype
         self.connect(source, self._edge(name, False, elements, dtype, width_bits, clock_mhz, False))
 
-    def connect(self, source: End, *targets: End, depth: int = 0) -> None:
-        """Several targets make a broadcast. Between a buffer and anything but a neighbour, a DMA steps in."""
+    def connect(self, source: End, *targets: End, depth: int = 0, dma: bool = False) -> None:
+        """Several targets make a broadcast. `depth` adds a FIFO of so many words before each.
+
+        Neighbours share a buffer, unless `dma` is set. In all other cases a DMA streams it.
+        """
         if not 0 <= depth < self.hardware.dma_fifo_words:
             raise InputError(
-                f"The FIFO after {source} has a depth of {depth}. Give it 0 to {self.hardware.dma_fifo_words - 1} words."
+                f"The FIFO after {source} has a depth of {depth}. "
+                f"Give it 0 to {self.hardware.dma_fifo_words - 1} words."
             )
         net = self.nets.setdefault(source, Net(source))
+        net.dma |= dma
         for target in targets:
             _check_link(source, target)
             if target in self.feeding or (source.link == "cascade" and net.targets):

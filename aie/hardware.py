@@ -58,7 +58,7 @@ class Hardware:
 
     port_cycles: int = _value(2, "fitted to mb12; AM009 agrees")
     port_words: int = _value(4, _MANUAL)
-    plio_words: int = _value(12, _MANUAL + " for inputs; assumed for outputs")
+    plio_beats: int = _value(12, _MANUAL + " for inputs; assumed for outputs")
     switch_fifo_words: int = _value(40, _MANUAL + ": deeper FIFOs go through memory")
     dma_fifo_words: int = _value(8192, _MANUAL)
     cascade_entries: int = _value(4, _MANUAL)
@@ -67,13 +67,12 @@ class Hardware:
     startup_cycles: int = _value(52, "fitted to mb05")
     lock_cycles: int = _value(5, "fitted to mb07")
     dma_cycles: int = _value(5, "fitted to mb04")
-    ddr_cycles: int = _value(318, "fitted to mb01")
+    ddr_cycles: int = _value(324, "fitted to mb01")
     call_cycles: int = _value(24, "fitted to ov01")
-    loop_setup_cycles: int = _value(10, "fitted to ov02, fc01 and fc04")
-    loop_turnaround_cycles: int = _value(2, "fitted to ov02, fc01 and fc04")
-    store_to_load_cycles: int = _value(2, "fitted to kf04")
-    plio_cycles: int = _value(10, "fitted to gru08 and gru20")
-    packet_gap_cycles: int = _value(4, "fitted to gru08 and gru20")
+    loop_setup_cycles: int = _value(18, "fitted to ov02, fc01 and fc04")
+    store_to_load_cycles: int = _value(2, "fitted to kf04, which 1 to 4 fit equally")
+    plio_cycles: int = _value(4, "fitted to gru08 and gru20, at its lower bound of one fabric cycle")
+    packet_gap_cycles: int = _value(9, "fitted to gru08 and gru20")
 
     @property
     def switch_cycles(self) -> int:

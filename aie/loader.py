@@ -215,7 +215,10 @@ def run_uncompiled(machine: engine.Machine) -> engine.Machine:
             return type(value)(*(converted(item, convert) for item in value))
         return value if isinstance(value, int) else convert(value)
 
-    on_lists = converted(machine, np.ndarray.tolist)
+    # The trace is large and seldom touched.
+    on_lists = converted(machine._replace(trace=machine.trace[:0]), np.ndarray.tolist)._replace(
+        trace=machine.trace
+    )
     engine.run(on_lists)
-    result: engine.Machine = converted(on_lists, _table)
+    result: engine.Machine = converted(on_lists, np.asarray)
     return result

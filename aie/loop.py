@@ -8,7 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from twin.aie.dense_stage import dense_stage
-from twin.aie.graph import End, Graph
+from twin.aie.graph import End, Graph, Kernel
+from twin.aie.gru_graph import add_gru
 from twin.aie.hardware import FLOAT_LANES, VC1902, Hardware
 from twin.aie.kernels import signal
 from twin.aie.kernels.links import padded
@@ -18,7 +19,7 @@ from twin.aie.settings import AieSettings
 from twin.aie.simulation import Simulation
 from twin.aie.stages import Stage, add_stage, check_size
 from twin.aie.vectors import Link
-from twin.models.network import Activation, Dense, Network
+from twin.models.network import Activation, Dense, Gru, Network
 
 _DRAW_MHZ = 125
 """The generator gives a number every second cycle of 250 MHz (thesis 4.3.6)."""
@@ -55,7 +56,24 @@ def interpolator_timing(taps: int, factor: int, settings: AieSettings) -> GraphT
 
 @cache
 def policy_timing(widths: tuple[int, ...], activation: Activation, settings: AieSettings) -> GraphTiming:
-    return timing_of(policy_graph(blank_network(widths, activation), settings))
+    """The network's own activation counts, as the loop computes it exactly."""
+    exact = settings.model_copy(update={"activations": "exact"})
+    return timing_of(policy_graph(blank_network(widths, activation), exact))
+
+
+@cache
+def gru_timing(
+    widths: tuple[int, ...], activation: Activation, reset_after: bool, settings: AieSettings
+) -> GraphTiming:
+    """`widths` are the GRU's inputs and states, then the outputs of each layer of its head."""
+    layers = (blank_gru(*widths[:2], reset_after), *blank_network(widths[1:], activation).layers)
+    return timing_of(recurrent_policy_graph(Network(layers), settings))
+
+
+def blank_gru(inputs: int, hidden: int, reset_after: bool = False) -> Gru:
+    check_size("The GRU", 3 * hidden * (inputs + hidden), 32, VC1902)
+    w, u, b = (np.zeros((3, hidden, *columns), np.float32) for columns in ([inputs], [hidden], []))
+    return Gru(w, u, b, b[0] if reset_after else None, name="gru")
 
 
 def blank_network(widths: tuple[int, ...], activation: Activation) -> Network:
@@ -104,16 +122,9 @@ def windowed_network(
 ) -> End:
     """A shift register on the port "sample", and a kernel or more for each dense layer."""
     window = network.input_shape[0]
-    stages: list[Stage] = [dense_stage(layer, settings, graph.hardware) for layer in network.dense_layers()]
-    links: list[Link] = [settings.link if len(stage.parts) == 1 else "stream" for stage in stages]
-    register = graph.kernel(
-        "shift register", signal.shift_register(window, links[0], graph.hardware), kind="shift"
-    )
-    graph.connect(graph.input("sample", 1), register["in"])
-    end = register["out"]
-    for stage, pair in zip(stages, pairwise([*links, last_link]), strict=True):
-        end = add_stage(graph, stage, end, pair, "until_stop", window * carry, first=stage is stages[0])
-    return end
+    stages = [dense_stage(layer, settings, graph.hardware) for layer in network.dense_layers()]
+    links = [*_links(stages, settings), last_link]
+    return _add_stages(graph, stages, _add_shift_register(graph, window, links[0]), links, window * carry)
 
 
 def policy_graph(
@@ -122,26 +133,65 @@ def policy_graph(
     """The thesis's figure 5.11. Its ports are "sample" and "draws" in, "action" and "record" out."""
     graph = Graph(settings.clock_mhz, hardware=hardware)
     end = windowed_network(graph, network, settings, settings.link, carry=True)
-    add_explorer(graph, end, network.input_shape[0], network.output_shape[0], sigma)
+    _add_explorer(graph, end, network.input_shape[0], network.output_shape[0], sigma, forwarded=True)
     return graph
 
 
-def add_explorer(graph: Graph, source: End, observations: int, actions: int, sigma: float) -> None:
-    program = signal.explorer(observations, actions, source.link, graph.hardware)
+def recurrent_policy_graph(network: Network, settings: AieSettings) -> Graph:
+    """A GRU and its dense head between the same shift register and output kernel, with the same ports."""
+    gru, window = network.layers[0], network.input_shape[0]
+    assert isinstance(gru, Gru)
+    graph = Graph(settings.clock_mhz)
+    observation = _add_shift_register(graph, window, "stream")
+    states = add_gru(graph, gru, observation, settings)
+    head = [
+        dense_stage(layer, settings, graph.hardware) for layer in Network(network.layers[1:]).dense_layers()
+    ]
+    end = _add_stages(graph, head, states, ["stream", *_links(head, settings)[1:], "cascade"], 0)
+    kernel = _add_explorer(graph, end, window, network.output_shape[0], 0, forwarded=False)
+    graph.connect(observation, kernel["observation"])
+    return graph
+
+
+def _links(stages: list[Stage], settings: AieSettings) -> list[Link]:
+    """Into each stage. The parts of a split one need a broadcast."""
+    return [settings.link if len(stage.parts) == 1 else "stream" for stage in stages]
+
+
+def _add_shift_register(graph: Graph, length: int, link: Link) -> End:
+    register = graph.kernel(
+        "shift register", signal.shift_register(length, link, graph.hardware), kind="shift"
+    )
+    graph.connect(graph.input("sample", 1), register["in"])
+    return register["out"]
+
+
+def _add_stages(graph: Graph, stages: list[Stage], end: End, links: list[Link], carried: int) -> End:
+    for stage, pair in zip(stages, pairwise(links), strict=True):
+        end = add_stage(graph, stage, end, pair, "until_stop", carried, first=stage is stages[0])
+    return end
+
+
+def _add_explorer(
+    graph: Graph, source: End, observations: int, actions: int, sigma: float, forwarded: bool
+) -> Kernel:
+    program = signal.explorer(observations, actions, source.link, forwarded, graph.hardware)
     kernel = graph.kernel("output", program, {"sigma": np.full(padded(actions, FLOAT_LANES), sigma)}, "noise")
     graph.connect(source, kernel["in"])
     draws = graph.input("draws", signal.DRAWS * actions, clock_mhz=min(_DRAW_MHZ, graph.fabric_mhz))
     graph.connect(draws, kernel["draws"])
     graph.output("action", kernel["action"], actions)
     graph.output("record", kernel["record"], observations + 2 * actions)
+    return kernel
 
 
 def timing_of(graph: Graph) -> GraphTiming:
     """Of a graph from the port "sample" to the port "action"."""
     simulation = Simulation(graph)
-    interval = simulation.timing("action", free_running=["draws"]).interval_cycles
+    interval = simulation.interval_cycles()
+    group = next(edge.words for edge in graph.edges if edge.name == "sample")
     # Slowly enough for the kernel to have dealt with each sample before the next.
-    cycles = simulation.run(1, free_running=["draws"], word_period_cycles=interval).word_cycles
-    group = cycles["sample"].shape[1]
+    offered = {"sample": interval * np.arange(group)}
+    cycles = simulation.run(1, offered_cycles=offered, free_running=["draws"]).word_cycles
     latency = int(cycles["action"][0, 0] - cycles["sample"][0, -1])
     return GraphTiming(latency, math.ceil(interval / group), round(simulation.capacity("sample") * group))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from twin.aie import engine
 from twin.aie.graph import TRUNK, Edge, End, Graph, Kernel, Net, Node, PacketSwitch
+from twin.aie.hardware import WIDE_WORD_BITS, WORD_BITS
 from twin.aie.placement import Placement, is_outside
 from twin.aie.routing import Routes, stays_in_fabric
 
@@ -78,9 +79,12 @@ class Netlist:
                 if isinstance(end.node, Edge) and end.node.ddr:
                     latency, capacity = latency + hardware.ddr_cycles, capacity + 2 * hardware.ddr_cycles
                 elif stays_in_fabric(net.source.node, target.node):
-                    capacity += hardware.plio_words
+                    capacity += hardware.plio_beats * _beat_words(end.node)
                 elif is_outside(end.node):
-                    latency, capacity = latency + hardware.plio_cycles, capacity + hardware.plio_words
+                    latency, capacity = (
+                        latency + hardware.plio_cycles,
+                        capacity + hardware.plio_beats * _beat_words(end.node),
+                    )
                 elif isinstance(end.node, Kernel):
                     capacity += hardware.port_words
             if depth >= hardware.switch_fifo_words:
@@ -112,6 +116,10 @@ class Netlist:
         self.channels.append(
             Channel(reader[0], reader[1] + 1, str(end), engine.LOCK, 0, [empty], initial_tokens=2)
         )
+
+
+def _beat_words(node: Node) -> int:
+    return (node.width_bits if isinstance(node, Edge) else WIDE_WORD_BITS) // WORD_BITS
 
 
 def _slot(end: End) -> int:

@@ -213,7 +213,11 @@ class _Placer:
     def share_if_possible(self, net: Net) -> None:
         """Both ends have reserved the buffer. If one's copy lies within the other's reach, one will do."""
         source, (target, *others) = net.source, net.targets
-        if others or not (source.port and source.port.region and target.port and target.port.region):
+        if (
+            net.dma
+            or others
+            or not (source.port and source.port.region and target.port and target.port.region)
+        ):
             return
         if source.port.token_elements != target.port.token_elements:
             return

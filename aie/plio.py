@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from twin.models.errors import InputError
 
-MAX_VALUES = 50_000_000
+MAX_VALUES = 20_000_000
 _NANOSECONDS = {"ps": 1e-3, "ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
 _COMMAND = re.compile(r"(DATA|STALL)(?::\s*(\d{1,18}))?")
 

@@ -214,14 +214,15 @@ class Program(Core):
         """The instructions of main() with the body inside, and the address pool that they index."""
         hardware, pool = self.hardware, list(self.pool) if with_data else []
         lock = (op.ADVANCE, hardware.lock_cycles)
-        leaving = min(2 * hardware.branch_cycles, hardware.call_cycles)
+        jump = min(hardware.branch_cycles, hardware.call_cycles // 2)
         entry: list[Instruction] = []
         for index, parameter in enumerate(self.parameters.values()):
             region = parameter.region
             entry.append((op.PARAMETER, index, region.start, region.size, parameter.synchronous))
             entry.append((op.ADVANCE, self._parameter_cycles(parameter)))
-        call = (op.ADVANCE, hardware.call_cycles - leaving)
-        back = (op.ADVANCE, leaving + len(self.parameters) * hardware.lock_cycles)
+        call = (op.ADVANCE, hardware.call_cycles - 2 * jump)
+        returning = (op.ADVANCE, jump)
+        back = (op.ADVANCE, jump + len(self.parameters) * hardware.lock_cycles)
         acquire: list[Instruction] = []
         release: list[Instruction] = []
         for port in self.buffers:
@@ -236,14 +237,14 @@ class Program(Core):
                 pool += range(start, start + port.region.size) if with_data else ()
         body = self._timed_body(with_data)
         if self.repeat == "call":
-            code = [*entry, *acquire, call, *body, *release, back]
+            code = [*entry, *acquire, call, *body, returning, *release, back]
             return [*code, (op.REPEAT, len(code), 1)], pool
         if with_data:
             for region in self.scratch:
                 entry.append((op.COPY, region.start, region.size, len(pool)))
                 pool += [self.cell_count] * region.size
         loop = [*acquire, *body, *release]
-        code = [*entry, call, *loop, (op.REPEAT, len(loop), 1, self.repeat == "until_stop"), back]
+        code = [*entry, call, *loop, (op.REPEAT, len(loop), 1, self.repeat == "until_stop"), returning, back]
         return [*code, (op.REPEAT, len(code))], pool
 
     def _timed_body(self, with_data: bool) -> list[Instruction]:

@@ -7,8 +7,8 @@ Different units overlap freely between barriers, which is what software pipelini
 from bisect import bisect_left
 from typing import Literal
 
-Unit = Literal["load", "store", "vector", "scalar", "move", "port"]
-SLOTS: dict[Unit, int] = {"load": 2, "store": 1, "vector": 1, "scalar": 1, "move": 2, "port": 2}
+Unit = Literal["load", "store", "round", "vector", "scalar", "move", "port"]
+SLOTS: dict[Unit, int] = {"load": 2, "store": 1, "round": 1, "vector": 1, "scalar": 1, "move": 2, "port": 2}
 
 
 class Schedule:

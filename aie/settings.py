@@ -19,6 +19,7 @@ class AieSettings(Settings):
     gru: Literal["rows", "columns", "hybrid"] = "rows"
     """A GRU by rows, by blocks of eight rows in columns, or in such blocks with the gates in the fabric."""
     activations: Literal["exact", "table", "polynomial"] = "exact"
-    """How tanh and sigmoid are computed: to float32 rounding, from a table, or as the thesis's cubics."""
+    """How tanh and sigmoid are computed: to float32 rounding, from a table, or as the thesis's cubics.
+    The `mlp` controller takes its own `activation` instead."""
     tiles_per_layer: int = Field(1, ge=1, le=400)
     """Spreads each dense, convolution and pooling layer over at least so many tiles, where it can be."""

@@ -15,10 +15,12 @@ from twin.aie.loader import Loader, Traffic, Writes, run_uncompiled
 from twin.aie.netlist import Netlist
 from twin.aie.operations import Integers
 from twin.aie.placement import place
+from twin.aie.plio import MAX_VALUES
 from twin.aie.routing import route
 from twin.models.errors import InputError, SimulationError, suggest
 
 _RATE_SAMPLES = 12
+_TRACE_ROWS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -43,18 +45,13 @@ class Run:
     """The same for TLAST."""
     iterations: dict[str, int]
     restarts: dict[str, int]
+    halted_cycles: dict[str, int]
+    """When each kernel began the wait that nothing ended."""
     stall_cycles: dict[str, dict[str, int]]
     """By kernel and cause, from the first sample on."""
     trace: list[tuple[str, str, int, int]]
-    """Kernel, cause, start and end of every stall; the cause "end" marks the end of an iteration."""
-
-
-@dataclass(frozen=True)
-class Timing:
-    latency_cycles: int
-    """From the first word in to the last word out, of one sample through the idle graph."""
-    interval_cycles: float
-    """Between results, when samples are offered as fast as they are taken."""
+    """Kernel, cause, start and end of every stall; the cause "end" marks the end of an iteration.
+    Only on request, and up to a million entries."""
 
 
 class Simulation:
@@ -75,51 +72,68 @@ class Simulation:
         self,
         inputs: Mapping[str, ArrayLike] | int,
         period_cycles: float = 0,
-        word_period_cycles: float = 0,
         stop_after: Sequence[int] = (),
         writes: Sequence[Write] = (),
         last_flags: Mapping[str, ArrayLike] | None = None,
+        offered_cycles: Mapping[str, ArrayLike] | None = None,
         free_running: Sequence[str] = (),
         trace: bool = False,
     ) -> Run:
         """Runs the samples of each input port, or so many samples for their timing alone.
 
-        Samples are offered `period_cycles` apart and their words `word_period_cycles` apart, but those
-        of `free_running` ports from power-up. The samples numbered in `stop_after` end in TLAST, the stop signal. `last_flags` sets TLAST word
-        by word instead, as packets need.
+        Samples are offered `period_cycles` apart, or word by word at `offered_cycles`, and those of
+        `free_running` ports from power-up. The samples numbered in `stop_after` end in TLAST, the
+        stop signal. `last_flags` sets TLAST word by word instead, as packets need.
         """
         values = {} if isinstance(inputs, int) else self._checked(inputs)
         samples = inputs if isinstance(inputs, int) else len(next(iter(values.values())))
+        if not 0 < (count := samples * sum(edge.elements for edge in self.graph.edges)) <= MAX_VALUES:
+            raise InputError(
+                f"{samples:,} samples move {count:,} values in and out. Run 1 to {MAX_VALUES:,} values at a time."
+            )
+        if wrong := [number for number in stop_after if not 0 <= number < samples]:
+            raise InputError(f"stop_after names sample {wrong[0]}. Give numbers from 0 to {samples - 1}.")
         traffic = {}
         for edge in self.graph.edges:
-            starts = np.add.outer(
-                np.arange(samples) * period_cycles, np.arange(edge.words) * word_period_cycles
-            )
-            offered = SETTLED_CYCLES + np.ceil(starts).astype(np.int64).ravel()
-            paced = edge.is_input and edge.name not in free_running
-            tags = np.zeros((samples, edge.words), np.int64)
-            if paced:
+            offered, tags = np.zeros((2, samples, edge.words), np.int64)
+            if edge.is_input and edge.name not in free_running:
+                starts = _per_word(offered_cycles, edge, samples)
+                offered[:] = SETTLED_CYCLES + np.ceil(
+                    np.arange(samples)[:, None] * period_cycles if starts is None else starts
+                )
                 tags[list(stop_after), -1] = 1
-            if last_flags and edge.name in last_flags:
-                tags[:] = np.reshape(last_flags[edge.name], tags.shape)
+            if (flags := _per_word(last_flags, edge, samples)) is not None:
+                tags[:] = flags != 0
             cells = values[edge].ravel() if edge in values else None
             if cells is not None and edge.dtype == "int32":
+                # Any word may be a header, whose low bits are the packet's id.
                 tags += 2 * (cells.astype(np.int64) & 31).reshape(tags.shape)
-            traffic[edge] = Traffic(offered * paced, tags.ravel(), cells)
-        rows = min(samples, 4) * 4096 + 256 * len(self.netlist.actors) if trace else 0
+            traffic[edge] = Traffic(offered.ravel(), tags.ravel(), cells)
+        rows = _TRACE_ROWS if trace else 0
         machine = self._execute(traffic, self._writes(writes), bool(values), rows)
         self._check_finished(machine, len(set(stop_after)))
         return self._collect(machine, traffic, samples, bool(values))
 
-    def timing(self, output: str | None = None, free_running: Sequence[str] = ()) -> Timing:
-        """Towards the named output, or the slowest."""
-        names = [output] if output else [edge.name for edge in self.graph.edges if not edge.is_input]
-        inputs = [edge.name for edge in self.graph.edges if edge.is_input and edge.name not in free_running]
-        single = self.run(1, free_running=free_running).word_cycles
-        latency = max(single[name][0, -1] for name in names) - min(single[name][0, 0] for name in inputs)
-        saturated = self.run(2 * _RATE_SAMPLES, free_running=free_running).word_cycles
-        spans = [saturated[name][-1, -1] - saturated[name][-1 - _RATE_SAMPLES, -1] for name in names]
-        return Timing(int(latency), float(max(spans)) / _RATE_SAMPLES)
+    def latency_cycles(self) -> int:
+        """From the first word in to the last word out, of one sample through the idle graph."""
+        cycles = self.run(1).word_cycles
+        edges = self.graph.edges
+        start = min(cycles[edge.name][0, 0] for edge in edges if edge.is_input)
+        return int(max(cycles[edge.name][0, -1] for edge in edges if not edge.is_input) - start)
+
+    def interval_cycles(self) -> float:
+        """Between results at the slowest output, when samples are offered as fast as they are taken."""
+        cycles = self.run(2 * _RATE_SAMPLES).word_cycles
+        ends = [cycles[edge.name][:, -1] for edge in self.graph.edges if not edge.is_input]
+        return float(max(end[-1] - end[-1 - _RATE_SAMPLES] for end in ends)) / _RATE_SAMPLES
+
+    def steady_stalls(self) -> dict[str, dict[str, float]]:
+        """Stall cycles a sample, by kernel and cause, at the highest rate: what a longer run adds to a shorter."""
+        shorter, longer = (self.run(samples * _RATE_SAMPLES).stall_cycles for samples in (4, 5))
+        return {
+            name: {cause: (cycles - shorter[name][cause]) / _RATE_SAMPLES for cause, cycles in stalls.items()}
+            for name, stalls in longer.items()
+        }
 
     def capacity(self, port: str) -> float:
         """The samples that an input takes while no output does."""
@@ -216,7 +230,7 @@ class Simulation:
     def _collect(
         self, machine: engine.Machine, traffic: dict[Edge, Traffic], samples: int, with_data: bool
     ) -> Run:
-        run = Run({}, {}, {}, {}, {}, {}, [])
+        run = Run({}, {}, {}, {}, {}, {}, {}, [])
         actors, first = machine.actors, 0
         index = self._loaders[with_data].index
         for edge, words in traffic.items():
@@ -233,9 +247,21 @@ class Simulation:
             number = index[kernel]
             run.iterations[kernel.name] = int(actors.iterations[number])
             run.restarts[kernel.name] = int(actors.restarts[number])
+            run.halted_cycles[kernel.name] = int(actors.clock[number]) - SETTLED_CYCLES
             run.stall_cycles[kernel.name] = dict(zip(engine.CAUSES, stalls[number], strict=True))
         causes = (*engine.CAUSES, "end")
         for number, cause, start, end in machine.trace[1 : 1 + 4 * machine.trace[0]].reshape(-1, 4).tolist():
             if isinstance(actor := self.netlist.actors[number], Kernel):
                 run.trace.append((actor.name, causes[cause], start - SETTLED_CYCLES, end - SETTLED_CYCLES))
         return run
+
+
+def _per_word(given: Mapping[str, ArrayLike] | None, edge: Edge, samples: int) -> NDArray[np.float64] | None:
+    if not given or edge.name not in given:
+        return None
+    values = np.asarray(given[edge.name], np.float64)
+    if values.size != samples * edge.words:
+        raise InputError(
+            f"The port '{edge.name}' got {values.size} cycles or flags. Give one for each of its {samples * edge.words} words."
+        )
+    return values.reshape(samples, -1)

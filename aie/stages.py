@@ -25,6 +25,7 @@ from twin.aie.placement import shortfall
 from twin.aie.program import Program, Repeat
 from twin.aie.vectors import Link, Vector
 
+MAX_OPERATIONS = 1_000_000
 _WHOLE_MODULES = 3
 """A layer stays on one tile if it fits the memory above, below and in it; its row's neighbour needs the fourth."""
 
@@ -40,6 +41,8 @@ class Part:
     own_bytes: int = 0
     resumes: bool = False
     """Whether it continues the sums of the part before it, in place of adding outputs."""
+    operations: int = 0
+    """About how many vector operations it takes."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,15 @@ def check_size(what: str, weights: int, bits: int, hardware: Hardware) -> None:
     if needed > available:
         raise shortfall(
             what, needed, available, "bytes of data memory on all tiles", "Use fewer or narrower layers."
+        )
+
+
+def check_work(stages: Sequence[Stage]) -> None:
+    """Every operation is scheduled on its own, which takes time and memory."""
+    if (needed := sum(part.operations for stage in stages for part in stage.parts)) > MAX_OPERATIONS:
+        resource = "vector operations in the simulator"
+        raise shortfall(
+            "The network", needed, MAX_OPERATIONS, resource, "Use smaller images or fewer channels."
         )
 
 

@@ -17,6 +17,7 @@ Activation = Literal["linear", "relu", "tanh", "sigmoid", "cubic_tanh", "cubic_s
 IntegerType = Literal["int8", "uint8", "int16", "uint16"]
 Floats = NDArray[np.float32]
 Shape = tuple[int, ...]
+_WIDEST_DIAGONAL = 1024
 CUBICS: dict[Activation, tuple[float, float, float, float]] = {
     "cubic_tanh": (2.0, 0.0, 12 / 16, -1 / 16),
     "cubic_sigmoid": (4.0, 0.5, 3 / 16, -1 / 256),
@@ -243,11 +244,15 @@ class Network:
         return (*before, *self.layers, *after)
 
     def dense_layers(self) -> tuple[Dense, ...]:
-        """The layers of a multilayer perceptron. Any other network is refused."""
+        """The layers of a multilayer perceptron, with a scaling as a diagonal one. Any other is refused."""
+        layers = []
         for layer in self.layers:
+            if isinstance(layer, Scale) and len(layer.factor) <= _WIDEST_DIAGONAL:
+                layer = Dense(np.diag(layer.factor), layer.offset, name=layer.name)
             if not isinstance(layer, Dense):
                 raise InputError(
                     f"The layer '{layer.name}' is a {type(layer).__name__}, but only dense layers can run here. "
                     "Use a network of dense layers and their activations."
                 )
-        return tuple(layer for layer in self.layers if isinstance(layer, Dense))
+            layers.append(layer)
+        return tuple(layers)

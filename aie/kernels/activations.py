@@ -9,19 +9,19 @@ from numpy.polynomial import Polynomial
 
 from twin.aie.program import Program
 from twin.aie.vectors import Region, Vector
-from twin.models.network import CUBICS, Activation
+from twin.models.network import CUBICS, Activation, Floats
 
 Method = Literal["exact", "table", "polynomial"]
 
 TABLE_ENTRIES = 7750
-_TABLE_RANGES = {"sigmoid": 6.0, "tanh": 4.0}
+TABLE_RANGES = {"sigmoid": 6.0, "tanh": 4.0}
 """The table's size and ranges are those of Sapkas's design."""
 _TANH_LIMIT = 9.0
 """Beyond it tanh is 1 in float32."""
 
 
 def table_bytes(activation: Activation, method: Method) -> int:
-    return 4 * TABLE_ENTRIES * (method == "table" and activation in _TABLE_RANGES)
+    return 4 * TABLE_ENTRIES * (method == "table" and activation in TABLE_RANGES)
 
 
 def activate(k: Program, xs: Sequence[Vector], activation: Activation, method: Method) -> list[Vector]:
@@ -56,7 +56,7 @@ def _cubic(
 
 
 def _looked_up(k: Program, xs: Sequence[Vector], function: str) -> list[Vector]:
-    limit = _TABLE_RANGES[function]
+    limit = TABLE_RANGES[function]
     if len(xs) == 1 and len(xs[0]) == 1:
         # Scalar code tests its range with two `if`s.
         k.branch(raised := k.fpmax(xs[0], k.constant(-limit)))
@@ -74,8 +74,12 @@ def _table(k: Program, function: str) -> Region:
     for region in k.tables:
         if region.name == function:
             return region
-    x = np.linspace(-_TABLE_RANGES[function], _TABLE_RANGES[function], TABLE_ENTRIES)
-    return k.table(function, np.tanh(x) if function == "tanh" else 1 / (1 + np.exp(-x)))
+    return k.table(function, table_values(function))
+
+
+def table_values(function: str) -> Floats:
+    x = np.linspace(-TABLE_RANGES[function], TABLE_RANGES[function], TABLE_ENTRIES)
+    return np.asarray(np.tanh(x) if function == "tanh" else 1 / (1 + np.exp(-x)), np.float32)
 
 
 @cache

@@ -1,8 +1,10 @@
 """The kernels around a controller: shift register, filters, and exploration noise (thesis 4.3.4, 4.3.6)."""
 
+from functools import partial
+
 from twin.aie.hardware import FLOAT_LANES, VC1902, Hardware
 from twin.aie.kernels.dense import reduce_lanes
-from twin.aie.kernels.links import Sender, padded, receive, spans, zero_filled
+from twin.aie.kernels.links import Sender, padded, receive, spans
 from twin.aie.program import Program
 from twin.aie.vectors import Link, Region, Vector
 
@@ -71,14 +73,18 @@ def interpolator(taps: int, factor: int, hardware: Hardware = VC1902) -> Program
     return k
 
 
-def explorer(observations: int, actions: int, link: Link, hardware: Hardware = VC1902) -> Program:
+def explorer(
+    observations: int, actions: int, link: Link, forwarded: bool, hardware: Hardware = VC1902
+) -> Program:
     """The policy's last kernel. It takes the observation, padded to eights, and the network's output.
+    An observation that is not `forwarded` comes in a buffer of its own.
 
     For each action it sums 16 uniform draws into a noise of unit variance. It sends output + sigma x
     noise on `action`, then the observation, the output and the noise on `record`.
     """
     k = Program("until_stop", hardware)
-    carried = padded(observations, FLOAT_LANES)
+    carried = padded(observations, FLOAT_LANES) * forwarded
+    own = None if forwarded else partial(k.load, k.buffer_in("observation", observations))
     message = receive(k, "in", link, carried + actions)
     draws, sigma = k.stream_in("draws"), k.parameter("sigma", padded(actions, FLOAT_LANES))
     action = Sender(k, "action", "stream", actions)
@@ -92,7 +98,7 @@ def explorer(observations: int, actions: int, link: Link, hardware: Hardware = V
         noises.append(k.fpmul(centred, k.constant((12 / DRAWS) ** 0.5)))
         action.put(k.fpmac(message(carried + index, 1), k.load(sigma, index, 1), noises[-1]))
     for start, size in spans(observations, FLOAT_LANES):
-        record.put(message(start, size))
+        record.put((own or message)(start, size))
     for start, size in spans(actions, FLOAT_LANES):
         record.put(message(carried + start, size))
     for noise in noises:
@@ -101,10 +107,11 @@ def explorer(observations: int, actions: int, link: Link, hardware: Hardware = V
 
 
 def dot_product(length: int, hardware: Hardware = VC1902) -> Program:
-    """The kernel of the thesis's figures 4.10 and 4.11. Its parameter `weights` is padded to eights."""
+    """For the thesis's figures 4.10 and 4.11. Its code is not published; this is the plain loop over words."""
     k = Program("until_stop", hardware)
-    x = receive(k, "in", "stream", length)
-    vectors = [zero_filled(k, x(*span), FLOAT_LANES) for span in spans(length, FLOAT_LANES)]
-    weights = k.parameter("weights", padded(length, FLOAT_LANES))
-    k.write(k.stream_out("out"), _filtered(k, vectors, weights, 0), stop=True)
+    port, weights, total = k.stream_in("in"), k.parameter("weights", length), k.constant(0)
+    k.stop_on("in")
+    for index in k.loop(length, pipelined=False):
+        total = k.fpmac(total, k.join(k.read(port)), k.load(weights, index, 1))
+    k.write(k.stream_out("out"), k.extract(total), stop=True)
     return k

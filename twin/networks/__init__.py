@@ -24,7 +24,9 @@ def read_policy(path: str | Path, statistics: str | Path | None = None) -> Netwo
 
     if Path(path).suffix.lower() == ".zip":
         return sb3.read_zip(Path(path), Path(statistics) if statistics else None)
-    network = read_onnx(path)
+    from twin.fabric.qonnx import OPERATORS
+
+    network = read_onnx(path, OPERATORS)
     return sb3.normalized(network, Path(statistics)) if statistics else network
 
 

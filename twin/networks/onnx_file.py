@@ -15,9 +15,10 @@ from twin.models import network as n
 from twin.models.errors import InputError
 from twin.networks import MAX_FILE_BYTES, elementwise, layers, read_bytes, recurrent
 from twin.networks.folding import MAX_ELEMENTS, MOVES, ON_CONSTANTS, fold
+from twin.networks.keras_loop import read_loop
 from twin.networks.reader import ROW, Constant, Handler, Node, Normalize, Reader, Signal, fresh_view, settle
 
-_HANDLERS = elementwise.HANDLERS | layers.HANDLERS | recurrent.HANDLERS
+_HANDLERS = elementwise.HANDLERS | layers.HANDLERS | recurrent.HANDLERS | {"Loop": read_loop}
 _SAME_SHAPE = {"Exp", "Log", "Sqrt", "Abs", "Softplus", "Add", "Sub", "Mul", "Div"}
 """A stochastic policy takes the shape of its deviation, though not its value."""
 
@@ -72,7 +73,7 @@ def _network(model: onnx.ModelProto, operators: Mapping[str, Handler]) -> n.Netw
     except (ValueError, TypeError, KeyError, IndexError) as error:
         raise InputError(f"The model is damaged ({error}). Export it again.") from None
     inputs = [value for value in graph.input if value.name not in reader.tensors]
-    is_recurrent = any(node.op in recurrent.HANDLERS for node in nodes)
+    is_recurrent = any(node.op in (*recurrent.HANDLERS, "Loop") for node in nodes)
     if not inputs or (len(inputs) > 1 and not is_recurrent):
         names = [value.name for value in inputs]
         raise InputError(f"The model has the inputs {names}. Give it one, and at most a GRU's state besides.")
@@ -130,7 +131,17 @@ def _shape(value: onnx.ValueInfoProto, row_axes: int, open_size: int) -> n.Shape
 
 
 def _evaluate(reader: Reader, node: Node, proto: onnx.NodeProto, operators: Mapping[str, Handler]) -> None:
+    if node.op == "Gather" and node.inputs[0] in reader.stacks and not node.attributes.get("axis"):
+        layer = reader.stacks[node.inputs[0]][reader.constant(node, 1).item()]
+        reader.tensors[node.outputs[0]] = replace(
+            layer, view=layer.view.take(0 * reader.constant(node, 1), 0)
+        )
+        return
     given = [reader.tensor(name) for name in node.inputs if name]
+    if node.op == "Concat" and node.attributes["axis"] == 0:
+        states = [tensor for tensor in given if isinstance(tensor, Signal) and len(tensor.view) == 1]
+        if len(states) == len(given):
+            reader.stacks[node.outputs[0]] = states
     if node.op in operators:
         operators[node.op](reader, node)
     elif node.op in ("Identity", "Dropout") or (node.op == "CastLike" and isinstance(given[0], Signal)):
@@ -149,7 +160,7 @@ def _evaluate(reader: Reader, node: Node, proto: onnx.NodeProto, operators: Mapp
     elif node.op in _HANDLERS:
         _HANDLERS[node.op](reader, node)
     else:
-        supported = ", ".join(sorted({*_HANDLERS, *MOVES, *operators} - {"GRUCell"}))
+        supported = ", ".join(sorted({*_HANDLERS, *MOVES, *operators} - {"GRUCell", "Loop"}))
         raise node.refuse("is not supported", f"Build the network from: {supported}.")
 
 

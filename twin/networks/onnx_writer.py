@@ -11,7 +11,7 @@ from twin.models import network as n
 from twin.models.errors import InputError
 from twin.output import replacing
 
-_OPSET, _IR_VERSION = 21, 10
+_SIXTEEN_BITS = (onnx.TensorProto.INT16, onnx.TensorProto.UINT16)
 
 
 def write(network: n.Network, path: Path) -> None:
@@ -27,9 +27,13 @@ def write(network: n.Network, path: Path) -> None:
         for name, sizes in (("input", network.input_shape), ("output", shape))
     ]
     graph = onnx.helper.make_graph(writer.nodes, "network", ends[:1], ends[1:], writer.constants)
-    opsets = [onnx.helper.make_opsetid("", _OPSET)]
+    # Only 16-bit integers need the newer operators, which fewer tools read.
+    opset, ir_version = (
+        (21, 10) if any(tensor.data_type in _SIXTEEN_BITS for tensor in writer.constants) else (17, 8)
+    )
+    opsets = [onnx.helper.make_opsetid("", opset)]
     model = onnx.helper.make_model(
-        graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="kingfisher-twin"
+        graph, opset_imports=opsets, ir_version=ir_version, producer_name="kingfisher-twin"
     )
     with replacing(path) as partial:
         partial.write_bytes(model.SerializeToString())

@@ -90,6 +90,8 @@ class Reader:
         self.opset = opset
         self.tensors: dict[str, Constant | Signal | InputError] = {}
         """A refusal counts only if the network's output depends on it."""
+        self.stacks: dict[str, list[Signal]] = {}
+        """The final states of a GRU's layers, concatenated. Only one of them can be used."""
         self.time_stride = 0
         """Rows from one time step to the next, once a recurrent layer has seen several."""
 

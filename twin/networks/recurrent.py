@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from twin.models import network as n
 from twin.networks.layers import absorbed, finite
-from twin.networks.reader import Handler, Node, Reader, Signal, fresh_view, sample_positions
+from twin.networks.reader import ROW, Handler, Node, Reader, Signal, fresh_view, sample_positions
 
 Pattern = str | tuple[Any, ...]
 _CANDIDATE = (
@@ -19,7 +19,7 @@ _CANDIDATE = (
 _CELL = ("Add", ("Mul", ("Sub", "state", _CANDIDATE), ("Sigmoid", ("Add", "update", "update 2"))), _CANDIDATE)
 
 
-def _check_state(reader: Reader, node: Node, index: int) -> None:
+def check_state(reader: Reader, node: Node, index: int) -> None:
     """A state that is an input of the model is NaN here; the kernels carry it themselves."""
     if np.nan_to_num(reader.constant(node, index, 0)).any():
         raise node.refuse(
@@ -27,7 +27,7 @@ def _check_state(reader: Reader, node: Node, index: int) -> None:
         )
 
 
-def _recurrent(
+def recurrent(
     node: Node, signal: Signal, w: NDArray[Any], u: NDArray[Any], b: NDArray[Any], after: bool
 ) -> Signal:
     """The arrays are in ONNX's gate order. `b` holds the biases of the input, then those of the state."""
@@ -48,6 +48,14 @@ def _recurrent(
     return signal.then(layer, fresh_view(rows, (hidden,)).reshape(*signal.view.shape[:-1], hidden))
 
 
+def time_stride(node: Node, steps: NDArray[np.int64]) -> int:
+    """Rows from step to step, in a view of (time, batch, features); 0 for a single step."""
+    strides = np.unique(np.diff(steps[:, :, 0] // ROW, axis=0))
+    if len(strides) > 1 or (strides <= 0).any():
+        raise node.refuse("does not take the input's time steps in their order", "Run it forwards in time.")
+    return int(strides[0]) if len(strides) else 0
+
+
 def _gru(reader: Reader, node: Node) -> None:
     attributes = node.attributes
     activations = [name.lower() for name in attributes.get("activations", ["sigmoid", "tanh"])]
@@ -55,15 +63,14 @@ def _gru(reader: Reader, node: Node) -> None:
         raise node.refuse("runs backwards in time, which a stream cannot", "Use a forward GRU.")
     if activations != ["sigmoid", "tanh"] or "clip" in attributes:
         raise node.refuse(f"clips, or has the activations {activations}", "Use sigmoid and tanh.")
-    _check_state(reader, node, 5)
+    check_state(reader, node, 5)
     w, u, b = reader.constant(node, 1), reader.constant(node, 2), reader.constant(node, 3, 0)
-    result = _recurrent(node, reader.signal(node), w, u, b, bool(attributes.get("linear_before_reset")))
+    result = recurrent(node, reader.signal(node), w, u, b, bool(attributes.get("linear_before_reset")))
     batch_first = attributes.get("layout", 0)
     steps = result.view.swapaxes(0, 1) if batch_first else result.view
-    strides = np.unique(np.diff(steps[:, :, 0] >> 32, axis=0))
-    if len(strides) > 1 or (strides <= 0).any() or (reader.constant(node, 4, len(steps)) != len(steps)).any():
-        raise node.refuse("does not take the input's time steps in their order", "Feed it whole sequences.")
-    reader.time_stride = int(strides[0]) if len(strides) else 0
+    if (reader.constant(node, 4, len(steps)) != len(steps)).any():
+        raise node.refuse("has sequences of different lengths", "Feed it whole sequences.")
+    reader.time_stride = time_stride(node, steps)
     views = (result.view[:, :, None], steps[-1][:, None]) if batch_first else (steps[:, None], steps[-1:])
     for name, view in zip(node.outputs, views, strict=False):
         reader.tensors[name] = replace(result, view=view)
@@ -71,11 +78,11 @@ def _gru(reader: Reader, node: Node) -> None:
 
 def _cell(reader: Reader, node: Node) -> None:
     """Inputs: x, the state, then the weights and the bias of each, with the gates as reset, update, candidate."""
-    _check_state(reader, node, 1)
+    check_state(reader, node, 1)
     u = reader.constant(node, 4)
     arrays = [reader.constant(node, index, np.zeros(len(u))) for index in (2, 4, 3, 5)]
     w, u, *biases = (array.reshape(3, len(u) // 3, -1)[[1, 0, 2]] for array in arrays)
-    reader.tensors[node.outputs[0]] = _recurrent(node, reader.signal(node), w, u, np.stack(biases), True)
+    reader.tensors[node.outputs[0]] = recurrent(node, reader.signal(node), w, u, np.stack(biases), True)
 
 
 def fuse_cells(nodes: list[Node]) -> list[Node]:

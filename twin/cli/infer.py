@@ -1,0 +1,91 @@
+"""`twin infer`: what a network computes on a target, how long that takes, and why."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+from pydantic import ValidationError
+
+from twin.cli import options
+from twin.infer import TARGETS, Inference
+from twin.infer.files import check_suffix, read_inputs, write_outputs
+from twin.models.errors import InputError
+from twin.models.settings import Settings
+from twin.output import claim_folder, replacing, to_json, write_text
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "model",
+        type=Path,
+        metavar="MODEL",
+        help="an ONNX file or a Stable-Baselines3 zip; for the fabric also tfc, sfc, lfc, cnv or baler-tiny|reduced|large",
+    )
+    parser.add_argument("--target", choices=TARGETS, default="aie", help="default: aie")
+    parser.add_argument(
+        "--input", type=Path, metavar="X", help=".npy, or PLIO .txt or .csv; default: seeded noise"
+    )
+    parser.add_argument(
+        "--output", type=Path, metavar="Y", help="write the outputs to this .npy, .txt or .csv"
+    )
+    options.add_set(parser)
+    options.add_output(parser)
+
+
+def execute(arguments: Namespace) -> int:
+    target = import_module(f"twin.infer.{arguments.target}")
+    settings = _options(target.Options, arguments.target, arguments.set)
+    inputs = read_inputs(arguments.input) if arguments.input else None
+    if output := arguments.output:
+        check_suffix("--output", output)
+        if arguments.input and output.exists() and output.samefile(arguments.input):
+            raise InputError(f"--output {output} is the input, which would be lost. Name another file.")
+    if arguments.out:
+        claim_folder(arguments.out)
+    if output and not output.parent.is_dir():
+        raise InputError(f"--output {output}: its folder does not exist. Make it first.")
+    inference: Inference = target.infer(arguments.model, inputs, settings)
+    if output:
+        write_outputs(output, inference)
+    if arguments.out:
+        _save(inference, arguments.out, f"{arguments.model.name} on {arguments.target}")
+    print(to_json(inference.summary) if arguments.json else inference.text)
+    return 0
+
+
+def _options(schema: type[Settings], target: str, assignments: list[str]) -> Settings:
+    if not assignments:
+        return schema()
+    from twin.scenario.files import nested, parse_assignments
+    from twin.scenario.messages import explain
+    from twin.scenario.schema import Written
+
+    # A scenario's spelling, aie.link, is as good as link.
+    prefix = "" if target in schema.model_fields else f"{target}."
+    values = nested(
+        {key.removeprefix(prefix): value for key, value in parse_assignments(assignments).items()}
+    )
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        raise InputError(explain(error, schema, values, Written("--set", values))) from None
+
+
+def _save(inference: Inference, folder: Path, title: str) -> None:
+    import h5py
+
+    from twin.reports.page import render
+
+    write_text(folder / "summary.json", to_json(inference.summary) + "\n")
+    with replacing(folder / "run.h5") as partial, h5py.File(partial, "w") as file:
+        file.attrs.update(format="kingfisher-twin inference", version=1, summary=to_json(inference.summary))
+        file["outputs"] = inference.outputs
+        if inference.output_times_ns is not None:
+            file.create_dataset("output_time", data=inference.output_times_ns).attrs["unit"] = "ns"
+    if inference.arrays:
+        with replacing(folder / "parameters.npz") as partial:
+            np.savez(partial, allow_pickle=False, **inference.arrays)
+    write_text(folder / "report.html", render(title, inference.sections()))

@@ -1,0 +1,164 @@
+"""The AI Engine as a target of `twin infer`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.aie.graph import Kernel
+from twin.aie.mapping import Deployment, parameter_arrays
+from twin.aie.settings import AieSettings
+from twin.aie.simulation import Simulation
+from twin.infer import Inference, samples_for
+from twin.models.errors import InputError
+from twin.models.forward import forward
+from twin.models.network import Floats, Network
+from twin.models.settings import FileName
+from twin.networks import read_policy
+
+if TYPE_CHECKING:
+    from twin.reports.page import Section
+
+CAUSES = ("stream", "cascade", "lock", "memory")
+_CHECKED_SAMPLES = 64
+_LISTED_KERNELS = 16
+
+
+class Options(AieSettings):
+    port_bits: Literal[32, 64, 128] = 32
+    """The width of the PLIO ports."""
+    statistics: FileName | None = None
+    """A file saved by VecNormalize, with the statistics of the observations."""
+
+
+def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inference:
+    network = read_policy(model, options.statistics)
+    samples = samples_for(network, inputs)
+    try:
+        deployment = Deployment(network, options, options.port_bits)
+    except InputError as error:
+        raise InputError(f"{model}: {error}") from None
+    simulation, cycle_ns = deployment.simulation, 1000 / options.clock_mhz
+    sequences = _sequences(network, inputs, samples)
+    runs = [deployment.run(sequence) for sequence in sequences]
+    outputs = np.stack([values for values, _ in runs])
+    times_ns = cycle_ns * np.stack([deployment.output_cycles(run) for _, run in runs])
+    checked = sequences[0, :_CHECKED_SAMPLES]
+    summary = summarize(simulation) | {
+        "samples": len(samples),
+        "largest_error": float(np.abs(outputs[0, : len(checked)] - forward(network, checked)).max()),
+        "options": options.model_dump(),
+    }
+
+    def sections() -> Sequence[Section]:
+        from twin.infer.aie_report import report_sections
+
+        return report_sections(simulation, summary)
+
+    outputs, times_ns = (_as_the_model_gives(network, inputs, array) for array in (outputs, times_ns))
+    return Inference(outputs, summary, _text(summary), sections, times_ns, parameter_arrays(deployment.graph))
+
+
+def _is_batch_of_sequences(network: Network, inputs: NDArray[Any] | None) -> bool:
+    return network.recurrent and inputs is not None and inputs.ndim == 3
+
+
+def _time_axis(network: Network) -> int:
+    return network.sequences.time_axis if network.sequences else 0
+
+
+def _sequences(network: Network, inputs: NDArray[Any] | None, samples: Floats) -> Floats:
+    """Shaped (sequences, steps, ...). Each starts from a state of zero."""
+    if inputs is None or not _is_batch_of_sequences(network, inputs):
+        return samples[None]
+    if inputs.shape[2:] != network.input_shape:
+        raise InputError(
+            f"--input has the shape {inputs.shape}. Give its last axis the GRU's {samples.shape[1]} inputs."
+        )
+    return np.moveaxis(samples.reshape(inputs.shape), _time_axis(network), 1)
+
+
+def _as_the_model_gives(network: Network, inputs: NDArray[Any] | None, array: NDArray[Any]) -> NDArray[Any]:
+    if not _is_batch_of_sequences(network, inputs):
+        return np.asarray(array[0])
+    if network.sequences and network.sequences.last_step_only:
+        return array[:, -1]
+    return np.moveaxis(array, 1, _time_axis(network))
+
+
+def summarize(simulation: Simulation) -> dict[str, Any]:
+    """Of any graph. A kernel's cycles and stalls are those of one inference at the highest rate."""
+    graph, placement = simulation.graph, simulation.placement
+    latency, interval = simulation.latency_cycles(), simulation.interval_cycles()
+    waits = simulation.steady_stalls()
+    kernels = [_kernel(simulation, kernel, waits[kernel.name]) for kernel in graph.kernels]
+    return {
+        "target": "aie",
+        "latency_ns": latency * 1000 / graph.clock_mhz,
+        "interval_ns": interval * 1000 / graph.clock_mhz,
+        "latency_cycles": latency,
+        "interval_cycles": interval,
+        "tiles": len(placement.tiles),
+        "memory_bytes": sum(kernel["memory_bytes"] for kernel in kernels),
+        "stall_cycles": {cause: sum(kernel["stall_cycles"][cause] for kernel in kernels) for cause in CAUSES},
+        "kernels": kernels,
+    }
+
+
+def _kernel(simulation: Simulation, kernel: Kernel, waits: dict[str, float]) -> dict[str, Any]:
+    cycles, graph = kernel.program.cycles, simulation.graph
+    ratio = graph.clock_mhz / graph.fabric_mhz if kernel.program.in_fabric else 1
+    return {
+        "name": kernel.name,
+        "kind": kernel.kind,
+        "cycles": round(cycles.total * ratio),
+        "empty_cycles": round(cycles.empty_bundles * ratio),
+        "stall_cycles": {cause: round((waits | {"memory": cycles.memory_stalls})[cause]) for cause in CAUSES},
+        "tile": simulation.placement.tiles.get(kernel),
+        "memory_bytes": sum(simulation.placement.held_bytes.get(kernel, {}).values()),
+    }
+
+
+def kernel_table(summary: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
+    header = ["kernel", "kind", "tile", "cycles", "empty", *(f"{cause} stalls" for cause in CAUSES), "bytes"]
+    return header, [
+        [
+            *(kernel["name"], kernel["kind"], ",".join(map(str, kernel["tile"] or ["fabric"]))),
+            *(
+                kernel["cycles"],
+                kernel["empty_cycles"],
+                *kernel["stall_cycles"].values(),
+                kernel["memory_bytes"],
+            ),
+        ]
+        for kernel in summary["kernels"]
+    ]
+
+
+def headline(summary: dict[str, Any]) -> str:
+    busiest = max(summary["kernels"], key=lambda kernel: kernel["cycles"])
+    return (
+        f"Latency {summary['latency_ns']:.1f} ns, interval {summary['interval_ns']:.1f} ns "
+        f"({summary['interval_cycles']:.0f} cycles). "
+        f"{summary['tiles']} tiles, {summary['memory_bytes'] / 1024:.0f} KiB. "
+        f"The busiest kernel is '{busiest['name']}', at {busiest['cycles']} cycles."
+    )
+
+
+def _text(summary: dict[str, Any]) -> str:
+    header, rows = kernel_table(summary)
+    notes = [f"Largest difference from the network in float64: {summary['largest_error']:.2g}."]
+    if len(rows) > _LISTED_KERNELS:
+        counts = Counter(row[1] for row in rows)
+        rows = [max((row for row in rows if row[1] == kind), key=lambda row: row[3]) for kind in counts]
+        kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
+        notes.append(f"Shown is the busiest of each kind ({kinds}). --json and --out list all.")
+    cells = [list(map(str, row)) for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return "\n".join([headline(summary), "", *lines, "", *notes])
