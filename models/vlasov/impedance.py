@@ -21,6 +21,7 @@ _VACUUM_OHM = 376.730_313
 # Higher modes of the chamber add less than 1e-5 of the sum.
 _LARGEST_AIRY_ARGUMENT = 60.0
 _LARGEST_TABLE_BYTES = 64 << 20
+_COLUMN_NAMES = (r"^f(req|\b|_)", r"(^|[^a-z]|^z)re(al|z|[^a-z]|$)", r"(^|[^a-z]|^z)im(ag|z|[^a-z]|$)")
 
 
 class Impedance(Protocol):
@@ -84,20 +85,15 @@ class Table:
 
 
 def read_table(path: Path) -> Table:
-    """Read rows of frequency in Hz, real and imaginary part in ohms. A header line and `#` comments are skipped."""
+    """Read rows of frequency in Hz, real and imaginary part in ohms, in that order unless a header names them."""
     rows: list[tuple[float, complex]] = []
-    lines = [
-        (number, line.partition("#")[0].strip()) for number, line in enumerate(_text(path).splitlines(), 1)
-    ]
-    for index, (number, line) in enumerate(each for each in lines if each[1].strip(",;")):
-        if (
-            index == 0
-            and re.match(r'"?[^\W\d]', line)
-            and not re.match(r'"?(nan|inf)\b', line, re.IGNORECASE)
-        ):
-            _check_header(line, f"{path}, line {number}")
-        else:
-            rows.append(_row(line, f"{path}, line {number}"))
+    columns = None
+    for number, whole in enumerate(_text(path).splitlines(), 1):
+        line, place = whole.partition("#")[0].strip(), f"{path}, line {number}"
+        if not rows and re.match(r'"?(?!nan\b|inf\b)[^\W\d]', line, re.IGNORECASE):
+            columns = _named_columns(line, place) or columns
+        elif line.strip(",;"):
+            rows.append(_row(line, columns, place))
     rows.sort(key=lambda row: row[0])
     if len(rows) < 2:
         raise InputError(f"{path}: {len(rows)} rows of numbers. An impedance table needs at least two.")
@@ -122,26 +118,32 @@ def _text(path: Path) -> str:
         raise InputError(f"{path}: byte {error.start} is not UTF-8. Save the table as UTF-8 text.") from None
 
 
-def _check_header(line: str, place: str) -> None:
+def _cells(line: str) -> list[str]:
+    separator = next((each for each in ";\t," if each in line), None)
+    if separator is None:
+        # A unit in brackets belongs to the name before it.
+        return re.split(r"\s+(?![\s(\[])", line)
+    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
+
+
+def _named_columns(line: str, place: str) -> list[int] | None:
     if unit := re.search(r"[kmgt]hz|[km]ohm|[km]Ω", line, re.IGNORECASE):
         raise InputError(f"{place}: the header names the unit {unit[0]}. Convert the table to Hz and ohms.")
-    real, imaginary = (
-        re.search(rf"(?<![a-z]){part}", line, re.IGNORECASE) for part in ("re(al|(?![a-y]))", "im")
-    )
-    if real and imaginary and not 1 < real.start() < imaginary.start():
-        raise InputError(f"{place}: the columns are '{line[:80]}'. Order them as frequency, real, imaginary.")
+    names = [cell.lower() for cell in _cells(line)]
+    found = [
+        [index for index, name in enumerate(names) if re.search(pattern, name)] for pattern in _COLUMN_NAMES
+    ]
+    return [each[0] for each in found] if all(len(each) == 1 for each in found) else None
 
 
-def _row(line: str, place: str) -> tuple[float, complex]:
-    separator = next((each for each in ";\t," if each in line), " ")
+def _row(line: str, columns: list[int] | None, place: str) -> tuple[float, complex]:
     try:
-        cells = [
-            cell
-            for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            if cell.strip()
-        ]
-        frequency, real, imaginary = map(float, cells)
-    except (ValueError, csv.Error):
+        cells = _cells(line)
+        chosen = (
+            [cells[column] for column in columns] if columns else [cell for cell in cells if cell.strip()]
+        )
+        frequency, real, imaginary = map(float, chosen)
+    except (ValueError, IndexError):
         raise InputError(
             f"{place}: cannot read '{line[:80]}'. Write three numbers with decimal points: frequency in Hz, "
             "real and imaginary part in ohms."

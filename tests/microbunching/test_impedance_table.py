@@ -17,6 +17,8 @@ def table_of(tmp_path, content):
     "content",
     [
         "\ufefffrequency_hz,real_ohm,imaginary_ohm\r\n1e9,1.5,-2\r\n2e9,3.5,4\r\n,,\r\n",
+        "Impedance of the wall\n\nImZ,ReZ,freq,note\n-2,1.5,1e9,checked\n4,3.5,2e9,\n",
+        "f (Hz)  Im(Z) [ohm]  Re(Z) [ohm]\n1e9 -2 1.5\n2e9 4 3.5\n",
         "# from a field solver\n  1e9   1.5  -2  # first\n\n2E+09 3.5 4",
         "Frequency (Hz)\tRe(Z)\tIm(Z)\n2e9\t3.5\t4\n1e9\t1.5\t-2\n",
         '"f";"real";"imag"\n"1000000000";"1.5";"-2"\n"2000000000";"3.5";"4"\n',
@@ -41,7 +43,6 @@ def test_a_table_is_linear_between_rows_and_zero_outside(tmp_path):
         ("1e9,1.5,-2\n1e9,1,4\n", "two rows"),
         ("10,1.5,-2\n20,1,4\n", "in Hz, not GHz"),
         ("f (GHz),re,im\n" + PLAIN, "names the unit GHz"),
-        ("frequency,imaginary,real\n" + PLAIN, "Order them"),
         ("f,re,im\n", "0 rows"),
         (PLAIN.encode("utf-16"), "not UTF-8"),
     ],

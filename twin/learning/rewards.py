@@ -42,10 +42,13 @@ def find_reward(name: str | Reward, target: float = 0.0) -> Reward:
         return partial(_pointwise, POINTWISE[name.lower()], target)
     if name.lower() in ABOUT_THE_MEAN:
         return ABOUT_THE_MEAN[name.lower()]
+    if name.lower() == "l2_and_effort":
+        return partial(_l2_and_effort, target)
     module, colon, function = name.rpartition(":")
     if not colon:
+        remedy = suggest(name, [*POINTWISE, *ABOUT_THE_MEAN, "l2_and_effort"])
         raise InputError(
-            f"training.reward = '{name}': there is no such reward. {suggest(name, [*POINTWISE, *ABOUT_THE_MEAN])} "
+            f"training.reward = '{name}': there is no such reward. {remedy} "
             "Name your own as file.py:function."
         )
     found = getattr(import_user_module(module, "training.reward"), function, None)
@@ -88,6 +91,11 @@ def rescore(folder: str | Path, reward: str | Reward, target: float = 0.0) -> ND
         raise InputError(f"{folder} holds no episodes. Name a folder that `twin train --out` wrote.")
     function = find_reward(reward, target)
     return np.array([score(load_recording(path), function).sum() for path in paths])
+
+
+def _l2_and_effort(target: float, sample: Any, action: Any) -> Any:
+    """Also charges for the action, so that a policy cannot calm a beam by moving its working point."""
+    return POINTWISE["l2"](sample - target) - np.square(action).reshape(len(sample), -1).sum(axis=1)
 
 
 def _pointwise(function: Callable[[Any], Any], target: float, sample: Any, action: Any) -> Any:
