@@ -15,10 +15,11 @@ def chain_of_waits(netlist: Netlist, machine: engine.Machine, start: Actor) -> s
         visited.append(actor)
         number = netlist.actors.index(actor)
         state, waits_on = machine.actors.state[number], machine.actors.waits_on[number]
-        since = f"since cycle {machine.actors.clock[number]}"
+        since = f"since cycle {max(machine.actors.clock[number] - engine.SETTLED_CYCLES, 0)}"
         if state == engine.NEEDS_TOKEN:
             channel, reader = readers[waits_on]
-            lines.append(f"{actor.name} waits for {reader.name} from {channel.writer.name}, {since}")
+            wanted = "words" if isinstance(actor, Edge) else reader.name
+            lines.append(f"{actor.name} waits for {wanted} from {channel.writer.name}, {since}")
             actor = channel.writer
         elif state == engine.NEEDS_ROOM:
             channel, reader = readers[waits_on]

@@ -83,7 +83,7 @@ def _batcher(hardware: Hardware) -> Program:
 def _phases(bins: range, steps: int, period: int) -> NDArray[np.float32]:
     """exp(-2 pi i k j / period) for each step j, with the bins k padded to whole vectors."""
     turns = np.outer(np.arange(steps), np.pad(bins, (0, -len(bins) % _BINS_IN_VECTOR))) % period / period
-    return np.exp(-2j * np.pi * turns).astype(np.complex64).view(np.float32)
+    return np.asarray(np.exp(-2j * np.pi * turns), np.complex64).view(np.float32)
 
 
 def _transformer(

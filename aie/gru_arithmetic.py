@@ -87,7 +87,7 @@ def _activate(cell: Cell, x: np.float32, function: int) -> np.float32:
         place = (min(max(x, -limit), limit) + limit) * np.float32(
             (TABLE_ENTRIES - 1) / (2 * _RANGES[function])
         )
-        return np.float32(cell.tables[function, int(min(place, TABLE_ENTRIES - 1)) if place > 0 else 0])
+        return np.float32(cell.tables[function, min(int(place), TABLE_ENTRIES - 1) if place > 0 else 0])
     if cell.method == _POLYNOMIAL:
         limit, offset, slope, cube = _CUBICS[function]
         x = min(max(x, -limit), limit)

@@ -45,9 +45,8 @@ def add_gru(graph: Graph, layer: Gru, x: End, settings: AieSettings) -> End:
         graph.connect(aggregators["c"]["out"], hub["c"])
         state, reset_gate = hub["h"], aggregators["r"]["out"]
     # Groups of equal size run the same programs.
-    input_product, state_product, adder = map(
-        cache, (kernels.input_product, kernels.state_product, kernels.adder)
-    )
+    input_product, state_product = cache(kernels.input_product), cache(kernels.state_product)
+    adder = cache(kernels.adder)
     for gate, (index, activation) in _GATES.items():
         reset: Reset = "none" if gate != "c" else "before" if layer.candidate_hidden_bias is None else "after"
         w, u = (pad_to(weights[index], unit, 1) for weights in (layer.input_weights, layer.hidden_weights))

@@ -66,7 +66,7 @@ def gru_timing(
     widths: tuple[int, ...], activation: Activation, reset_after: bool, settings: AieSettings
 ) -> GraphTiming:
     """`widths` are the GRU's inputs and states, then the outputs of each layer of its head."""
-    layers = (blank_gru(*widths[:2], reset_after), *blank_network(widths[1:], activation).layers)
+    layers = (blank_gru(widths[0], widths[1], reset_after), *blank_network(widths[1:], activation).layers)
     return timing_of(recurrent_policy_graph(Network(layers), settings))
 
 

@@ -262,6 +262,7 @@ def _per_word(given: Mapping[str, ArrayLike] | None, edge: Edge, samples: int) -
     values = np.asarray(given[edge.name], np.float64)
     if values.size != samples * edge.words:
         raise InputError(
-            f"The port '{edge.name}' got {values.size} cycles or flags. Give one for each of its {samples * edge.words} words."
+            f"The port '{edge.name}' got {values.size} cycles or flags. "
+            f"Give one for each of its {samples * edge.words} words."
         )
     return values.reshape(samples, -1)

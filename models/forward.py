@@ -47,7 +47,7 @@ def apply(layer: n.Layer, batch: Floats) -> Floats:
             y = np.exp(flat - flat.max(1, keepdims=True))
             y /= y.sum(1, keepdims=True)
         case n.Quantize():
-            y = (layer.grid.integers(batch) - layer.grid.zero_point) * layer.grid.scale.astype(np.float64)
+            y = (layer.grid.integers(batch).astype(np.float64) - layer.grid.zero_point) * layer.grid.scale
         case n.Reorder():
             y = flat[:, layer.indices]
         case _:
@@ -67,7 +67,7 @@ def activate(x: Doubles, activation: n.Activation) -> Doubles:
 
 
 def _windows(x: Doubles, window: n.Shape, stride: tuple[int, int]) -> Doubles:
-    windows: Doubles = sliding_window_view(x, window, (2, 3))  # type: ignore[call-overload, unused-ignore]
+    windows: Doubles = sliding_window_view(x, window, (2, 3))
     return windows[:, :, :: stride[0], :: stride[1]]
 
 

@@ -49,7 +49,7 @@ class Grid:
     def integers(self, values: Floats) -> NDArray[np.int64]:
         """The nearest n for each value, ties to even. Channels run along the first axis."""
         scale = self.scale.reshape((-1,) + (1,) * (values.ndim - 1))
-        return np.clip(np.rint(values / scale) + self.zero_point, self.low, self.high).astype(np.int64)
+        return np.asarray(np.clip(np.rint(values / scale) + self.zero_point, self.low, self.high), np.int64)
 
 
 @dataclass(frozen=True)

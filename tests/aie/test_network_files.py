@@ -53,15 +53,46 @@ def normalised(features):
 
 
 MODULES = {
-    "perceptron": lambda: (nn.Sequential(nn.Linear(5, 9), nn.ReLU(), normalised(9), nn.Dropout(), nn.Linear(9, 3, False), nn.Softmax(1)), (4, 5)),
+    "perceptron": lambda: (
+        nn.Sequential(
+            nn.Linear(5, 9), nn.ReLU(), normalised(9), nn.Dropout(), nn.Linear(9, 3, False), nn.Softmax(1)
+        ),
+        (4, 5),
+    ),
     "cubic": lambda: (nn.Sequential(nn.Linear(5, 9), CubicTanh(), nn.Linear(9, 4), CubicSigmoid()), (4, 5)),
     "conv1d": lambda: (nn.Sequential(nn.Conv1d(2, 5, 3, 2, 1), nn.ReLU6(), nn.AvgPool1d(2)), (4, 2, 12)),
-    "conv2d": lambda: (nn.Sequential(nn.Conv2d(2, 4, 3, padding="same"), nn.Tanh(), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3)), (4, 2, 6, 6)),
-    "view": lambda: (Function(lambda c, d, x: d(c(x).permute(0, 2, 3, 1).reshape(x.size(0), -1)), nn.Conv2d(1, 3, 2), nn.Linear(27, 2)), (4, 1, 4, 4)),
-    "gru, last step": lambda: (Function(lambda g, d, x: d(g(x)[0][:, -1]), nn.GRU(5, 6, batch_first=True), nn.Linear(6, 2)), (3, 7, 5)),
-    "gru, last state": lambda: (Function(lambda g, d, x: d(g(x)[1][-1]), nn.GRU(5, 6, 2), nn.Linear(6, 2)), (7, 3, 5)),
-    "gru, every step": lambda: (Function(lambda g, d, x: d(g(x)[0]), nn.GRU(5, 6, batch_first=True), nn.Linear(6, 2)), (3, 7, 5)),
-}  # fmt: skip
+    "conv2d": lambda: (
+        nn.Sequential(
+            nn.Conv2d(2, 4, 3, padding="same"),
+            nn.Tanh(),
+            nn.MaxPool2d(2),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+            nn.Linear(4, 3),
+        ),
+        (4, 2, 6, 6),
+    ),
+    "view": lambda: (
+        Function(
+            lambda c, d, x: d(c(x).permute(0, 2, 3, 1).reshape(x.size(0), -1)),
+            nn.Conv2d(1, 3, 2),
+            nn.Linear(27, 2),
+        ),
+        (4, 1, 4, 4),
+    ),
+    "gru, last step": lambda: (
+        Function(lambda g, d, x: d(g(x)[0][:, -1]), nn.GRU(5, 6, batch_first=True), nn.Linear(6, 2)),
+        (3, 7, 5),
+    ),
+    "gru, last state": lambda: (
+        Function(lambda g, d, x: d(g(x)[1][-1]), nn.GRU(5, 6, 2), nn.Linear(6, 2)),
+        (7, 3, 5),
+    ),
+    "gru, every step": lambda: (
+        Function(lambda g, d, x: d(g(x)[0]), nn.GRU(5, 6, batch_first=True), nn.Linear(6, 2)),
+        (3, 7, 5),
+    ),
+}
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,8 @@ def configure(parser: ArgumentParser) -> None:
         "model",
         type=Path,
         metavar="MODEL",
-        help="an ONNX file or a Stable-Baselines3 zip; for the fabric also tfc, sfc, lfc, cnv or baler-tiny|reduced|large",
+        help="an ONNX file or a Stable-Baselines3 zip; for the fabric also "
+        "tfc, sfc, lfc, cnv or baler-tiny|reduced|large",
     )
     parser.add_argument("--target", choices=TARGETS, default="aie", help="default: aie")
     parser.add_argument(

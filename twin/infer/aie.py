@@ -14,6 +14,7 @@ from twin.aie.graph import Kernel
 from twin.aie.mapping import Deployment, parameter_arrays
 from twin.aie.settings import AieSettings
 from twin.aie.simulation import Simulation
+from twin.fabric.text import table_text
 from twin.infer import Inference, samples_for
 from twin.models.errors import InputError
 from twin.models.forward import forward
@@ -47,7 +48,7 @@ def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inferen
     sequences = _sequences(network, inputs, samples)
     runs = [deployment.run(sequence) for sequence in sequences]
     outputs = np.stack([values for values, _ in runs])
-    times_ns = cycle_ns * np.stack([deployment.output_cycles(run) for _, run in runs])
+    times_ns = np.array([cycle_ns * deployment.output_cycles(run) for _, run in runs], np.float64)
     checked = sequences[0, :_CHECKED_SAMPLES]
     summary = summarize(simulation) | {
         "samples": len(samples),
@@ -158,7 +159,5 @@ def _text(summary: dict[str, Any]) -> str:
         rows = [max((row for row in rows if row[1] == kind), key=lambda row: row[3]) for kind in counts]
         kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
         notes.append(f"Shown is the busiest of each kind ({kinds}). --json and --out list all.")
-    cells = [list(map(str, row)) for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    return "\n".join([headline(summary), "", *lines, "", *notes])
+    table = table_text([dict(zip(header, row, strict=True)) for row in rows])
+    return "\n".join([headline(summary), "", table, "", *notes])

@@ -5,6 +5,7 @@ guess is accepted only if it reproduces the body's own results on a random seque
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
@@ -48,11 +49,11 @@ def read_loop(reader: Reader, node: Node) -> None:
         raise refusal
     carried = {name: np.nan_to_num(value) for name, value in carried.items()}
     for step in range(len(sequence)):
-        values = evaluator.run(
-            None, known | carried | {body.input[0].name: np.array(step), signals[0]: sequence}
+        values: list[Any] = list(
+            evaluator.run(None, known | carried | {body.input[0].name: np.array(step), signals[0]: sequence})
         )
         carried = dict(zip(carried, values, strict=False))
-        scanned.append(list(values)[len(carried) :])
+        scanned.append(values[len(carried) :])
     finals = [*list(carried.values())[1:], *map(np.stack, zip(*scanned, strict=True))]
     reader.time_stride = time_stride(node, result.view)
     for name, value in zip(node.outputs, finals, strict=True):

@@ -1,6 +1,7 @@
 """The AI Engine: one set of hardware parameters against published timings"""
 
 from dataclasses import replace
+from typing import Literal
 
 from twin.aie.hardware import VC1902
 from twin.aie.published import FITTED, FURTHER, PREDICTED, Row
@@ -18,7 +19,7 @@ def figures() -> list[Figure]:
 
     def figure(row: Row, further: str = "") -> Figure:
         note = f"{further} {notes.get(row.key, '')}".strip()
-        role = "fitted" if row in FITTED else "predicted"
+        role: Literal["fitted", "predicted"] = "fitted" if row in FITTED else "predicted"
         return Figure(
             f"{row.key}: {row.design}", row.value, row.simulate(VC1902), row.unit, role, row.source, note
         )
