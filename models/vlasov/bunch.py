@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from twin.models.errors import SimulationError
 from twin.models.jit import kernel
@@ -175,15 +176,11 @@ def check(bunch: Bunch) -> None:
 
 def copy(bunch: Bunch) -> Bunch:
     """A bunch that goes its own way from here."""
-    return bunch._replace(
-        counters=bunch.counters.copy(),
-        values=bunch.values.copy(),
-        kick_offsets=bunch.kick_offsets.copy(),
-        **{
-            name: aligned(getattr(bunch, name))
-            for name in ("density", "profile", "force", "wake_force", "flux", "differences", "scratch")
-        },
-    )
+    return Bunch._make(_copied(value) if isinstance(value, np.ndarray) else value for value in bunch)
+
+
+def _copied(array: NDArray[Any]) -> NDArray[Any]:
+    return aligned(array) if array.dtype == np.float32 else array.copy()
 
 
 def coast(bunch: Bunch, turns: int, amplitude_v: Floats | None = None, every: int = 1) -> History:

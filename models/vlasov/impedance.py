@@ -27,6 +27,8 @@ _COLUMN_NAMES = (r"^f(req|\b|_)", r"(^|[^a-z]|^z)re(al|z|[^a-z]|$)", r"(^|[^a-z]
 class Impedance(Protocol):
     def __call__(self, frequency_hz: Floats) -> Ohms: ...
 
+    def __hash__(self) -> int: ...
+
 
 def _harmonic(frequency_hz: Floats, radius_m: float) -> Floats:
     return frequency_hz * 2 * math.pi * radius_m / LIGHT_SPEED_M_S

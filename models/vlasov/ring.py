@@ -57,14 +57,16 @@ class Ring:
     @property
     def shielding(self) -> float:
         """The bunch length over the longest wavelength that the chamber lets the bunch radiate."""
-        return LIGHT_SPEED_M_S * self.bunch_length_s * self.bending_radius_m**0.5 / (self.gap_m / 2) ** 1.5
+        return (
+            LIGHT_SPEED_M_S * self.bunch_length_s * math.sqrt(self.bending_radius_m / (self.gap_m / 2) ** 3)
+        )
 
     def scaling_law_threshold_a(self, shielding: float) -> float:
         """The bursting threshold after Bane, Cai and Stupakov, PRST-AB 13, 104402 (2010)."""
         length_m = LIGHT_SPEED_M_S * self.bunch_length_s
         gamma = self.energy_ev / _ELECTRON_MASS_EV
         circumference_m = LIGHT_SPEED_M_S / self.revolution_hz
-        normalised_m = (0.5 + 0.12 * shielding) * length_m ** (4 / 3) / self.bending_radius_m ** (1 / 3)
+        normalised_m = (0.5 + 0.12 * shielding) * length_m * math.cbrt(length_m / self.bending_radius_m)
         return (
             normalised_m
             * _ALFVEN_CURRENT_A

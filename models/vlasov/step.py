@@ -40,6 +40,11 @@ from twin.models.vlasov.stencil import LANES, dot, neighbours, scalars, slide, t
 # Charge that leaves the window in one damping time. Losing 0.2 % shrinks the bunch by about 0.5 %.
 _LEAK_THAT_WIDENS = 2e-3
 _LEAK_THAT_FAILS = 1e-2
+# Rounding alone moves this much charge in a step. Over a long damping time that hides a leak, so the
+# window's half-width in rms energy spreads counts as well.
+_ROUNDING_LEAK = 2e-8
+_SIGMAS_THAT_WIDEN = 3.9
+_SIGMAS_THAT_FAIL = 3.6
 _TAIL_THAT_NARROWS = 3e-5
 _ROUGHNESS_THAT_FAILS = 4e-6
 # Keeps empty corners out of the subnormal numbers, which are slow.
@@ -293,13 +298,14 @@ def _review(bunch: Bunch, leaked: float, roughness: float) -> None:
     """Fit the window to the bunch, and note when no window will do."""
     values, counters = bunch.values, bunch.counters
     first, last = _window(bunch)
-    values[LEAK] = values[LEAK] * bunch.memory + leaked
+    values[LEAK] = max(values[LEAK] * bunch.memory + leaked - _ROUNDING_LEAK * bunch.steps_per_damping, 0.0)
+    sigmas = (last - first) * bunch.cell / 2 / values[SPREAD]
     values[ROUGHNESS] += (roughness - values[ROUGHNESS]) * (1 - bunch.memory)
     if values[ROUGHNESS] > _ROUGHNESS_THAT_FAILS:
         counters[FAULT] = UNRESOLVED
-    elif first == 0 and not abs(values[LEAK]) < _LEAK_THAT_FAILS:
+    elif first == 0 and not (values[LEAK] < _LEAK_THAT_FAILS and sigmas > _SIGMAS_THAT_FAIL):
         counters[FAULT] = OUTGROWN
-    elif first > 0 and abs(values[LEAK]) > _LEAK_THAT_WIDENS:
+    elif first > 0 and (values[LEAK] > _LEAK_THAT_WIDENS or sigmas < _SIGMAS_THAT_WIDEN):
         counters[MARGIN] -= LANES
         values[LEAK], values[TAIL] = 0.0, 1.0
     elif first < bunch.widest_margin:

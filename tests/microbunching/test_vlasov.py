@@ -186,6 +186,12 @@ def test_an_absurd_current_is_refused_at_once():
         bunch_of(replace(STABLE, current_a=0.9))
 
 
+def test_rounding_over_a_long_damping_time_does_not_pass_for_a_leak():
+    bunch = bunch_of(Physics(replace(RING, synchrotron_hz=35.7e3, damping_time_s=0.18), 0, None))
+    assert coast(bunch, turns(100), every=1000).length[-1] == pytest.approx(1, abs=5e-3)
+    assert bunch.counters[state.MARGIN] == bunch.widest_margin
+
+
 def test_a_fast_synchrotron_oscillation_takes_several_steps_a_turn():
     ring = replace(RING, synchrotron_hz=100e3, damping_time_s=0.3e-3)
     bunch = bunch_of(Physics(ring, 0, None), spread=1.4)

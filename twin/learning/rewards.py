@@ -62,7 +62,7 @@ def find_reward(name: str | Reward, target: float = 0.0) -> Reward:
 
 def score(recording: Recording, reward: Reward) -> NDArray[np.float64]:
     """One reward for each row but the last. That of a row before a gap is 0, and is never learnt from."""
-    return evaluate(reward, recording.sample[1:], recording.action[:-1]) * (np.diff(recording.step) == 1)
+    return np.where(np.diff(recording.step) == 1, evaluate(reward, recording.sample[1:], recording.action[:-1]), 0.0)
 
 
 def evaluate(reward: Reward, sample: NDArray[Any], action: NDArray[Any]) -> NDArray[np.float64]:
