@@ -133,14 +133,25 @@ def test_the_tuned_baselines_are_as_good_as_a_grids_best():
     scenario = twin.load("betatron-fir")
     filters = tune_fir(scenario)
 
-    def trial(gain, phase_deg):
-        result = twin.run(scenario.with_values({"controller.gain": gain, "controller.phase_deg": phase_deg}))
-        return betatron.cost_mm2(result), np.abs(result.action).max()
+    def trial(gain, phase_deg, episodes):
+        variant = scenario.with_values({"controller.gain": gain, "controller.phase_deg": phase_deg})
+        runs = [twin.run(variant, episode=number) for number in episodes]
+        return (
+            np.mean([betatron.cost_mm2(each) for each in runs]),
+            np.abs(runs[0].action).max(),
+            gain,
+            phase_deg,
+        )
 
-    grid = [trial(gain, phase) for gain in (0.2, 0.26, 1, 3, 10, 30) for phase in range(0, 360, 15)]
-    assert trial(filters.best.gain, filters.best.phase_deg)[0] <= 1.01 * min(grid)[0]
-    cost, peak = trial(filters.unsaturated.gain, filters.unsaturated.phase_deg)
-    assert peak <= 1 and cost <= 1.01 * min(cost for cost, peak in grid if peak <= 1)
+    grid = [trial(gain, phase, (0, 1)) for gain in (0.2, 0.26, 1, 3, 10, 30) for phase in range(0, 360, 15)]
+    assert trial(filters.unsaturated.gain, filters.unsaturated.phase_deg, [0])[1] <= 1
+    # On fresh episodes, as the least of many noisy costs is partly luck.
+    fresh = range(100, 124)
+    for tuned, rival in (
+        (filters.best, min(grid)),
+        (filters.unsaturated, min(row for row in grid if row[1] <= 1)),
+    ):
+        assert trial(tuned.gain, tuned.phase_deg, fresh)[0] <= 1.01 * trial(*rival[2:], fresh)[0]
 
 
 def test_feedback_cuts_a_notch_in_its_own_noise_and_adds_noise_for_others():

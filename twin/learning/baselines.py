@@ -1,6 +1,7 @@
 """The FIR filters that a policy has to beat, tuned over gain and phase on the twin."""
 
 import math
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ from twin.running import run
 from twin.scenario import RingScenario
 
 _SCAN_PHASES_DEG = np.arange(0, 360, 60)
-_MOST_TRIALS = 40
+_MOST_TRIALS = 28
+EPISODES = 4
+"""At high gain a filter rattles on the noise, and one episode's least cost would be luck."""
 
 
 class TunedFilters(NamedTuple):
@@ -37,7 +40,7 @@ def centred_filter(tune: float) -> FirFilter:
 
 
 def tune_fir(scenario: RingScenario, elapsed_s: float = 0.0, episode: int = 0) -> TunedFilters:
-    """A scenario's own eq. 5.3 filter keeps its length and frequency."""
+    """Tune on the episodes from `episode` down. A scenario's own eq. 5.3 filter keeps its length and frequency."""
     shape = scenario.controller
     if not isinstance(shape, FirFilter) or shape.coefficients:
         shape = centred_filter(Setup(scenario).table("beam", BetatronBeam).tune_at(elapsed_s))
@@ -46,9 +49,17 @@ def tune_fir(scenario: RingScenario, elapsed_s: float = 0.0, episode: int = 0) -
     def trial(log_gain: float, phase_deg: float) -> tuple[float, float]:
         """The logarithm of the cost, and the peak action."""
         candidate = shape.model_copy(update={"gain": math.exp(log_gain), "phase_deg": float(phase_deg) % 360})
-        result = run(with_controller(scenario, candidate), episode=episode, elapsed_s=elapsed_s)
+        numbers = range(episode, episode - episodes, -1)
+        runs = [
+            run(with_controller(scenario, candidate), episode=number, elapsed_s=elapsed_s)
+            for number in numbers
+        ]
         trials.append(
-            (math.log(cost_mm2(result) + 1e-300), float(np.abs(result.action).max(initial=0)), candidate)
+            (
+                math.log(fmean(map(cost_mm2, runs)) + 1e-300),
+                float(np.abs(runs[0].action).max(initial=0)),
+                candidate,
+            )
         )
         return trials[-1][:2]
 
@@ -67,16 +78,17 @@ def tune_fir(scenario: RingScenario, elapsed_s: float = 0.0, episode: int = 0) -
         return min((each for each in trials if each[1] <= most_peak), key=lambda each: each[0])[2]
 
     # So faint a filter leaves the beam alone, which gives the gain at which the kick just saturates.
-    faint = -30.0
+    faint, episodes = -30.0, 1
     limit = faint - math.log(max(trial(faint, 0)[1], 1e-20) / 0.97)
     for log_gain in (limit, limit - 2.5):
         for phase_deg in _SCAN_PHASES_DEG:
             trial(min(log_gain, 15), phase_deg)
     start = least(1.5)
     descend(math.log(start.gain), start.phase_deg, -0.2, saturation_penalty=3)
-    unsaturated = least(1)
-    for step in range(1, 7):
+    unsaturated, episodes = least(1), EPISODES
+    trials.clear()
+    for step in range(7):
         trial(math.log(unsaturated.gain) + 0.8 * step, unsaturated.phase_deg)
     start = least(math.inf)
     descend(math.log(start.gain), start.phase_deg, 0.4, saturation_penalty=0)
-    return TunedFilters(least(1), least(math.inf))
+    return TunedFilters(unsaturated, least(math.inf))

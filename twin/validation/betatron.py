@@ -86,6 +86,7 @@ def figures() -> list[Figure]:
             "ns",
             "predicted",
             f"{_THESIS}, 5.3 and 5.5",
-            "A miss, if the published 0.3 us is real work. It is also about one DAC slot (368 ns), which any delay across a slot's edge gives.",
+            "A miss if the published 0.3 us is all work. It is also close to one DAC slot, "
+            "which any delay across a slot's edge would give.",
         ),
     ]

@@ -4,20 +4,19 @@ from statistics import fmean
 
 from twin.analysis.betatron import cost_mm2
 from twin.controllers.none import NoFeedback
-from twin.learning.baselines import tune_fir, with_controller
+from twin.learning.baselines import EPISODES, tune_fir, with_controller
 from twin.learning.tasks import EVALUATION_EPISODE, Judgement, without_noise
 from twin.models.network import Network
 from twin.running import Run, run
 from twin.scenario import RingScenario
 
 PAIRED = False
-_EPISODES = 4
 
 
 def judge(scenario: RingScenario, network: Network, last_network: Network, elapsed_s: float) -> Judgement:
     def episodes(variant: RingScenario, weights: Network | None = None) -> list[Run]:
         policy = without_noise(weights) if weights else None
-        numbers = range(EVALUATION_EPISODE, EVALUATION_EPISODE - _EPISODES, -1)
+        numbers = range(EVALUATION_EPISODE, EVALUATION_EPISODE - EPISODES, -1)
         return [run(variant, episode=number, elapsed_s=elapsed_s, policy=policy) for number in numbers]
 
     filters = tune_fir(scenario, elapsed_s, EVALUATION_EPISODE)

@@ -1,0 +1,55 @@
+"""The project as users get it: a wheel, installed outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+FOLDERS = {
+    "twin": "twin",
+    "aie": "twin/aie",
+    "models": "twin/models",
+    "rtl": "twin/rtl",
+    "scenarios": "twin/scenarios",
+}
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """Built from a copy, by way of the source distribution."""
+    copy = tmp_path_factory.mktemp("copy")
+    for name in FOLDERS:
+        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, copy)
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", copy], check=True, capture_output=True)
+    return next((copy / "dist").glob("*.whl"))
+
+
+def test_the_wheel_holds_every_file_under_one_import_name(wheel):
+    expected = {
+        f"{installed}/{path.relative_to(ROOT / folder).as_posix()}"
+        for folder, installed in FOLDERS.items()
+        for path in (ROOT / folder).rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == expected
+
+
+def test_training_works_from_the_wheel(wheel, tmp_path):
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--target"]
+    subprocess.run([*install, tmp_path / "site", wheel], check=True, capture_output=True)
+    code = "import sys, twin.cli, twin.models; assert 'site' in twin.models.__path__[0]; sys.exit(twin.cli.main())"
+    words = ["train", "betatron", "--set", "training.episodes=2", "--out", "result", "--json"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    result = subprocess.run(
+        [sys.executable, "-c", code, *words], cwd=tmp_path, env=environment, capture_output=True
+    )
+    assert result.returncode == 0, result.stderr.decode()
+    assert json.loads(result.stdout)["episodes"] == 2 and (tmp_path / "result" / "report.html").is_file()

@@ -1,0 +1,44 @@
+"""All that your own block, beam, controller or fault needs. docs/extending.md shows how."""
+
+from twin.models.block import Block, Probe, Word
+from twin.models.clock import Clock, period_fs, to_fs
+from twin.models.jit import kernel
+from twin.models.loop import Loop, find_block
+from twin.models.noise import GaussianNoise, draw
+from twin.models.part import Actuator, Controller, Fault, Insert, Link, Part, Setup, register
+from twin.models.settings import FileName
+from twin.models.timing import Pause, Source, Stage, crossing, decimation, delay, fifo, server, slots
+from twin.scenario import PipelineKind
+
+__all__ = [
+    "Actuator",
+    "Block",
+    "Clock",
+    "Controller",
+    "Fault",
+    "FileName",
+    "GaussianNoise",
+    "Insert",
+    "Link",
+    "Loop",
+    "Part",
+    "Pause",
+    "PipelineKind",
+    "Probe",
+    "Setup",
+    "Source",
+    "Stage",
+    "Word",
+    "crossing",
+    "decimation",
+    "delay",
+    "draw",
+    "fifo",
+    "find_block",
+    "kernel",
+    "period_fs",
+    "register",
+    "server",
+    "slots",
+    "to_fs",
+]
