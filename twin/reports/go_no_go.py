@@ -107,6 +107,7 @@ def _margin_bars(margins: dict[str, dict[str, Any]], knobs: list[str]) -> Figure
             panel.barh(0, below + above, looks[name][1], -below, color=looks[name][0], label=_CRITERIA[name])
         panel.axvline(0, color="black")
         panel.use_sticky_edges = False
+        panel.autoscale_view()
         panel.set_yticks([0], [_KNOBS[knob]])
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
     return figure

@@ -9,7 +9,18 @@ from twin.studies.trial import OutOfTime, Trial
 
 FACTORS = (2.0, 1.25, 1.1)
 ANGLES_DEG = (90.0, 30.0, 10.0)
-_CHOSEN = ("seed", "format", "episode", "controller", "training", "rtl", "expect", "faults")
+_CHOSEN = (
+    "seed",
+    "format",
+    "episode",
+    "scale",
+    "resampling",
+    "controller",
+    "training",
+    "rtl",
+    "expect",
+    "faults",
+)
 """Tables that the user sets on shift, or that say nothing about the machine."""
 
 

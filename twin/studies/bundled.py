@@ -68,8 +68,8 @@ STUDIES = {
     "gain-current": Study(
         "Attenuation of the low-bursting against gain and current (thesis figure 6.12)",
         "microbunching-proportional",
-        {"beam.current_ma": "0.15:0.19:9", "controller.gain": "-190:95:7"},
-        ("attenuation", "fair_test.passed"),
+        {"beam.current_ma": "0.135:0.195:7", "controller.gain": [-110, -55, -28, 28, 55]},
+        ("attenuation", "fair_test.valid"),
     ),
     "fibre-length": Study(
         "Damping against the fibre's length, with the filter left as it is",

@@ -5,7 +5,6 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import Any
@@ -32,6 +31,7 @@ _QUIET_WORKERS = {
 }
 
 Rows = list[tuple[int, str]]
+Evaluate = Callable[[Points], tuple[Rows, float]]
 
 
 @contextmanager
@@ -79,10 +79,19 @@ def _main_hidden() -> Iterator[None]:
         names.update(hidden)
 
 
-def finished_rows(
-    client: Any, evaluate: Callable[[Points], tuple[Rows, float]], points: Iterator[Any]
-) -> Iterator[Rows]:
+def finished_rows(client: Any, evaluate: Evaluate, points: Iterator[Any]) -> Iterator[Rows]:
     """Batches of rows as they finish. A point that kills its worker time after time becomes a row too."""
+    try:
+        yield from _dispatch(client, evaluate, points)
+    except Exception as error:
+        # `evaluate` makes a row of every point's error, so this one is the cluster's.
+        raise InputError(
+            f"The cluster failed ({type(error).__name__}: {error}). Check that its scheduler runs, and that it and "
+            "the workers can import the twin. With --out, repeat the command to resume."
+        ) from error
+
+
+def _dispatch(client: Any, evaluate: Evaluate, points: Iterator[Any]) -> Iterator[Rows]:
     flying: dict[Any, Points] = {}
     suspects: deque[Any] = deque()
     arrivals, size, alone = as_completed(loop=client.loop), 1, False
@@ -109,10 +118,6 @@ def finished_rows(
                 yield [encoded_row(*batch[0], {"error": "The worker died each time that it ran this point."})]
             else:
                 suspects.extend(batch)
-        except (CancelledError, OSError) as error:
-            raise InputError(
-                f"The scheduler is gone ({error}). With --out, repeat the command to resume."
-            ) from None
         else:
             size = max(1, min(int(BATCH_S * len(batch) / max(seconds, 1e-6)), 4 * size, _MOST_BATCH))
             yield rows

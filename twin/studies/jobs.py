@@ -1,10 +1,11 @@
 """What a worker does for each point of a sweep."""
 
 import json
-import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
+
+from pydantic_core import to_json
 
 from twin.models.errors import InputError, SimulationError
 from twin.running import run
@@ -12,9 +13,10 @@ from twin.scenario import Scenario
 from twin.studies.checking import check
 from twin.studies.quantities import quantities, run_quantities
 
-Job = Callable[[Scenario, str | None], Mapping[str, Any]]
+Job = Callable[[Scenario, str | None], dict[str, Any]]
 """From a point's scenario and the engine to a summary."""
 Points = list[tuple[int, dict[str, Any]]]
+_SINGLE = (int, float, str)
 
 
 def _run(scenario: Scenario, engine: str | None) -> dict[str, Any]:
@@ -46,7 +48,8 @@ def evaluate(
     start, rows = time.perf_counter(), []
     for number, values in points:
         try:
-            results = quantities(dict(job(scenario.with_values(values), engine)))
+            results = job(scenario.with_values(values), engine)
+            results = results if job is _run else quantities(results)
         except (InputError, SimulationError) as error:
             results = {"error": str(error)}
         except Exception as error:
@@ -57,13 +60,8 @@ def evaluate(
 
 
 def encoded_row(number: int, values: dict[str, Any], results: dict[str, Any]) -> tuple[int, str]:
-    single = {
-        key: None if isinstance(value, float) and not math.isfinite(value) else value
-        for key, value in results.items()
-        if value is None or isinstance(value, int | float | str)
-    }
-    settings = {
-        key: json.dumps(value, default=str) if isinstance(value, list | tuple | dict) else value
-        for key, value in values.items()
-    }
-    return number, json.dumps(single | settings | {"point": number}, default=str)
+    """Lists are left out of the results, and become text in the settings."""
+    row = {key: value for key, value in results.items() if value is None or isinstance(value, _SINGLE)}
+    for key, value in values.items():
+        row[key] = json.dumps(value, default=str) if isinstance(value, list | tuple | dict) else value
+    return number, to_json(row | {"point": number}, inf_nan_mode="null", fallback=str).decode()

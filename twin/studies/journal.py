@@ -1,11 +1,12 @@
 """The rows of a sweep, each on the disk from the moment that it counts as finished."""
 
-import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from twin.models.errors import InputError
 from twin.output import claim_folder
@@ -29,7 +30,7 @@ class Journal:
             self._database.executemany("INSERT INTO rows VALUES (?, ?)", rows)
 
     def rows(self) -> Iterator[Row]:
-        return (json.loads(row) for (row,) in self._database.execute("SELECT row FROM rows ORDER BY point"))
+        return (from_json(row) for (row,) in self._database.execute("SELECT row FROM rows ORDER BY point"))
 
 
 @contextmanager
@@ -45,7 +46,7 @@ def open_journal(folder: Path | None, fingerprint: str) -> Iterator[Journal]:
                 database.executescript(
                     f"PRAGMA journal_mode = WAL; BEGIN; PRAGMA user_version = {FORMAT_VERSION};"
                     "CREATE TABLE rows (point INTEGER PRIMARY KEY, row TEXT NOT NULL);"
-                    f"CREATE TABLE sweep AS SELECT '{fingerprint}' AS fingerprint; COMMIT"
+                    "CREATE TABLE sweep AS SELECT '' AS fingerprint; COMMIT"
                 )
             _check_identity(database, folder, fingerprint)
             database.execute("PRAGMA synchronous = NORMAL")
@@ -65,6 +66,9 @@ def _check_identity(database: sqlite3.Connection, folder: Path | None, fingerpri
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > FORMAT_VERSION:
         raise InputError(f"--out {folder}: its {FILE} has format version {version}. Upgrade kingfisher-twin.")
+    if not database.execute("SELECT 1 FROM rows LIMIT 1").fetchall():
+        with database:
+            database.execute("UPDATE sweep SET fingerprint = ?", (fingerprint,))
     if database.execute("SELECT fingerprint FROM sweep").fetchone() != (fingerprint,):
         raise InputError(
             f"--out {folder}: this holds another sweep. The scenario, a file that it names, the points or the job "

@@ -1,6 +1,7 @@
 """The points of a sweep: a grid, times random draws, times seeds. Each follows from its number alone."""
 
 import math
+import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -130,6 +131,8 @@ def _parsed(place: str, text: str, whole: bool) -> Sequence[Any] | Law:
             if isinstance(head, str)
             else _steps(place, [head, *rest], whole)
         )
+    if rest and re.fullmatch(r"[-+\d\s.,:]+", text):
+        raise InputError(f"{place}: write either a,b,c or start:stop:count, with a point in decimals.")
     try:
         listed: list[Any] = tomllib.loads(f"values = [{text}]")["values"]
     except (tomllib.TOMLDecodeError, RecursionError):

@@ -1,0 +1,262 @@
+"""Sweeps: their points, their table on any cluster, and what survives a kill."""
+
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+import twin
+from twin.reports.page import render
+from twin.reports.sweep import sweep_sections
+from twin.studies.bundled import STUDIES
+from twin.studies.jobs import JOBS
+from twin.studies.journal import open_journal
+from twin.studies.plan import make_plan
+from twin.studies.sweeping import sweep
+
+GRID = {"controller.phase_deg": "0:300:6", "controller.gain": [0.1, 0.3]}
+
+
+def values_of(text, key="beam.tune", draws=None):
+    plan = make_plan(twin.load("betatron-fir"), {key: text}, draws, 1)
+    return [plan.point(number)[key] for number in range(len(plan))]
+
+
+@pytest.fixture(scope="module")
+def scheduler(tmp_path_factory):
+    """A scheduler and a worker, each a process of its own."""
+    file = tmp_path_factory.mktemp("dask") / "scheduler.json"
+    dask = Path(sys.executable).with_name("dask")
+    shared = [
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        file,
+    ]
+    commands = (["scheduler", "--port", "0"], ["worker", "--nthreads", "1", "--no-nanny"])
+    processes = [subprocess.Popen([dask, *words, *shared], stderr=subprocess.DEVNULL) for words in commands]
+    try:
+        wait_for(lambda: file.exists() and file.read_text().endswith("}"))
+        yield json.loads(file.read_text())["address"]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "values"),
+    [
+        ("0.1:0.3:3", "beam.tune", [0.1, 0.2, 0.3]),
+        (" .1, 2e-1 ,", "beam.tune", [0.1, 0.2]),
+        ("-1:1:3", "controller.gain", [-1, 0, 1]),
+        ("2:16:4:log", "link.fifo_depth", [2, 4, 8, 16]),
+        ("aurora,ethernet", "link.kind", ["aurora", "ethernet"]),
+        ("[8],[16, 16]", "controller.hidden", [[8], [16, 16]]),
+        ("a.py:f,b.py:g", "training.reward", ["a.py:f", "b.py:g"]),
+    ],
+)
+def test_the_forms_of_an_axis(text, key, values):
+    assert values_of(text, key) == values
+
+
+def test_draws_follow_their_laws_and_repeat():
+    normal = values_of("normal:0.228:0.002", draws=2000)
+    assert (np.mean(normal), np.std(normal)) == pytest.approx((0.228, 0.002), abs=1.5e-4)
+    assert normal[:5] == values_of("normal:0.228:0.002", draws=5)
+    assert np.median(values_of("loguniform:1:100", draws=2000)) == pytest.approx(10, rel=0.15)
+    assert set(values_of("uniform:2:4", "gate.fifo_depth", 60)) == {2, 3, 4}
+
+
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        ("", "Nothing varies"),
+        ("--vary beam.tune", "write KEY="),
+        ("--vary beam.tun=1,2", "Did you mean 'beam.tune'"),
+        ("--vary beam.tune=0:1", "start:stop:count"),
+        ("--vary beam.tune=0:1:0.1", "whole number of points"),
+        ("--vary beam.tune=0,1:0,3:3", "point in decimals"),
+        ("--vary beam.tune=0:1:3:log", "zero"),
+        ("--vary beam.tune=1,,2", "cannot read"),
+        ("--vary beam.tune=0:1:1000000000000", "may have 1 to 1,000,000"),
+        ("--vary beam.tune=0:1:2000 --seeds 2000", "4,000,000 points"),
+        ("--vary beam.tune=1 --vary beam.tune=2", "twice"),
+        ("--vary beam.tune=uniform:0:1", "--draws"),
+        ("--vary beam.tune=gauss:0:1 --draws 3", "normal:mean:deviation"),
+        ("--seeds 2 --workers 0", "--workers 0"),
+        ("--seeds 2 --scheduler nonsense://127.0.0.1:1", "dask scheduler"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(cli, tmp_path, words, named):
+    status, _, errors = cli("sweep", "betatron-fir", *words.split(), "--out", tmp_path)
+    assert status == 2 and named in errors
+    with open_journal(tmp_path, "the folder is still free for the corrected command"):
+        pass
+
+
+def test_the_table_is_the_same_on_any_cluster_and_local_ones_stay_on_loopback(scheduler):
+    addresses = set()
+
+    def note_addresses(done, total):
+        for process in (
+            [psutil.Process(), *psutil.Process().children(recursive=True)] if done == total else ()
+        ):
+            addresses.update(each.laddr.ip for each in process.net_connections() if each.status == "LISTEN")
+
+    places = ({"workers": 1}, {"workers": 2, "progress": note_addresses}, {"scheduler": scheduler})
+    tables = [sweep("betatron-fir", GRID, seeds=2, **place).table for place in places]
+    for table in tables[1:]:
+        pd.testing.assert_frame_equal(table, tables[0], check_exact=True)
+    assert addresses == {"127.0.0.1"}
+    alone = twin.run(
+        twin.load("betatron-fir", {"controller.phase_deg": 300, "controller.gain": 0.3, "seed": 1})
+    )
+    assert len(table) == 24 and table["cost_mm2"].iloc[-1] == alone.summary["cost_mm2"]
+
+
+def test_a_failing_point_is_a_row_and_fails_the_command(cli, tmp_path, scheduler):
+    words = ["sweep", "betatron-fir", "--vary", "link.fifo_depth=16,12", "--vary", "description==1+1"]
+    status, output, _ = cli(*words, "--scheduler", scheduler, "--out", tmp_path, "--json")
+    with (tmp_path / "table.csv").open(newline="") as file:
+        good, bad = csv.DictReader(file)
+    assert status == 1 and json.loads(output)["failed"] == 1
+    assert good["error"] == "" and "power of two" in bad["error"] and good["description"] == "'=1+1"
+    assert cli(*words, "--out", tmp_path)[0] == 1
+    status, _, errors = cli(*words, "--set", "seed=1", "--out", tmp_path)
+    assert status == 2 and "another sweep" in errors
+
+
+def test_checks_can_be_swept(cli, scheduler):
+    words = ["--vary", "controller.gain=0.27,-0.27", "--job", "check", "--scheduler", scheduler, "--json"]
+    status, output, _ = cli("sweep", "betatron-fir", *words)
+    assert status == 1 and [row["passed"] for row in json.loads(output)["rows"]] == [True, False]
+    assert "Did you mean 'dropped'" in cli("sweep", "betatron-fir", *words, "--metric", "droped")[2]
+
+
+def test_an_edited_file_makes_another_sweep(tmp_path, scheduler):
+    (plugin := tmp_path / "mine.py").write_text("")
+    scenario = twin.load("betatron-fir", {"plugins": [str(plugin)]})
+    sweep(scenario, seeds=2, scheduler=scheduler, out=tmp_path / "out")
+    plugin.write_text("changed = True")
+    with pytest.raises(twin.InputError, match="another sweep"):
+        sweep(scenario, seeds=2, out=tmp_path / "out")
+
+
+def test_a_journal_is_not_shared_or_trusted_when_damaged(tmp_path):
+    with (
+        open_journal(tmp_path, "a"),
+        pytest.raises(twin.InputError, match="is writing"),
+        open_journal(tmp_path, "a"),
+    ):
+        pass
+    (tmp_path / "sweep.sqlite").write_bytes(b"nonsense" * 100)
+    with pytest.raises(twin.InputError, match="damaged"), open_journal(tmp_path, "a"):
+        pass
+
+
+SCRIPT = """
+import os, signal, sys, time
+from twin.studies.sweeping import sweep
+
+def job(scenario, engine):
+    with open("started", "a") as file:
+        print(scenario.seed, file=file)
+    time.sleep(0.3)
+    if scenario.seed == 2 and not os.path.exists("killed"):
+        open("killed", "w").close()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return {"square": scenario.seed**2}
+
+def progress(done, total):
+    if done == int(sys.argv[1]):
+        os.killpg(0, signal.SIGKILL)
+
+print(sweep("betatron-fir", seeds=10, job=job, workers=1, out="out", progress=progress).resumed)
+"""
+
+
+def test_killing_a_worker_and_then_the_sweep_loses_no_finished_point_and_repeats_none(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+
+    def attempt(kill_at):
+        command = [sys.executable, "script.py", str(kill_at)]
+        return subprocess.run(command, cwd=tmp_path, start_new_session=True, capture_output=True, text=True)
+
+    assert attempt(6).returncode == -signal.SIGKILL
+    before = Counter(map(int, (tmp_path / "started").read_text().split()))
+    (tmp_path / "started").unlink()
+    assert attempt(-1).stdout == "6\n"
+    after = Counter(map(int, (tmp_path / "started").read_text().split()))
+    assert {seed: count for seed, count in before.items() if count > 1} == {2: 2}
+    assert len(after) == after.total() == 4 and set(before | after) == set(range(10))
+    assert pd.read_csv(tmp_path / "out" / "table.csv")["square"].tolist() == [seed**2 for seed in range(10)]
+
+
+def test_a_point_that_always_kills_its_worker_is_a_row():
+    import dask
+
+    def job(scenario, engine):
+        return os._exit(1) if scenario.seed == 1 else {"fine": True}
+
+    with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
+        table = sweep("betatron-fir", seeds=4, job=job, workers=1).table
+    assert table["error"].notna().tolist() == [False, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("vary", "options", "drawn"),
+    [
+        (GRID, {"seeds": 2}, "lines"),
+        ({"controller.phase_deg": "0:300:5", "controller.gain": "0.1:0.5:5"}, {}, "images"),
+        ({"link.kind": ["aurora", "ethernet"]}, {"seeds": 2}, "containers"),
+        ({"beam.tune": "normal:0.228:0.002"}, {"draws": 9}, "lines"),
+        ({}, {"seeds": 9}, "patches"),
+    ],
+)
+def test_the_plot_fits_what_was_varied(scheduler, vary, options, drawn):
+    sections = sweep_sections(
+        sweep("betatron-fir", vary, scheduler=scheduler, metrics=["cost_mm2"], **options)
+    )
+    assert getattr(sections[0].figures[0].axes[0], drawn) and "data:image/png" in render("", sections)
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_bundled_study_has_its_metrics(name):
+    study = STUDIES[name]
+    quick = {"episode.steps": 300, "training.episodes": 1}
+    if name == "gain-current":
+        quick |= {"beam.settling_ms": 1, "beam.resolution": "realtime"}
+    scenario = twin.load(study.scenario, study.overrides).with_values(quick)
+    plan = make_plan(scenario, study.vary, None, study.seeds)
+    scenarios = [scenario.with_values(plan.point(number)) for number in range(len(plan))]
+    assert set(study.metrics) <= set(JOBS.get(study.job, study.job)(scenarios[-1], None))
+
+
+def test_the_dma_study_loses_recordings_when_the_stall_outlasts_the_fifo(cli, scheduler):
+    status, output, _ = cli(
+        "study", "dma-stalls", "--set", "spy.fifo_depth=128", "--scheduler", scheduler, "--json"
+    )
+    rows = json.loads(output)["rows"]
+    assert status == 0 and len(rows) == 21
+    assert all((row["recordings_lost"] > 0) == (row["faults.dma.duration_us"] > 128 * 0.368) for row in rows)
