@@ -95,7 +95,7 @@ class Kapture(Settings):
 def bunch_codes(watched_codes: NDArray[np.float64], charges: NDArray[np.float64]) -> NDArray[np.int64]:
     """Every bunch's four codes in one turn, if all move with the watched one."""
     codes = np.rint(np.outer(charges, watched_codes - MID_CODE)) + MID_CODE
-    return np.clip(codes, 0, 2 * MID_CODE - 1).astype(np.int64)
+    return np.asarray(np.clip(codes, 0, 2 * MID_CODE - 1), np.int64)
 
 
 def quantum(bunch: int, codes: NDArray[np.int64]) -> int:

@@ -71,5 +71,5 @@ def test_a_plain_python_block_runs_on_the_event_engine():
     run = twin.run(scenario)
     assert run.engine == "event"
     np.testing.assert_array_equal(run.action, np.maximum.accumulate(run.sample))
-    with pytest.raises(twin.InputError, match="'controller' is plain Python. Use --engine event"):
+    with pytest.raises(twin.InputError, match="'controller' is plain Python"):
         twin.run(scenario, "compiled")

@@ -5,7 +5,7 @@ Polynomials are in 1/z, lowest power first. Saturation, quantisation and noise a
 
 import math
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,5 +68,6 @@ def open_loop(scenario: RingScenario, latency_ns: float, elapsed_s: float = 0.0)
     )
     gain = mv_per_mm * sample_per_mv * scenario.scale.gain * fir.gain * dac.amplifier_gain * kick_mm
     filtering = (gain * np.concatenate([np.zeros(delay_turns), fir.impulse_response()]), [1])
-    numerators, denominators = zip(ring, settling, coupling, filtering, strict=True)
+    factors: list[Any] = [ring, settling, coupling, filtering]
+    numerators, denominators = zip(*factors, strict=True)
     return OpenLoop(reduce(np.convolve, numerators), reduce(np.convolve, denominators))

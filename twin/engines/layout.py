@@ -46,7 +46,7 @@ PROGRESS = np.dtype(
 HANDSHAKE = np.dtype(_numbers("feeders takers end coupled"))
 SOURCE = np.dtype([*_numbers("stage period beats watched first_cycle turn beat"), ("skipping", SKIPPING)])
 ITEM = np.dtype(_numbers("entered_edge entered_fs ready_edge left_edge left_fs credit_edge turn word"))
-_UNTOUCHED = (0,) * (len(PROGRESS) - 6)
+_UNTOUCHED = (0,) * (PROGRESS.itemsize // 8 - 6)
 
 
 class Tables(NamedTuple):

@@ -61,7 +61,7 @@ def plan_skipping(graph: Graph, number: int) -> tuple[float, ...]:
 
 def _head(graph: Graph, number: int) -> tuple[Stage, Stage] | None:
     """The FIFO and the link, if the source feeds them and a selector follows, with nothing else that waits."""
-    chain = []
+    chain: list[Stage] = []
     while len(chain) < 3:
         _, feeders, takers = graph.exit[number]
         if len(feeders) != 1 or len(takers) != 1:

@@ -1,9 +1,11 @@
 """Gymnasium environments on the twin's own schedule: `gymnasium.make("twin.envs:Betatron-v0")`."""
 
+from typing import Any
+
 import gymnasium
 
 # No wrappers by default: each would cost as much as a step. The environments check their own use.
-_BARE = {"order_enforce": False, "disable_env_checker": True}
+_BARE: dict[str, Any] = {"order_enforce": False, "disable_env_checker": True}
 
 gymnasium.register(
     "Betatron-v0",

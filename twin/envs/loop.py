@@ -124,7 +124,7 @@ def agent_scenario(scenario: Scenario | str | Path, overrides: Mapping[str, Any]
     return ring
 
 
-def spaces_of(scenario: RingScenario) -> tuple[gymnasium.spaces.Box, gymnasium.spaces.Box]:
+def spaces_of(scenario: RingScenario) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
     controller = Setup(scenario).table("controller", PolicyController)
     most = np.finfo(np.float32).max
     observations = gymnasium.spaces.Box(-most, most, (controller.observed_samples,), np.float32)

@@ -14,7 +14,7 @@ from twin.models.part import Controller, Setup
 from twin.running import run
 from twin.scenario import RingScenario
 
-_SCAN_PHASES_DEG = np.arange(0, 360, 60)
+_SCAN_PHASES_DEG = range(0, 360, 60)
 _MOST_TRIALS = 28
 EPISODES = 4
 """At high gain a filter rattles on the noise, and one episode's least cost would be luck."""

@@ -30,7 +30,7 @@ def learning_curve(training: Training) -> Section:
     def column(key: str) -> np.ndarray:
         return np.array([row.get(key) for row in training.history], float)
 
-    figure, (above, below) = new_figure(2, height_in=4.6, sharex=True, height_ratios=[2, 1])
+    figure, (above, middle, below) = new_figure(3, height_in=5.4, sharex=True, height_ratios=[5, 2, 2])
     above.plot(column("return"), ".-", linewidth=1, label="with exploration noise")
     if "return_without_feedback" in training.history[-1]:
         above.plot(
@@ -42,10 +42,10 @@ def learning_curve(training: Training) -> Section:
     )
     above.set(ylabel=f"return ({training.scenario.training.reward.rpartition(':')[2]})")
     above.legend(loc="lower right")
-    below.plot(column("sigma"), label="exploration noise (full scale)")
-    below.plot(column("current_ma"), label="bunch current (mA)")
-    below.set(xlabel="episode", ylabel="see legend")
-    below.legend(loc="lower left", fontsize=8)
+    middle.plot(column("sigma"))
+    middle.set(ylabel="exploration\n(full scale)")
+    below.plot(column("current_ma"))
+    below.set(xlabel="episode", ylabel="current (mA)")
     text = (
         "The sum of rewards in each episode, from the recordings alone. The signal falls as the current decays, "
         "which also raises this curve; the comparisons below are all at one current."

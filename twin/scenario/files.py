@@ -62,7 +62,7 @@ def read(path: Path, descendants: tuple[Path, ...] = ()) -> tuple[Tree, dict[str
             f"extends: {chain} is a circle or more than {MOST_EXTENDS} files long. Cut it short."
         )
     parsed = _parse(path)
-    stated = next((parsed.pop(key) for key in list(parsed) if key.lower() == "origins"), {})
+    stated: Any = next((parsed.pop(key) for key in list(parsed) if key.lower() == "origins"), {})
     own = _tidied(parsed, path)
     parents = own.pop("extends", [])
     parents = [parents] if isinstance(parents, str) else parents

@@ -157,7 +157,9 @@ class RingScenario(Scenario):
     @property
     def engine(self) -> str:
         engines = {part.engine for part in (self.controller, self.beam, self.detector, *self.blocks.values())}
-        return "rtl" if "rtl" in engines else "event" if "event" in engines else "compiled"
+        return (
+            "rtl" if "rtl" in engines or self.rtl.replace else "event" if "event" in engines else "compiled"
+        )
 
     def loop(self, setup: Setup) -> Loop:
         self._check_length(setup.turns, self.machine.turn_s)
