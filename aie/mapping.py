@@ -102,6 +102,14 @@ def _channels_last(shape: n.Shape) -> Order:
     return np.arange(math.prod(shape)).reshape(shape).transpose(1, 2, 0).ravel()
 
 
+def _has_integer_sums(layer: n.Dense | n.Conv, inputs: n.Grid | None) -> bool:
+    """Input and weights lie on grids, and the bias on that of their products."""
+    if not (inputs and layer.weight_grid):
+        return False
+    steps = layer.bias / (inputs.scale * layer.weight_grid.scale.ravel().astype(np.float64))
+    return bool(np.allclose(steps, np.rint(steps), rtol=1e-6, atol=1e-6))
+
+
 class _Plan:
     """Walks the layers, and keeps track of the wire between them."""
 
@@ -117,6 +125,13 @@ class _Plan:
                 check_size(
                     f"The layer '{layer.name}'", layer.weights.size, 8 if layer.weight_grid else 32, hardware
                 )
+            if isinstance(layer, n.Quantize) and (
+                type(layer.grid) is not n.Grid or layer.grid.scale.size != 1
+            ):
+                raise InputError(
+                    f"The layer '{layer.name}' quantises otherwise than the AI Engine kernels, which round to the "
+                    "nearest multiple of one scale. Use --target finn."
+                )
         while self._waiting:
             layer = self._waiting.pop(0)
             self._take(layer)
@@ -130,7 +145,7 @@ class _Plan:
             case n.Scale() | n.Clip() | n.Activate():
                 self._pending.append(layer)
             case n.Quantize():
-                self._quantize(layer.grid)
+                self._quantize(layer)
             case n.Reorder():
                 self._reorder(layer)
             case n.Dense():
@@ -171,8 +186,8 @@ class _Plan:
                 )
 
     def _grids(self, layer: n.Dense | n.Conv | n.Pool) -> tuple[n.Grid | None, n.Grid | None]:
-        """A layer runs in integers if its input and its weights are; it then takes over a quantisation after it."""
-        self._flush(as_floats=not (isinstance(layer, n.Pool) or layer.weight_grid))
+        """A layer that runs in integers takes over a quantisation after it."""
+        self._flush(as_floats=not (isinstance(layer, n.Pool) or _has_integer_sums(layer, self.wire.grid)))
         source = self.wire.grid
         if isinstance(layer, n.Pool) and layer.kind == "max":
             return source, source
@@ -186,11 +201,8 @@ class _Plan:
             return source, following.grid
         return source, None
 
-    def _quantize(self, grid: n.Grid) -> None:
-        if grid.scale.size != 1:
-            raise InputError(
-                "A signal is quantised with a scale for each channel. Quantise it with one scale."
-            )
+    def _quantize(self, layer: n.Quantize) -> None:
+        grid = layer.grid
         if not (self.steps or self._pending or self.wire.grid):
             self.entry, self.wire = replace(self.entry, grid=grid), replace(self.wire, grid=grid)
         elif self._pending or grid != self.wire.grid:

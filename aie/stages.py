@@ -4,7 +4,8 @@ The parts of a split layer all hear the same broadcast. They join their results 
 each passing on what came before and adding its own.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from twin.aie.hardware import BITS, FLOAT_LANES, DataType, Hardware
 from twin.aie.kernels.links import (
     Sender,
     Source,
+    held,
     padded,
     read_pieces,
     receive,
@@ -117,21 +119,34 @@ def add_stage(
     """
     offset = 0 if first else padded(carried, FLOAT_LANES)
     previous: Kernel | None = None
-    done = 0
+    done = padded(carried, FLOAT_LANES)
     for number, part in enumerate(stage.parts, 1):
         k = Program(repeat, graph.hardware)
         final, leads = number == len(stage.parts), carried and not previous
-        received = done
-        done += padded(carried, FLOAT_LANES) if leads else 0
-        done += 0 if part.resumes else part.outputs
-        sender = Sender(k, "out", links[1] if final else "cascade", done, stage.output_type, signalled=final)
+        unfinished = not final and stage.parts[number].resumes
+        count = done + (padded(part.outputs, FLOAT_LANES) if unfinished else part.outputs)
+        sender = Sender(k, "out", links[1] if final else "cascade", count, stage.output_type, signalled=final)
         needs = range(
             0 if leads else offset + part.needs.start, offset + max(part.needs.stop, first * leads * carried)
         )
         message = receive(k, "in", links[0], offset + stage.inputs, stage.input_type, needs)
-        for start, size in spans(carried, FLOAT_LANES) if leads else ():
-            sender.put(zero_filled(k, message(start, size), FLOAT_LANES))
-        _work(k, part, _shifted(message, offset), sender, received, stage.output_type)
+        earlier: Iterable[Vector] = _observation(k, message, carried)
+        resumed = None
+        if previous:
+            chain = k.cascade_in("chain", stage.output_type, vector_lanes(stage.output_type))
+            resumed = held(k.read(chain, padded(part.outputs, FLOAT_LANES))) if part.resumes else None
+            earlier = (piece for _, piece in read_pieces(k, chain, done))
+        results = part.body(k, _shifted(message, offset), resumed)
+        # Parts work at once, and only then join their results. Sums to be resumed go ahead of the rest.
+        if unfinished:
+            ordered = itertools.chain((zero_filled(k, x, FLOAT_LANES) for x in results), earlier)
+        else:
+            ordered = itertools.chain(
+                earlier, _stored(k, results, part.outputs, stage.output_type) if previous else results
+            )
+        for vector in ordered:
+            sender.put(vector)
+        done += 0 if unfinished else part.outputs
         name = stage.name if len(stage.parts) == 1 else f"{stage.name}[{number - 1}]"
         kernel = graph.kernel(name, k, part.parameters, stage.kind)
         graph.connect(source, kernel["in"])
@@ -146,25 +161,14 @@ def _shifted(source: Source, offset: int) -> Source:
     return lambda start, count: source(offset + start, count)
 
 
-def _work(k: Program, part: Part, x: Source, sender: Sender, received: int, dtype: DataType) -> None:
-    if not received:
-        results = part.body(k, x, None)
-    elif part.resumes:
-        passing, sums = received - part.outputs, []
-        for start, piece in read_pieces(k, k.cascade_in("chain"), received):
-            if start < passing:
-                sender.put(piece)
-            else:
-                sums.append(zero_filled(k, piece, FLOAT_LANES))
-        results = part.body(k, x, lambda start, _: sums[start // FLOAT_LANES])
-    else:
-        # All parts work at once, and only then join their results.
-        memory, position = k.memory("results", part.outputs, dtype), 0
-        for vector in part.body(k, x, None):
-            k.store(memory, position, vector)
-            position += len(vector)
-        for _, piece in read_pieces(k, k.cascade_in("chain", dtype, vector_lanes(dtype)), received):
-            sender.put(piece)
-        results = (k.load(memory, *span) for span in spans(part.outputs, vector_lanes(dtype)))
-    for vector in results:
-        sender.put(vector)
+def _observation(k: Program, message: Source, count: int) -> Iterator[Vector]:
+    return (zero_filled(k, message(*span), FLOAT_LANES) for span in spans(count, FLOAT_LANES))
+
+
+def _stored(k: Program, vectors: Iterable[Vector], count: int, dtype: DataType) -> Iterator[Vector]:
+    """Computes them now, and loads them again when they are asked for."""
+    memory, position = k.memory("results", count, dtype), 0
+    for vector in vectors:
+        k.store(memory, position, vector)
+        position += len(vector)
+    return (k.load(memory, *span) for span in spans(count, vector_lanes(dtype)))

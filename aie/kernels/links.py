@@ -35,6 +35,10 @@ def zero_filled(k: Program, x: Vector, lanes: int) -> Vector:
     return Vector(x.cells + zeros.cells, x.dtype, x.ready, x.ready_as_accumulator, x.ready_as_factor)
 
 
+def held(register: Vector) -> Source:
+    return lambda start, count: register[start : start + count]
+
+
 def read_pieces(k: Program, port: Port, count: int) -> Iterator[tuple[int, Vector]]:
     """The start and the values of each 128-bit stream access or cascade entry."""
     pieces = spans(
@@ -58,10 +62,7 @@ def receive(
     else:
         port = k.stream_in(name, dtype) if link == "stream" else k.cascade_in(name, dtype, lanes)
         if count * BITS[dtype] <= _REGISTER_BITS:
-            whole = k.join(*(piece for _, piece in read_pieces(k, port, count)))
-
-            def source(start: int, size: int) -> Vector:
-                return whole[start : start + size]
+            source = held(k.join(*(piece for _, piece in read_pieces(k, port, count))))
         else:
             first = keep.start // lanes * lanes
             memory = k.memory(name, padded(keep.stop - first, lanes), dtype)
@@ -106,13 +107,13 @@ class Sender:
 
     def put(self, x: Vector) -> None:
         self._waiting.append(x)
-        held = sum(map(len, self._waiting))
-        complete = self._sent + held == self._count
-        if held < self._unit and not complete:
+        waiting = sum(map(len, self._waiting))
+        complete = self._sent + waiting == self._count
+        if waiting < self._unit and not complete:
             return
         whole = self._k.join(*self._waiting)
-        usable = held if complete else held - held % self._unit
-        self._waiting = [whole[usable:]] if usable < held else []
+        usable = waiting if complete else waiting - waiting % self._unit
+        self._waiting = [whole[usable:]] if usable < waiting else []
         for start, size in spans(usable, self._unit):
             self._send(whole[start : start + size], complete and start + size == usable)
 

@@ -35,6 +35,7 @@ def filled(layer, rng):
         ((13, 20, 9, 2), "cubic_tanh"),
         ((40, 5, 1), "cubic_sigmoid"),
         ((8, 160, 120, 1), "relu"),
+        ((13, 1100, 13, 1), "relu"),
     ],
 )
 def test_the_policy_s_kernels_equal_the_loop_s_arithmetic_bit_for_bit(widths, activation, link):

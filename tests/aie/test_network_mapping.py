@@ -138,7 +138,7 @@ def test_integer_convolution_and_pooling_equal_integer_arithmetic(low, high, zer
     np.testing.assert_array_equal(Deployment(network).run(images - zero)[0] / 2**shift, expected)
 
 
-@pytest.mark.parametrize("widths", [(8, 200, 200, 2), (3000, 10)])
+@pytest.mark.parametrize("widths", [(8, 200, 200, 2), (3000, 10), (900, 43)])
 def test_a_layer_that_exceeds_a_tile_is_split_and_sums_in_the_same_order(widths):
     network = perceptron(rng := np.random.default_rng(0), widths)
     deployment, x = Deployment(network), samples_of(rng, network, 2)
@@ -150,6 +150,25 @@ def test_a_layer_that_exceeds_a_tile_is_split_and_sums_in_the_same_order(widths)
         x = np.maximum(total, 0)
     assert deployment.graph.kernels[5].name.endswith("]")
     np.testing.assert_array_equal(outputs, x)
+    # The parts work at once: the whole takes far less than their sum.
+    work = sum(kernel.program.cycles.total for kernel in deployment.graph.kernels)
+    assert deployment.simulation.interval_cycles() - 4 * widths[0] < work / 3
+
+
+def test_a_bias_between_the_grid_s_values_keeps_its_layer_in_floats():
+    grid = n.Grid(np.array(np.float32(0.5)), -8, 7)
+    layer = n.Dense(np.float32([[1, -0.5]]), np.float32([0.1]), weight_grid=grid)
+    network = n.Network((n.Quantize(grid), layer), sample_shape=(2,))
+    assert Deployment(network).run([[1.1, 0.9]])[0].item() == pytest.approx(0.6)
+
+
+def test_a_grid_with_rules_of_its_own_is_refused():
+    class Signs(n.Grid):
+        pass
+
+    layer = n.Quantize(Signs(np.array(np.float32(1)), -1, 1), name="sign")
+    with pytest.raises(InputError, match=r"'sign' quantises otherwise .* --target finn"):
+        Deployment(n.Network((layer,), sample_shape=(2,)))
 
 
 def test_an_order_that_no_layer_absorbs_gets_a_kernel(by_onnxruntime):

@@ -90,7 +90,15 @@ def _network(model: onnx.ModelProto, operators: Mapping[str, Handler]) -> n.Netw
             _evaluate(reader, node, proto, operators)
         except InputError as error:
             reader.tensors.update(dict.fromkeys(node.outputs, _postponed(reader, node, error)))
-        except (ValueError, TypeError, IndexError, KeyError, RuntimeError, ArithmeticError) as error:
+        except (
+            ValueError,
+            TypeError,
+            IndexError,
+            KeyError,
+            AttributeError,
+            RuntimeError,
+            ArithmeticError,
+        ) as error:
             refusal = node.refuse(f"does not fit its inputs ({error})", "Check the model with onnx.checker.")
             reader.tensors.update(dict.fromkeys(node.outputs, refusal))
     return _finish(reader, graph.output[0].name, row_shape, sample_shape)

@@ -79,7 +79,7 @@ class _Writer:
             case n.Softmax():
                 self._apply("Softmax", label=layer.name)
                 self._apply("Reshape", self._constant([*self._rows, *shape], "int64"))
-            case n.Quantize():
+            case n.Quantize() if type(layer.grid) is n.Grid:
                 self._quantize(layer.grid, layer.name)
             case n.Reorder():
                 self._apply("Gather", self._constant(layer.indices, "int64"), axis=len(self._rows))
