@@ -3,10 +3,13 @@
 
 // In an episode, edge n is at origin + phase + floor(n * period), with a rational period. Between
 // episodes the clock runs at 250 MHz, for the reset and the register writes.
+//
+// With +pulsed it falls in the instant in which it rose, which halves the simulator's time steps.
+// That suits logic that uses rising edges only, so it never applies to the actuator's clock.
 module kf_bench_clock #(
     parameter NAME = ""
 ) (
-    output logic        clk = 0,
+    output wire         clk,
     output logic        live = 0,      // the episode's edges have begun
     output logic [63:0] next_edge = 0  // its number
 );
@@ -15,12 +18,16 @@ module kf_bench_clock #(
 
   logic [63:0] setting[0:3];
   logic [63:0] excess, period_fs;
+  logic pulsed, level = 0, pulses = 0, pulses_seen = 0;
 
-  initial
+  assign clk = level || pulses != pulses_seen;
+
+  initial begin
+    pulsed = $test$plusargs("pulsed") && NAME != "actuator_clock";
     forever begin
       while (kf_bench.running !== 1) begin
-        #IDLE_HALF_PERIOD_FS clk = 1;
-        #IDLE_HALF_PERIOD_FS clk = 0;
+        #IDLE_HALF_PERIOD_FS level = 1;
+        #IDLE_HALF_PERIOD_FS level = 0;
       end
       $readmemh($sformatf("%0s/%0s", kf_bench.folder, NAME), setting);
       excess = 0;
@@ -33,14 +40,23 @@ module kf_bench_clock #(
           excess -= setting[DENOMINATOR];
           period_fs += 1;
         end
-        clk = 1;
-        #(period_fs / 2) clk = 0;
-        #(period_fs - period_fs / 2);
+        if (pulsed) begin
+          pulses = !pulses;
+          #period_fs;
+        end else begin
+          level = 1;
+          #(period_fs / 2) level = 0;
+          #(period_fs - period_fs / 2);
+        end
       end
       live = 0;
     end
+  end
 
-  always @(posedge clk) next_edge <= live ? next_edge + 1 : 0;
+  always @(posedge clk) begin
+    next_edge   <= live ? next_edge + 1 : 0;
+    pulses_seen <= pulses;
+  end
 endmodule
 
 `resetall

@@ -13,6 +13,7 @@ from twin.cosim.build import RTL_FOLDER
 from twin.models.errors import InputError, SimulationError
 
 CORE = """
+// Dämpfer
 module mine (
     input aclk, aresetn,
     input signed [15:0] s_axis_tdata, input s_axis_tvalid, output s_axis_tready,
@@ -48,13 +49,13 @@ HALVING = "s_axis_tdata >>> 1"
 
 @pytest.fixture
 def project(tmp_path):
-    """Writes a core and its scenario into a folder with a space in its name."""
+    """Writes a core as an old Windows editor does, and its scenario, into a folder with a space in its name."""
     folder = tmp_path / "my project"
     folder.mkdir()
     (folder / "model.py").write_text("def answers(samples, controller):\n    return samples >> 1\n")
 
     def write(core=CORE, more="", source="mine.v"):
-        (folder / source).write_text(core)
+        (folder / source).write_text(core, encoding="cp1252", newline="\r\n")
         (folder / "mine.toml").write_text(SCENARIO.format(source=source) + more)
         return folder / "mine.toml"
 
@@ -74,15 +75,36 @@ def waveform_in(message):
 
 
 def test_the_example_filter_damps_like_the_float_one():
-    firmware, model = twin.run("betatron-rtl-fir"), twin.run("betatron-fir")
+    firmware = twin.run("betatron-rtl-fir")
+    coefficients = [value / 2**12 for _, value in firmware.scenario.controller.registers]
+    model = twin.run(
+        twin.load("betatron-fir", {"controller.coefficients": coefficients, "controller.gain": 1})
+    )
     assert firmware.engine == "rtl" and firmware.record.recorded.all()
     assert firmware.summary["damping_rate_per_turn"] == pytest.approx(
-        model.summary["damping_rate_per_turn"], rel=0.02
+        model.summary["damping_rate_per_turn"], rel=0.002
     )
     assert firmware.summary["blocks"]["controller"]["stalls"] == 0
     short = twin.run(twin.load("betatron-rtl-fir", {"rtl.simulator": "icarus", "episode.steps": 200}))
     np.testing.assert_array_equal(short.action, firmware.action[:200])
     np.testing.assert_array_equal(short.applied_fs, firmware.applied_fs[:200])
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        (lambda address, value: [address, value], 0),
+        (lambda address, value: [address, -value], 1),
+        (lambda address, value: [address + 4, value], 1),
+    ],
+    ids=["as it is", "flipped sign", "a turn late"],
+)
+def test_the_check_judges_a_core_that_agrees_with_its_model(cli, change, status):
+    registers = [change(*pair) for pair in twin.load("betatron-rtl-fir").controller.registers]
+    short = ["rtl.simulator=icarus", "link.bunches=4", "beam.kick_turn=5", "episode.steps=240"]
+    words = [f"--set={each}" for each in (*short, f"controller.registers={registers}")]
+    result, output, errors = cli("check", "betatron-rtl-fir", *words)
+    assert result == status and "damping_rate_per_turn" in output + errors
 
 
 def test_default_ports_and_x_outside_valid_data(project):
@@ -315,3 +337,25 @@ def test_the_dac_model_reads_the_pins(tmp_path):
     text = (RTL_FOLDER / "kf_ad5541a_transmitter.v").read_text().replace("5'd16", "5'd15")
     with pytest.raises(SimulationError, match="chip select rose after 15 bits, not 16"):
         twin.run(replacing(tmp_path, "kf_ad5541a_transmitter", text, top="kf_ad5541a_transmitter"), "rtl")
+
+
+def test_a_replacement_that_would_never_run_is_refused(tmp_path):
+    with pytest.raises(InputError, match="this loop has no such core"):
+        twin.run(replacing(tmp_path, "kf_fabric_controller", CORE, top="mine"), "rtl")
+
+
+def test_a_replacement_of_another_width_is_named(tmp_path):
+    text = (RTL_FOLDER / "kf_bunch_select.v").read_text().replace("kf_bunch_select", "narrow")
+    scenario = replacing(
+        tmp_path, "kf_bunch_select", text.replace("[7:0]   bunch", "[5:0] bunch"), top="narrow"
+    )
+    with pytest.raises(SimulationError, match=r"narrow\.bunch has 6 bits, not 8"):
+        twin.run(scenario, "rtl")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_is_named(project, encoding):
+    path = project()
+    (path.parent / "mine.v").write_text(CORE, encoding=encoding)
+    with pytest.raises(InputError, match=r"mine\.v starts with a byte order mark"):
+        twin.run(path)

@@ -131,9 +131,11 @@ def test_training_ends_with_the_same_weights():
 
 
 def test_waveform_on_request(tmp_path):
-    twin.run(twin.load("betatron-fir", SHORT | {"episode.steps": 3}), "rtl", waveform=tmp_path / "loop.vcd")
+    scenario = twin.load("betatron-fir", SHORT | {"episode.steps": 12})
+    traced = twin.run(scenario, "rtl", trace=True, waveform=tmp_path / "loop.vcd")
+    assert_same(traced.record, twin.run(scenario, trace=True).record)
     text = (tmp_path / "loop.vcd").read_text()
-    assert "actuator_pins" in text and "$enddefinitions" in text and text.count("\n#") > 3 * 500
+    assert "actuator_pins" in text and "$enddefinitions" in text and text.count("\n#") > 12 * 500
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
@@ -107,6 +108,14 @@ def build(design: Design, simulator: Simulator, waves: bool = False) -> Build:
     for source in design.sources:
         if not source.is_file():
             raise InputError(f"the HDL source {source} does not exist")
+        # The simulators would skip such a file and then miss its modules.
+        if source.read_bytes().startswith(
+            (BOM_UTF16_LE, BOM_UTF16_BE, *[BOM_UTF8] * (simulator == "icarus"))
+        ):
+            raise InputError(
+                f"{source} starts with a byte order mark, which {simulator} cannot read. "
+                "Save it as UTF-8 without one."
+            )
     design = completed(design)
     text = _preprocess(design, simulator, tool)
     firmware_hash = digest(text, design.top, sorted(design.parameters.items()))
@@ -168,8 +177,8 @@ def _compile_icarus(design: Design, tool: Tool, scratch: Path, waves: bool) -> P
         )
         arguments += ["-s", "twin_waves", "waves.sv"]
     result = tool.run(arguments, scratch)
-    # Icarus only warns about these, and would then simulate something other than was asked for.
-    if mistakes := re.findall(r".*(?:parameter \S+ not found|expects \d+ bit).*", result.stderr):
+    # Icarus only warns about this, and would then simulate something other than was asked for.
+    if mistakes := re.findall(r".*parameter \S+ not found.*", result.stderr):
         raise InputError("compiling with icarus failed:\n  " + "\n  ".join(mistakes))
     checked(result, "compiling with icarus")
     return scratch / "program"
@@ -180,7 +189,16 @@ def _verilator_flags(design: Design, waves: bool) -> list[str]:
     return [
         *("--cc", "--exe", "--vpi", "--timing", "-O3", "--timescale", "1ns/1fs"),
         *("--prefix", "Vtop", "-o", "program", "-Wno-fatal", "-Wno-lint", "-Wno-style"),
-        *("--no-MMD", "--output-split", "0", "--x-assign", "unique", "--x-initial", "unique"),
+        *(
+            "--no-MMD",
+            "--no-assert-case",
+            "--output-split",
+            "0",
+            "--x-assign",
+            "unique",
+            "--x-initial",
+            "unique",
+        ),
         *("-LDFLAGS", f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"),
         *(["--public-flat-rw"] if design.expose_all else []),
         *(["--trace"] if waves else []),

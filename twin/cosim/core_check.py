@@ -14,7 +14,7 @@ from typing import Any
 from twin.controllers.rtl import STREAM_PORTS, RtlController
 from twin.cosim import vhdl
 from twin.cosim.build import Build, Design, build, digest
-from twin.cosim.launch import finish, launch, log_tail
+from twin.cosim.launch import failure_waveform, finish, launch, log_tail
 from twin.cosim.wrappers import AXIL_INPUTS, constant_inputs
 from twin.models.cache import cache_folder
 from twin.models.errors import InputError, SimulationError
@@ -151,7 +151,7 @@ class _Trial:
             if "mismatch" in report:
                 raise InputError(report["mismatch"].strip())
             if failure := report.get("failure") or self._difference(report, calm_answers):
-                kept = cache_folder("waveforms") / f"{compiled.top}-{compiled.firmware_hash}.vcd"
+                kept = failure_waveform(f"{compiled.top}-{compiled.firmware_hash}")
                 shown = f" Waveform: {shutil.move(waveform, kept)}" if waveform.exists() else ""
                 raise SimulationError(
                     f"{job['top']} failed its check before the loop ({compiled.simulator}): {failure}.{shown}"

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -12,9 +13,11 @@ from cocotb_tools import config as cocotb_config
 from find_libpython import find_libpython
 
 from twin.cosim.build import Build, Design, Simulator, build
+from twin.models.cache import cache_folder
 from twin.models.errors import InputError, SimulationError
 
 SHOWN_LOG_LINES = 60
+KEPT_WAVEFORMS = 30
 WAVEFORM_ARGUMENTS = {
     "verilator": ("--trace", "--trace-file", "{}"),
     "icarus": ("+waves={}",),
@@ -68,6 +71,15 @@ def launch(
             stderr=subprocess.STDOUT,
             pass_fds=pass_fds,
         )
+
+
+def failure_waveform(name: str) -> Path:
+    """Where to keep the waveform of a failure. They are large, so only the newest stay."""
+    folder = cache_folder("waveforms")
+    with suppress(FileNotFoundError):  # another process is clearing up too
+        for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-KEPT_WAVEFORMS]:
+            old.unlink()
+    return folder / f"{name}.vcd"
 
 
 def finish(process: subprocess.Popen[bytes], timeout_s: float) -> int | None:

@@ -23,7 +23,10 @@ SHOWN_LOG_LINES = 12
 
 
 class Session:
-    """Lines of the bench's log come out of one pipe, and orders and answers go into another."""
+    """Lines of the bench's log come out of one pipe, and orders and answers go into another.
+
+    `folder` is that of the user's HDL, if there is any.
+    """
 
     def __init__(self, compiled: Build, waveform: Path | None = None, folder: Path | None = None) -> None:
         self._scratch = Path(tempfile.mkdtemp(prefix="twin-rtl-"))
@@ -31,6 +34,8 @@ class Session:
         from_parent, self._orders = os.pipe()
         arguments = [f"+folder={self._scratch}", f"+log=/dev/fd/{to_parent}"]
         arguments += [f"+to_parent={to_parent}", f"+from_parent={from_parent}"]
+        if not (waveform or folder):  # a reader of waveforms, or a user's HDL, may need falling edges
+            arguments.append("+pulsed")
         try:
             self._process = launch(
                 compiled,

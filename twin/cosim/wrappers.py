@@ -7,7 +7,7 @@ from pathlib import Path
 
 from twin.controllers.rtl import RtlController
 from twin.cosim import vhdl
-from twin.cosim.build import Design, bundled_sources, keep_generated
+from twin.cosim.build import Design, bundled_sources, completed, keep_generated
 from twin.cosim.settings import VHDL_SUFFIXES, Module
 from twin.models.errors import InputError, suggest
 
@@ -75,10 +75,15 @@ def constant_inputs(controller: RtlController) -> dict[str, int]:
 def with_replacements(design: Design, replacements: Mapping[str, Module]) -> Design:
     """The design with users' modules in place of bundled cores."""
     bundled = {source.stem: source for source in bundled_sources()}
+    used = completed(design).sources if replacements else ()
     for name, module in replacements.items():
         key = f"rtl.replace.{name}"
         if name not in bundled:
             raise InputError(f"{key}: there is no such core. {suggest(name, bundled)}")
+        if bundled[name] not in used:
+            raise InputError(
+                f"{key}: this loop has no such core, so yours would never run. Remove the table."
+            )
         verilog = as_verilog(module, key)
         added = list(verilog.sources)
         if verilog.top != name:
@@ -110,7 +115,14 @@ def _replacement_wrapper(original: Path, module: Module, verilog: Design, key: s
     outputs = [name for name, direction in directions.items() if direction == "output"]
     ties = {module.spelt(name): str(value) for name, value in module.tie.items()}
     header = found[0].replace("output reg ", "output wire")
-    return _wrapper(original.stem, header, [], module, verilog, own, outputs, {}, ties)
+    # Simulators pad or cut a port of another width with no more than a warning.
+    width_checks = [
+        f"  initial if ($bits(core.{port}) != $bits({name}))\n"
+        f'    $fatal(1, "{key}: {module.top}.{port} has %0d bits, not %0d", $bits(core.{port}), $bits({name}));'
+        for name, port in own.items()
+        if port
+    ]
+    return _wrapper(original.stem, header, width_checks, module, verilog, own, outputs, {}, ties)
 
 
 def _wrapper(

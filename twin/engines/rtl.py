@@ -10,11 +10,11 @@ from twin.cosim.attachments import Failure
 from twin.cosim.build import Build, Design, build, digest
 from twin.cosim.comparing import check_against_compiled
 from twin.cosim.exchange import Exchange
+from twin.cosim.launch import failure_waveform
 from twin.cosim.session import Session
 from twin.cosim.wiring import Wiring
 from twin.engines import Options
 from twin.engines.record import Record
-from twin.models.cache import cache_folder
 from twin.models.errors import SimulationError
 from twin.models.loop import Loop
 from twin.output import replacing
@@ -113,7 +113,7 @@ def _replay(wiring: Wiring, design: Design, answers: list[bytes]) -> Path | None
         return None
     rtl = wiring.scenario.rtl
     compiled = build(design, rtl.simulator, waves=True)
-    path = cache_folder("waveforms") / f"loop-{digest(compiled.firmware_hash, wiring.files(), answers)}.vcd"
+    path = failure_waveform(f"loop-{digest(compiled.firmware_hash, wiring.files(), answers)}")
     session = Session(compiled, path, wiring.user_folder)
     try:
         session.begin(wiring.order(), wiring.files())
