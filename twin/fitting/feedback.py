@@ -52,43 +52,51 @@ def fit_feedback(
     short = replace(open_loop, position=open_loop.position[:_SEARCHED_TURNS], shaking=0.01)
     delay = min(8.0, longest)
     solution = solve(driven(short, delay), first_guess(driven(short, delay), tune, 0.0))
-    delays = np.arange(longest * _STEPS_PER_TURN + 1) / _STEPS_PER_TURN
+    # Below one turn, an action would foretell the noise of the very sample that it was computed from.
+    delays = np.arange(_STEPS_PER_TURN, longest * _STEPS_PER_TURN + 1) / _STEPS_PER_TURN
     for _ in range(3):
         solution = with_best_shaking(solution)
         shifted = [driven(solution.problem, turns) for turns in range(longest + 1)]
+        deviance, optima = _profile(solution, shifted, delays)
         # A converter settles exponentially, so small late shares are by far the likelier.
-        deviance = _profile(solution, shifted, delays) + 2 * np.log(1 + _STEPS_PER_TURN * (delays % 1))
-        earlier, delay = delay, float(delays[deviance.argmin()])
-        parameters = solution.parameters.copy()
-        turned = np.exp(-2j * np.pi * parameters[TUNE] * (delay - earlier))
-        parameters[RESPONSE:].view(np.complex128)[:] *= turned
-        solution = solve(driven(solution.problem, delay), parameters)
+        deviance += 2 * np.log(1 + _STEPS_PER_TURN * (delays % 1))
+        best = int(deviance.argmin())
+        solution = solve(driven(solution.problem, delays[best]), optima[best].copy())
     whole = replace(open_loop, shaking=solution.problem.shaking)
-    solution = with_best_shaking(solve(driven(whole, delay), solution.parameters))
-    gain, angle = solution.polar(RESPONSE)
+    solution = with_best_shaking(solve(driven(whole, delays[best]), solution.parameters))
+    gain = solution.polar(RESPONSE)[0]
     if gain.value < 4.5 * gain.sigma:
         return solution, None
+
+    # What each delay does to the response at the tune. Doubt about the delay widens every interval.
+    turned = np.exp(2j * np.pi * optima[:, TUNE])
+    lag = (1 - delays % 1 + delays % 1 * turned) * turned ** np.floor(delays)
+    responses = (optima[:, RESPONSE] + 1j * optima[:, RESPONSE + 1]) * lag / lag[best]
+    optima[:, RESPONSE], optima[:, RESPONSE + 1] = responses.real, responses.imag
+    weights, departures = np.exp((deviance.min() - deviance) / 2), optima - optima[best]
+    solution = replace(solution, further_covariance=departures.T * (weights / weights.sum()) @ departures)
+    gain, angle = solution.polar(RESPONSE)
     allowed = np.floor(delays[deviance <= deviance.min() + SIGMAS_FOR_95_PERCENT**2] + 0.5)
-    turn_rad = 2 * math.pi * solution.parameters[TUNE]
-    settling = 1 - delay % 1 + delay % 1 * np.exp(1j * turn_rad)
-    phase_rad = -(angle.value + np.angle(settling) + turn_rad * int(delay))
-    phase = Estimate(math.degrees(math.remainder(phase_rad, math.tau)), math.degrees(angle.sigma))
-    feedback = Feedback(
-        int(delay + 0.5), (int(allowed[0]), int(allowed[-1])), gain.scaled(abs(settling)), phase
+    phase_rad = math.remainder(-angle.value - np.angle(lag[best]), math.tau)
+    return solution, Feedback(
+        delay_turns=int(delays[best] + 0.5),
+        delay_range=(int(allowed[0]), int(allowed[-1])),
+        gain=gain.scaled(float(abs(lag[best]))),
+        phase_deg=Estimate(math.degrees(phase_rad), math.degrees(angle.sigma)),
     )
-    return solution, feedback
 
 
-def _profile(solution: Solution, shifted: list[Problem], delays: Series) -> Series:
-    """Chi-square for each delay, with all else refitted to first order."""
+def _profile(solution: Solution, shifted: list[Problem], delays: Series) -> tuple[Series, Series]:
+    """Chi-square and the parameters for each delay, refitted to first order."""
     silent = solution.parameters.copy()
     silent[RESPONSE:] = 0
     errors = solution.problem.errors(silent)
     responses = [each.slopes(silent, errors, [RESPONSE, RESPONSE + 1]) for each in shifted]
-    squares = []
-    for turns in delays:
+    squares, optima = np.empty(len(delays)), np.tile(silent, (len(delays), 1))
+    for index, turns in enumerate(delays):
         late = turns % 1
         response = (1 - late) * responses[int(turns)] + late * responses[math.ceil(turns)]
-        slopes = np.vstack([solution.slopes[:-2], response])
-        squares.append(errors @ errors - newton_step(slopes, errors)[1])
-    return np.array(squares) * solution.spare / max(min(squares), 1e-24)
+        step, gain = newton_step(np.vstack([solution.slopes[:-2], response]), errors)
+        squares[index] = errors @ errors - gain
+        optima[index, solution.problem.free] += step
+    return squares * solution.spare / max(squares.min(), 1e-24), optima

@@ -86,7 +86,9 @@ def find_kick(motion: Series, seen: Series, start: int, tune: float, rate: float
     basis, near, after = np.column_stack([wave.real, wave.imag]), motion[first:last], start + 4 - first
     model = basis @ np.linalg.lstsq(basis[after:], near[after:])[0]
     gained = np.cumsum((near**2 - (near - model) ** 2)[::-1])[::-1]
-    onset = int(gained.argmax())
+    # Of onsets that noise cannot tell apart, the one on which the beam is first seen to move.
+    noise = np.mean((near - model)[after:] ** 2)
+    onset = int(np.flatnonzero(gained >= gained.max() - 6 * noise - 1e-3 * np.mean(model**2))[-1])
     before = slice(0, onset)
     if seen[first:last][before].sum() < 3:
         return None

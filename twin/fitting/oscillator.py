@@ -126,6 +126,8 @@ class Solution:
     slopes: NDArray[np.float64]
     seen_shaking: float | None = None
     """The likeliest, if the random kicks show beyond doubt."""
+    further_covariance: NDArray[np.float64] | float = 0.0
+    """From what was chosen outside this fit."""
 
     @property
     def spare(self) -> int:
@@ -142,7 +144,9 @@ class Solution:
         return math.sqrt(self.variance) / self.problem._filter(self.problem.position, self.parameters)[1]
 
     def covariance(self) -> NDArray[np.float64]:
-        return self._spread_out(self.variance * _inverse(self.slopes @ self.slopes.T))
+        return (
+            self._spread_out(self.variance * _inverse(self.slopes @ self.slopes.T)) + self.further_covariance
+        )
 
     def estimates(self) -> tuple[Estimate, Estimate]:
         """The tune and the rate."""

@@ -74,7 +74,9 @@ def _overlay(fit: Fit, plane: PlaneFit, twin: tuple[int, Series] | None) -> Figu
     rest.set(ylabel=f"data - {label}", xlabel="turn")
     for values, colour in ((data[turns], "0.65"), (model, "C0")):
         size = 2 * abs(np.fft.rfft(np.nan_to_num(values - np.nanmean(values))))[1:] / len(values)
-        spectrum.semilogy(*thinned(np.fft.rfftfreq(len(values))[1:], size + 1e-300), color=colour, lw=0.7)
+        spectrum.semilogy(
+            *thinned(np.fft.rfftfreq(len(values))[1:], size + 1e-12 * size.max()), color=colour, lw=0.7
+        )
     spectrum.set(xlabel="tune, folded into 0 to 0.5", ylabel="amplitude")
     return figure
 

@@ -148,7 +148,7 @@ def fit(
     if plane not in planes:
         raise InputError(
             f"No channel in {plane} oscillates with a tune from {band[0]:g} to {band[1]:g}. "
-            "Check the columns, --turns and --band, and that each row is one turn."
+            "Check the columns, --turns and --band. For a trace with several rows a turn, give --resample."
         )
     for name, fault in faults[plane].items():
         if monitor and name.lower() == monitor.lower():

@@ -1,6 +1,6 @@
 """The [training] table."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -8,7 +8,7 @@ from twin.models.settings import Settings
 
 
 class Training(Settings):
-    """How `twin train` learns. Defaults are Stable-Baselines3's."""
+    """How `twin train` learns. PPO's defaults are Stable-Baselines3's."""
 
     algorithm: Literal["ppo", "sac", "td3"] = "ppo"
     """Stock Stable-Baselines3, fed from recordings."""
@@ -32,6 +32,16 @@ class Training(Settings):
     """Passes over each episode."""
     initial_log_std: float = Field(0.0, ge=-20, le=5)
     """Natural logarithm of the first exploration noise."""
+    return_steps: int = Field(32, ge=1, le=4096)
+    """SAC and TD3: rewards summed before the critic takes over. It must exceed the loop's delay."""
+    gradient_steps: int = Field(100, ge=1, le=10**6)
+    """SAC and TD3: after each episode."""
+    replay_steps: int = Field(50_000, ge=64, le=10**7)
+    """SAC and TD3: how many of the latest transitions are kept."""
+    critic_hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field((64, 64), max_length=8)
+    """SAC and TD3: the critics' layers, which stay on the host."""
+    entropy_weight: float = Field(0.002, ge=0)
+    """SAC: fixed, because the board's exploration noise is."""
     trigger_period_s: float = Field(1.0, ge=0)
     """An episode starts on the next trigger. At 0 it starts at once."""
     turnaround_s: float = Field(0.0, ge=0)

@@ -13,7 +13,10 @@ _READERS = {"csv": text.read, "npy": arrays.read_numpy, "mat": arrays.read_mat, 
 _ENDINGS = {
     **dict.fromkeys([".csv", ".tsv", ".txt", ".dat", ".prn"], "csv"),
     **dict.fromkeys([".h5", ".hdf5", ".hdf"], "hdf5"),
-    ".npy": "npy", ".npz": "npy", ".mat": "mat", ".sdds": "lhc",
+    ".npy": "npy",
+    ".npz": "npy",
+    ".mat": "mat",
+    ".sdds": "lhc",
 }
 FORMATS = (*_READERS, *accelerator.TYPES)
 

@@ -23,7 +23,8 @@ from twin.models.errors import InputError
 SECONDS_PER_UNIT = {
     **dict.fromkeys(["s", "sec", "second", "seconds"], 1.0),
     **dict.fromkeys(["us", "µs", "μs"], 1e-6),
-    "ms": 1e-3, "ns": 1e-9,
+    "ms": 1e-3,
+    "ns": 1e-9,
 }
 _OTHER_UNITS = {"v", "mv", "volt", "volts", "a", "ma", "counts", "a.u.", "sequence", "1", "-", "#"}
 _ROLE_WORDS = {

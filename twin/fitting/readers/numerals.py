@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pathlib import Path
 from twin.models.errors import InputError
 
 MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "#nv", "null", "none", "-", "--", "inf", "-inf", "+inf"}
-_TIDY = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-"} | dict.fromkeys("\xa0\u202f\u2019'", " "))
+_TIDY = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\u2019": " ", "'": " "})
 _NUMERAL = re.compile(r"[-+]?(\d[\d.,]*|\d{1,3}( \d{3})+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., ])\d{3}(\1\d{3})*")
 
@@ -19,29 +20,39 @@ def is_numeral(cell: str) -> bool:
     return bool(_NUMERAL.fullmatch(_tidy(cell)))
 
 
+def is_meant_as_number(cell: str) -> bool:
+    """True also of "2.5 mm" and "(2.5)", which must be refused by line and not passed over as text."""
+    return is_numeral(cell) or bool(re.fullmatch(r"[-+(]?\d*[.,]?\d+ ?[^\d\s]{1,3}", _tidy(cell)))
+
+
 def _tidy(cell: str) -> str:
-    return cell.translate(_TIDY).strip()
+    return unicodedata.normalize("NFKC", cell).translate(_TIDY).strip()
 
 
-def decimal_mark(
+def decimal_marks(
     path: Path, columns: Sequence[Sequence[str]], lines: Sequence[int], delimiter: str
-) -> str | None:
-    """The mark that some cell shows to be the decimal one, or None if no cell has any."""
+) -> list[str]:
+    """For each column, the mark that one of its cells shows to be the decimal one, or else another column's."""
+    proven, doubtful = zip(*(_evidence(cells, lines) for cells in columns), strict=True)
+    usual = next(filter(None, proven), None)
+    for cell, line in filter(None, doubtful):
+        if not usual and (delimiter != "," or "," in cell):
+            raise InputError(
+                f"{path}, line {line + 1}: in '{cell}' the mark may be a decimal one or group thousands. "
+                "Give the decimal mark with --decimal . or --decimal ,"
+            )
+    return [mark or usual or "." for mark in proven]
+
+
+def _evidence(cells: Sequence[str], lines: Sequence[int]) -> tuple[str | None, tuple[str, int] | None]:
+    """The decimal mark, or else the first cell that could be read in two ways."""
     doubtful = None
-    for cells, line in zip(zip(*columns, strict=True), lines, strict=True):
-        for cell in map(_tidy, cells):
-            marks = re.findall("[.,]", cell) if is_numeral(cell) else []
-            if marks and not _GROUPED.fullmatch(cell):
-                return str(marks[-1])
-            doubtful = doubtful or ((cell, line) if marks else None)
-    if doubtful is None:
-        return None
-    if delimiter == "," and "," not in doubtful[0]:
-        return "."
-    raise InputError(
-        f"{path}, line {doubtful[1] + 1}: in '{doubtful[0]}' the mark may be a decimal one or group "
-        "thousands. Give the decimal mark with --decimal . or --decimal ,"
-    )
+    for cell, line in zip(cells, lines, strict=True):
+        if ("." in cell or "," in cell) and is_numeral(cell):
+            if not _GROUPED.fullmatch(_tidy(cell)):
+                return re.findall("[.,]", cell)[-1], None
+            doubtful = doubtful or (cell.strip(), line)
+    return None, doubtful
 
 
 @dataclass(frozen=True)
@@ -75,5 +86,5 @@ class Numerals:
                 return float(whole + "." * len(mark) + rest)
         raise InputError(
             f"{self.path}, line {line + 1}: '{cell.strip()[:40]}' is not a number with the decimal mark "
-            f"'{self.mark}'. Correct it, or write NaN for a lost turn."
+            f"'{self.mark}'. Write a plain number, its unit in the heading, and NaN for a lost turn."
         )

@@ -3,6 +3,7 @@
 import tomllib
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from twin.fitting.measurement import FULL_SCALE, Measurement, as_series
 from twin.fitting.readers.columns import Column, measurement_from
@@ -11,17 +12,21 @@ from twin.models.errors import InputError
 
 
 def read_recording(path: Path, kind: str) -> Measurement:
+    from twin.learning.recording import load_recording
     from twin.storage import opening
 
+    if kind == "recording" and (episode := load_recording(path)).sigma.shape == (1,):
+        return _measurement(path, episode.step, episode.sample, episode.action[:, 0])
     with opening(path, kind) as file:
         if "steps/sample" not in file or file["steps/action"].ndim > 1:
             raise InputError(f"{path} is no run of a betatron loop. Name an array with --dataset.")
-        columns = [
-            Column("turn", as_series(file["steps/turn"])),
-            Column("x", as_series(file["steps/sample"]), FULL_SCALE),
-            Column("action", as_series(file["steps/action"])),
-        ]
+        measurement = _measurement(path, *(file[f"steps/{name}"] for name in ("turn", "sample", "action")))
         controller = tomllib.loads(file["scenario"][()].decode()).get("controller", {}).get("kind")
-    measurement = measurement_from(path, columns, ReadOptions())
     # The controller's own latency is part of the delay.
     return replace(measurement, preset="betatron-fir") if controller == "fir" else measurement
+
+
+def _measurement(path: Path, turn: Any, sample: Any, action: Any) -> Measurement:
+    position = Column("x", as_series(sample), FULL_SCALE)
+    columns = [Column("turn", as_series(turn)), position, Column("action", as_series(action))]
+    return measurement_from(path, columns, ReadOptions())

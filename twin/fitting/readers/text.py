@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
@@ -11,13 +12,14 @@ import numpy as np
 
 from twin.fitting.measurement import FEWEST_TURNS, Measurement, Series, as_series
 from twin.fitting.readers.columns import Column, is_unit, measurement_from, role_of, split_unit
-from twin.fitting.readers.numerals import MISSING, Numerals, decimal_mark, is_numeral
+from twin.fitting.readers.numerals import MISSING, Numerals, decimal_marks, is_meant_as_number, is_numeral
 from twin.fitting.readers.options import ReadOptions
 from twin.models.errors import InputError
 
 MOST_BYTES = 1_000_000_000
 _SAMPLE_ROWS = 200
 _CHUNK_ROWS = 20_000
+_EDGE_ROWS = 4
 _BLANKS = " "
 
 Row = list[str]
@@ -48,7 +50,8 @@ def _lines(path: Path, encoding: str) -> list[str]:
 
 
 def _is_blank(line: str) -> bool:
-    return not line.strip(' \t,;|"\x1a\xa0')
+    # A lone pair of quotes is how a table of one column writes an empty cell.
+    return line != '""' and not line.strip(' \t,;|"\x1a\xa0')
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
@@ -95,7 +98,7 @@ class _Sheet:
         self.places = []
         for place, cells in enumerate(zip_longest(*rows, fillvalue="")):
             stated = [cell.strip() for cell in cells if cell.strip()]
-            numeric = sum(is_numeral(cell) or cell.lower() in MISSING for cell in stated)
+            numeric = sum(is_meant_as_number(cell) or cell.lower() in MISSING for cell in stated)
             if 2 * numeric > len(stated) and 10 * len(stated) > len(rows):
                 self.places.append(place)
         if not self.places:
@@ -144,7 +147,9 @@ class _Sheet:
 
     def _is_data(self, number: int) -> bool:
         cells = self._cells(number)
-        return any(cells) and all(is_numeral(cell) or cell.lower() in MISSING for cell in cells)
+        return any(cell.strip("-") for cell in cells) and all(
+            is_meant_as_number(cell) or cell.lower() in MISSING for cell in cells
+        )
 
     def _body(self) -> range:
         """The lines from the first row of numbers to the last."""
@@ -178,7 +183,7 @@ class _Sheet:
         return [f"column {place + 1}" for place in self.places], units
 
     def _heading_cells(self, number: int) -> Row:
-        line = self.lines[number].lstrip("#% ")
+        line = unicodedata.normalize("NFKC", self.lines[number]).lstrip("#% ")
         if self.delimiter == _BLANKS and '"' not in line:
             row = [line] if self.places == [0] else re.findall(r"\S+(?: +[(\[]\S*[)\]])?", line)
             row = line.split() if line.startswith(("(", "[")) else row
@@ -189,19 +194,21 @@ class _Sheet:
     def _numbers(self, body: range) -> list[Series]:
         numbers = (number for number in self.filled if number in body and self.lines[number][0] != "#")
         parts: list[list[Series]] = []
-        mark = self.options.decimal
+        marks = [self.options.decimal] * len(self.places) if self.options.decimal else []
         while chunk := list(islice(numbers, _CHUNK_ROWS)):
             rows = _split((self.lines[number] for number in chunk), self.delimiter)
             cells = list(zip_longest(*rows, fillvalue=""))
             columns = [cells[place] if place < len(cells) else ("",) * len(chunk) for place in self.places]
-            mark = mark or decimal_mark(self.path, columns, chunk, self.delimiter)
-            numerals = Numerals(self.path, mark or ".", chunk)
-            parts.append([as_series(numerals.parse(column)) for column in columns])
+            marks = marks or decimal_marks(self.path, columns, chunk, self.delimiter)
+            parsers = (Numerals(self.path, mark, chunk) for mark in marks)
+            parts.append([as_series(each.parse(cells)) for each, cells in zip(parsers, columns, strict=True)])
         return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
     def _refuse_empty_rows(self, body: range) -> None:
         """Without an axis, an empty row may be a lost turn or mere spacing, and the phase depends on which."""
-        steps = np.diff(inside := [number for number in self.filled if number in body])
+        # Among the outermost rows it makes no difference to a fit.
+        inside = [number for number in self.filled if number in body][_EDGE_ROWS:-_EDGE_ROWS]
+        steps = np.diff(inside)
         if steps.min() != steps.max():
             raise InputError(
                 f"{self.path}, line {inside[np.argmax(steps > steps.min())] + 2}: this empty row may be a lost "

@@ -1,0 +1,1 @@
+"""The twin behind EPICS Channel Access, and the trainer's side of that."""

@@ -1,0 +1,57 @@
+"""caproto's channels, made to refuse a write whole and to tell clients which of them are read-only."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import caproto
+import numpy as np
+
+from twin.models.errors import InputError
+
+Writer = Callable[[Any], Awaitable[None]]
+"""Acts on a client's value and posts what follows from it, or raises."""
+
+
+class _Served(caproto.ChannelData):  # type: ignore[misc]
+    writer: Writer | None = None
+
+    def check_access(self, hostname: str, username: str) -> Any:
+        return caproto.AccessRights.READ | (caproto.AccessRights.WRITE if self.writer else 0)
+
+    async def write(self, value: Any, **_: Any) -> None:
+        """A client's write."""
+        assert self.writer is not None
+        await self.writer(self.preprocess_value(value))
+
+    async def post(self, value: Any) -> None:
+        """The server's own update, which monitors see."""
+        await super().write(value, verify_value=False)
+
+
+class Real(_Served, caproto.ChannelDouble):  # type: ignore[misc]
+    pass
+
+
+class Floats(_Served, caproto.ChannelFloat):  # type: ignore[misc]
+    pass
+
+
+class Whole(_Served, caproto.ChannelInteger):  # type: ignore[misc]
+    async def write_from_dbr(self, data: Any, data_type: Any, metadata: Any, *, flags: int = 0) -> None:
+        if caproto.native_type(data_type) in (caproto.ChannelType.DOUBLE, caproto.ChannelType.FLOAT):
+            # The conversion would round or wrap it in silence.
+            values = np.asarray(data, np.float64)
+            if not ((values == np.rint(values)) & (abs(values) < 2**31)).all():
+                raise InputError(f"{values[:4]} is not a whole number of 32 bits.")
+        await super().write_from_dbr(data, data_type, metadata, flags=flags)
+
+
+class State(_Served, caproto.ChannelEnum):  # type: ignore[misc]
+    pass
+
+
+class Text(_Served, caproto.ChannelChar):  # type: ignore[misc]
+    pass
+
+
+Channel = Real | Floats | Whole | State | Text

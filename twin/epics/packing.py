@@ -1,0 +1,68 @@
+"""A network as two process variables: a line of text for its layers, and one waveform for all weights."""
+
+import math
+import re
+from typing import Any, get_args
+
+import numpy as np
+
+from twin.models.errors import InputError
+from twin.models.network import Activation, Dense, Floats, Gru, Layer, Network, Shape
+
+MOST_WEIGHTS = 2**20
+_LAYER = rf"dense:\d{{1,7}}:(?:{'|'.join(get_args(Activation))})|gru:\d{{1,7}}:[01]:[01]"
+
+
+def pack(network: Network) -> tuple[str, Floats]:
+    """As "8 dense:16:relu dense:1:linear", and each layer's weights by rows, then its biases."""
+    words, arrays = [str(math.prod(network.input_shape))], []
+    for layer in network.layers:
+        if isinstance(layer, Dense) and not network.normalization:
+            words.append(f"dense:{len(layer.bias)}:{layer.activation}")
+            arrays += [layer.weights, layer.bias]
+        elif isinstance(layer, Gru) and not network.normalization:
+            extra = [] if layer.candidate_hidden_bias is None else [layer.candidate_hidden_bias]
+            words.append(f"gru:{layer.hidden}:{len(extra)}:{int(layer.update_keeps_state)}")
+            arrays += [layer.input_weights, layer.hidden_weights, layer.bias, *extra]
+        else:
+            raise InputError(
+                f"The layer '{layer.name}' cannot be uploaded: only dense and GRU layers without normalisation can."
+            )
+    return " ".join(words), np.concatenate([each.ravel() for each in arrays], dtype=np.float32)
+
+
+def unpack(layers: str, weights: Floats | None = None) -> Network:
+    """Without weights, all are zero."""
+    if not re.fullmatch(rf"[1-9]\d{{0,6}}( ({_LAYER}))+", layers) or re.search(r"[a-z]:0", layers):
+        raise InputError(f"'{layers}' describes no network. Write it as in '8 dense:16:relu dense:1:linear'.")
+    first, *words = layers.split()
+    plan, inputs = [], int(first)
+    for kind, width, *rest in (word.split(":") for word in words):
+        size = int(width)
+        recurrent: list[Shape] = [
+            (3, size, inputs),
+            (3, size, size),
+            (3, size),
+            *[(size,)] * (rest[0] == "1"),
+        ]
+        plan.append((kind, rest, [(size, inputs), (size,)] if kind == "dense" else recurrent))
+        inputs = size
+    count = sum(math.prod(shape) for *_, shapes in plan for shape in shapes)
+    if count > MOST_WEIGHTS:
+        raise InputError(
+            f"'{layers}' has {count} weights, over the limit of {MOST_WEIGHTS}. Use a smaller network."
+        )
+    if weights is not None and len(weights) != count:
+        raise InputError(
+            f"The network '{layers}' has {count} weights, not {len(weights)}. Write its layers first."
+        )
+    left = np.zeros(count, np.float32) if weights is None else np.array(weights, np.float32)
+    built: list[Layer] = []
+    for number, (kind, rest, shapes) in enumerate(plan, start=1):
+        *pieces, left = np.split(left, np.cumsum([math.prod(shape) for shape in shapes]))
+        arrays: list[Any] = [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+        options: dict[str, Any] = (
+            {"activation": rest[0]} if kind == "dense" else {"update_keeps_state": rest[1] == "1"}
+        )
+        built.append((Dense if kind == "dense" else Gru)(*arrays, **options, name=f"layer{number}"))
+    return Network(tuple(built))

@@ -1,0 +1,65 @@
+"""A scenario's numbers as a control system sees them: with a type, a unit and limits."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from twin.models.part import Kind
+from twin.scenario import RingScenario
+
+LARGEST_INTEGER = 2**31 - 1
+_WRITABLE = ("episode", "machine", "beam", "detector", "select", "scale", "gate", "controller", "actuator")
+_FIRMWARE = ("digitiser", "link", "fabric", "aie", "spy", "resampling")
+_BUILT_IN = ("depth", "taps", "observed_samples")
+"""Endings of keys that only another firmware could change."""
+_UNITS = {
+
+        "mv_per_mm_ma": "mV/mm/mA",
+        "ns_per_m": "ns/m",
+        "per_turn": "1/turn",
+        "per_ma": "1/mA",
+        "per_s": "1/s"
+    ,
+    **{unit.lower(): unit for unit in ["MHz", "kHz", "Hz", "GHz", "GeV", "kV", "mV", "mA", "Gbps", "W"]},
+    **{
+        unit: unit
+        for unit in ["mm", "um", "m", "ms", "us", "ns", "ps", "s", "deg", "ppm", "turn", "turns", "cycles"]
+    },
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    key: str
+    value: float
+    whole: bool
+    unit: str
+    low: float
+    high: float
+    writable: bool
+
+
+def parameters(scenario: RingScenario) -> Iterator[Parameter]:
+    for name in (*_WRITABLE, *_FIRMWARE):
+        table: BaseModel | Kind = getattr(scenario, name)
+        for key, field in type(table).model_fields.items():
+            value = getattr(table, key)
+            # By the declared type: a gain that starts at 0 must still take 0.5.
+            whole = isinstance(value, int) and "float" not in str(field.annotation)
+            if not isinstance(value, int | float) or (whole and abs(value) > LARGEST_INTEGER):
+                continue
+            bounds = {
+                kind: getattr(rule, kind) for rule in field.metadata for kind in dir(rule) if len(kind) == 2
+            }
+            widest = 1 if isinstance(value, bool) else LARGEST_INTEGER if whole else math.inf
+            yield Parameter(
+                key=f"{name}.{key}",
+                value=value,
+                whole=whole,
+                unit=next((unit for ending, unit in _UNITS.items() if key.endswith(f"_{ending}")), ""),
+                low=0 if widest == 1 else max(bounds.get("ge", bounds.get("gt", -math.inf) + whole), -widest),
+                high=min(bounds.get("le", bounds.get("lt", math.inf) - whole), widest),
+                writable=name in _WRITABLE and not key.endswith(_BUILT_IN),
+            )

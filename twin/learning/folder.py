@@ -1,0 +1,38 @@
+"""Episodes that were recorded earlier, on a twin or on a board."""
+
+import re
+from pathlib import Path
+
+from twin.learning.recording import Recording, load_recording
+from twin.models.errors import InputError
+from twin.models.part import Policy
+
+
+class FolderSource:
+    """The folder's .h5 files in the order of the numbers in their names. Nothing is uploaded."""
+
+    replays = True
+
+    def __init__(self, folder: str | Path) -> None:
+        folder = Path(folder)
+        # A training's own folder keeps them one level down.
+        self.folder = folder / "episodes" if (folder / "episodes").is_dir() else folder
+        found = [path for path in self.folder.glob("*.[hH]5") if not path.name.startswith(".")]
+        self.files = sorted(
+            found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
+        )
+        if not self.files:
+            raise InputError(f"{folder} holds no recorded episodes. Name a folder with an .h5 file for each.")
+
+    def record(self, policy: Policy, episode: int) -> Recording:
+        """After the last file it starts again, which only SAC and TD3 can use."""
+        path = self.files[episode % len(self.files)]
+        recording = load_recording(path)
+        recorded = recording.observation.shape[1:], recording.sigma.shape
+        if recorded != (policy.network.input_shape, policy.network.output_shape):
+            raise InputError(
+                f"{path} has {recorded[0][0]} inputs and {recorded[1][0]} actions, but the network has "
+                f"{policy.network.input_shape[0]} and {policy.network.output_shape[0]}. Use the scenario that it was "
+                "recorded with, or set controller.observed_samples."
+            )
+        return recording

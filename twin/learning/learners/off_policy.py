@@ -1,0 +1,151 @@
+"""What SAC and TD3 share: a replay buffer filled from recordings, whichever policy made them.
+
+The board runs the actor's mean, squashed by tanh, and explores with noise of a fixed size.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from stable_baselines3 import SAC, TD3
+from stable_baselines3.common.logger import Logger
+
+from twin.controllers.policy import PolicyController
+from twin.learning.learners import Spaces, State, restore_torch_state, torch_state
+from twin.learning.recording import Recording
+from twin.learning.torch_networks import MODULES, copy_weights, dense_layers
+from twin.models.errors import InputError, SimulationError
+from twin.models.network import Network
+from twin.models.part import Policy, Setup
+from twin.scenario import RingScenario
+
+_REPLAYED = ("observations", "next_observations", "actions", "rewards", "dones")
+
+
+class OffPolicyLearner:
+    """A subclass makes the model and names its actor's layers and its optimisers."""
+
+    def __init__(self, scenario: RingScenario) -> None:
+        self.training = training = scenario.training
+        controller = Setup(scenario).table("controller", PolicyController)
+        widths, activation, stored = controller.widths, controller.activation, controller.stored_network()
+        if stored:
+            *hidden, last = layers = stored.dense_layers()
+            if (
+                stored.normalization
+                or last.activation != "tanh"
+                or len({each.activation for each in hidden}) != 1
+            ):
+                raise InputError(
+                    f"controller.weights: {training.algorithm} can go on only from a network with one kind of hidden "
+                    "activation, a tanh output and no normalisation. Leave the key out to start afresh."
+                )
+            widths = (layers[0].weights.shape[1], *(len(layer.bias) for layer in layers))
+            activation = hidden[0].activation
+        if activation == "linear":
+            raise InputError(
+                f"controller.activation = 'linear': {training.algorithm} gives its critic the same one, which could "
+                "then learn no value. Use 'relu', or training.algorithm = 'ppo'."
+            )
+        self.model = self.make_model(
+            policy="MlpPolicy",
+            env=Spaces(widths[0], widths[-1]),
+            learning_rate=training.learning_rate,
+            buffer_size=training.replay_steps,
+            # Each stored transition spans several steps.
+            gamma=training.discount**training.return_steps,
+            policy_kwargs={
+                "net_arch": {"pi": list(widths[1:-1]), "qf": list(training.critic_hidden)},
+                "activation_fn": MODULES[activation],
+                "optimizer_kwargs": {"fused": True},
+            },
+            device="cpu",
+        )
+        self.model.set_logger(Logger(None, []))
+        if stored:
+            copy_weights(stored, self.actor())
+            self.actor_loaded()
+
+    def make_model(self, **options: Any) -> SAC | TD3:
+        raise NotImplementedError
+
+    def actor(self) -> list[torch.nn.Module]:
+        raise NotImplementedError
+
+    def actor_loaded(self) -> None:
+        """Called when the actor has been given stored weights."""
+
+    def parts(self) -> tuple[torch.nn.Module, dict[str, torch.optim.Optimizer]]:
+        """All that learns."""
+        return self.model.policy, {"actor": self.model.actor.optimizer, "critic": self.model.critic.optimizer}
+
+    def policy(self) -> Policy:
+        layers = dense_layers(self.actor())
+        limit = np.ones(len(layers[-1].bias), np.float32)
+        sigma = limit * np.float32(math.exp(self.training.initial_log_std))
+        return Policy(Network(layers, action_limits=(-limit, limit)), sigma)
+
+    def learn(self, recording: Recording, rewards: NDArray[np.float64]) -> None:
+        buffer, training = self._buffer, self.training
+        made = transitions(recording, rewards, training.discount, training.return_steps)
+        count = min(len(made["rewards"]), buffer.buffer_size)
+        places = (buffer.pos + np.arange(count)) % buffer.buffer_size
+        for name in _REPLAYED:
+            getattr(buffer, name)[places, 0] = made[name][-count:]
+        wrapped, buffer.pos = divmod(buffer.pos + count, buffer.buffer_size)
+        buffer.full |= bool(wrapped)
+        self.model.num_timesteps += count
+        self.model.train(training.gradient_steps, training.batch_size)
+
+    def state(self) -> State:
+        buffer = self._buffer
+        replay = {f"replay/{name}": getattr(buffer, name)[: buffer.size()].copy() for name in _REPLAYED}
+        return torch_state(*self.parts()) | replay | {"counts": np.array([buffer.pos, self.model._n_updates])}
+
+    def restore(self, state: State) -> None:
+        restore_torch_state(state, *self.parts())
+        buffer = self._buffer
+        for name in _REPLAYED:
+            stored = state[f"replay/{name}"]
+            getattr(buffer, name)[: len(stored)] = stored
+        buffer.full = len(stored) == buffer.buffer_size
+        buffer.pos, self.model._n_updates = map(int, state["counts"])
+
+    @property
+    def _buffer(self) -> Any:
+        return self.model.replay_buffer
+
+
+def transitions(
+    recording: Recording, rewards: NDArray[np.float64], discount: float, steps: int
+) -> dict[str, NDArray[Any]]:
+    """Each spans `steps` consecutive records, since an action shows in the samples only after the loop's delay.
+
+    A lost beam ends the last ones early, and earns the episode's worst reward for ever.
+    """
+    last = len(recording.step) - 1
+    starts = np.arange(max(last, 0))
+    ends = np.minimum(starts + steps, last)
+    unbroken = recording.step[ends] - recording.step[starts] == ends - starts
+    done = (ends == last) & recording.beam_lost
+    usable = unbroken & ((ends - starts == steps) | done)
+    if not usable.any():
+        raise SimulationError(
+            f"An episode left no {steps + 1} consecutive steps to learn from. Lower training.return_steps, or check "
+            "`twin run` for dropped samples or lost recordings."
+        )
+    worst = min(rewards[:last].min(), 0) if recording.beam_lost else 0.0
+    padded = np.concatenate([rewards[:last], np.full(steps - 1, worst)])
+    returns = np.correlate(padded, discount ** np.arange(steps)) + done * worst * discount**steps / (
+        1 - discount
+    )
+    return {
+        "observations": recording.observation[starts[usable]],
+        "next_observations": recording.observation[ends[usable]],
+        # The critic values what was applied, unlike PPO, whose probabilities are of what was sampled.
+        "actions": np.clip(recording.action[starts[usable]], -1, 1),
+        "rewards": returns[usable],
+        "dones": done[usable],
+    }
