@@ -1,4 +1,4 @@
-"""The boards that FINN supports, from table 4.2 of the FINN thesis. Where it has two LUT counts, the lower."""
+"""The boards that FINN supports, from table 4.2 of de Rooij 2021. Where it has two LUT counts, the lower."""
 
 from typing import NamedTuple
 

@@ -111,7 +111,7 @@ class _Stream:
 
     def _representatives(self) -> Integers:
         """One element of each channel if that speaks for the others, or else all elements."""
-        arrays = [
+        arrays: list[NDArray[np.floating]] = [
             self.factor,
             self.offset,
             *(each for layer in self.pending for each in _arrays(layer).values()),

@@ -1,4 +1,4 @@
-"""The networks of the two theses, as shapes with seeded weights. They are for timing; none is trained."""
+"""The networks of Lilius 2024 and de Rooij 2021, with seeded weights. They are for timing; none is trained."""
 
 import math
 from itertools import pairwise

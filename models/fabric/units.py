@@ -188,7 +188,7 @@ class MatrixVector(Unit):
         return [self._input(clock, emits, intervals=intervals), self._output(clock, beats)]
 
     def luts(self, fold: Fold) -> int:
-        """The empirical fit of Blott et al. (FINN-R). It covers the arithmetic, not weights or thresholds."""
+        """The empirical fit of de Rooij 2021, eq. 4.5. It covers the arithmetic, not weights or thresholds."""
         return round(1.1 * self.activation_bits * self.weight_bits * fold.pe * fold.simd + 300)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+import twin
 from twin.infer import finn, hls
 from twin.models.errors import InputError
 from twin.models.fabric.grids import ROUNDING_MODES, Bipolar
@@ -207,6 +208,22 @@ def test_a_quantiser_that_hardware_cannot_have_is_named(quantiser, message, tmp_
     chain.activation(**quantiser)
     with pytest.raises(InputError, match=f"node 'Quant0'.*{message}"):
         finn.infer(chain.save(tmp_path / "model.onnx"), None, finn.Options())
+
+
+def test_a_qonnx_policy_runs_in_the_loop_as_qonnx_executes_it(tmp_path):
+    def policy(samples):
+        chain = Chain(samples)
+        chain.activation(8, 2**-7)
+        chain.dense(4, 6, 3, 0.25)
+        chain.then("Relu")
+        chain.activation(4, 2**-4, signed=0)
+        chain.dense(6, 1, 3, 0.25)
+        return chain, chain.save(tmp_path / f"{len(samples)}.onnx")
+
+    run = twin.run(twin.load("betatron-finn", {"controller.weights": str(policy(drawn(1, 4))[1])}))
+    chain, path = policy(np.lib.stride_tricks.sliding_window_view(np.pad(run.sample, (3, 0)), 4)[:, ::-1])
+    np.testing.assert_array_equal(run.action, chain.executed_by_qonnx(path).ravel())
+    assert run.action.std() > 0.01
 
 
 def test_a_bipolar_image_cannot_be_padded_with_zeros(tmp_path):

@@ -57,7 +57,8 @@ def test_the_search_stops_at_the_first_folding_in_time(first):
     start = dataflow("cnv", search=first)
     steps = list(start.explore())
     found = steps.index(search(start, 200, 100_000).design)
-    assert stream(steps[found], 200).latency_ns <= 100_000 < stream(steps[found - 1], 200).latency_ns
+    latencies_ns = [stream(each, 200, repeats=1).latency_ns for each in steps[found - 20 : found + 1]]
+    assert latencies_ns[-1] <= 100_000 < min(latencies_ns[:-1])
     assert steps[1].folding["conv1"].model_dump() == (
         {"pe": 1, "simd": 2} if first == "simd_first" else {"pe": 2, "simd": 1}
     )

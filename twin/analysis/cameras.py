@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from typing import TYPE_CHECKING, Any
 
-from twin.fabric.streaming import NEARLY_FASTEST, Streamed, boards_holding, describe, limit_of
+from twin.fabric.streaming import NEARLY_FASTEST, Streamed, boards_holding, bottleneck_ns, describe, limit_of
 from twin.models.clock import FS_PER_NS
 from twin.models.fabric.topologies import FINN_INPUTS, SMALLEST_CNV_PIXELS
 from twin.models.part import Fabric
@@ -21,7 +21,7 @@ def summarise(run: Run) -> dict[str, Any]:
     slowest_ns = float((run.applied_fs - run.sampled_fs).max()) / FS_PER_NS
     spare_us = cameras.period_us - slowest_ns / 1000
     in_time = spare_us >= 0 and len(run.turn) == run.setup.steps
-    summary = {
+    summary: dict[str, Any] = {
         "in_time": in_time,
         "spare_us": spare_us,
         "transfer_us": cameras.transfer_ns / 1000,
@@ -59,6 +59,9 @@ def _remedies(cameras: Cameras, fabric: Fabric) -> list[tuple[dict[str, Any], St
 
     def passing(changes: dict[str, Any]) -> Streamed | None:
         changed = cameras.model_copy(update=changes)
+        fastest = changed.model_copy(update={"search": "parallel"}).dataflow()
+        if changed.frames * bottleneck_ns(fastest, fabric.clock_mhz) > changed.budget_ns(fastest, fabric):
+            return None
         streamed = changed.accelerator(fabric)
         in_time = streamed.latency_ns <= changed.budget_ns(streamed.design, fabric)
         return streamed if in_time and boards_holding(streamed.design) else None

@@ -36,9 +36,9 @@ def train_autoencoder(vectors: Floats, widths: tuple[int, ...], steps: int, seed
             schedule.step()
     with torch.no_grad():
         gain = _CODE_REACH / model[0](data).abs().amax(dim=0).clamp(min=0.1)
-        encoder[-1].weight *= gain[:, np.newaxis]
-        encoder[-1].bias *= gain
-        decoder[0].weight /= gain
+        encoder[-1].weight.mul_(gain[:, np.newaxis])
+        encoder[-1].bias.mul_(gain)
+        decoder[0].weight.div_(gain)
     return Autoencoder(_network(encoder, "encoder", "code"), _network(decoder, "decoder", "samples"))
 
 

@@ -15,7 +15,7 @@ from twin.models.fabric.units import MatrixVector, Unit
 from twin.models.graph import TIME, Counts, Graph
 from twin.models.timing import Source
 
-MOST_BEATS = 10**8
+MOST_BEATS = 3 * 10**7
 NEARLY_FASTEST = 1.02
 _FRAMES_TO_SETTLE = 4
 _DEEPEST_ADVISED_FIFO = 4096
@@ -23,7 +23,7 @@ _ROUNDING_NS = 1e-3
 
 ESTIMATE_NOTE = (
     "Cycles, LUTs and boards are estimates that no synthesis has confirmed. Take the LUTs as a floor, since "
-    "their fit covers the arithmetic alone: for a CNV that meets 0.1 ms, the FINN thesis's HLS report had "
+    "their fit covers the arithmetic alone: for a CNV that meets 0.1 ms, de Rooij's HLS report had "
     "306,717, which only the Alveo boards hold."
 )
 
@@ -54,15 +54,18 @@ def stream(design: Dataflow, clock_mhz: float, frames: int = 1, repeats: int = _
 
 
 def search(design: Dataflow, clock_mhz: float, deadline_ns: float, frames: int = 1) -> Streamed:
-    """The first folding of the exploration that meets a deadline; if none does, the first that is nearly fastest."""
+    """The first folding of the exploration that meets a deadline; if none does, the first nearly fastest."""
+
+    def latency_ns(folded: Dataflow) -> float:
+        return stream(folded, clock_mhz, frames, 1).latency_ns
+
     if design.settings.search in ("simd_first", "pe_first"):
-        *slower, design = design.explore()
-        fastest_ns = stream(design, clock_mhz, frames, 1).latency_ns
+        *slower, fastest = design.explore()
+        fastest_ns = latency_ns(fastest)
         goal_ns = deadline_ns if fastest_ns <= deadline_ns else NEARLY_FASTEST * fastest_ns
-        hopeful = (each for each in slower if frames * bottleneck_ns(each, clock_mhz) <= goal_ns)
-        design = next(
-            (each for each in hopeful if stream(each, clock_mhz, frames, 1).latency_ns <= goal_ns), design
-        )
+        hopeful = [each for each in slower if frames * bottleneck_ns(each, clock_mhz) <= goal_ns]
+        # Latency falls along the exploration, so a few simulations find where it meets the goal.
+        design = [*hopeful, fastest][bisect_left(hopeful, True, key=lambda each: latency_ns(each) <= goal_ns)]
     return stream(design, clock_mhz, frames)
 
 

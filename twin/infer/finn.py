@@ -57,18 +57,20 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
         if name.endswith("/fifo")
     }
 
+    findings = _findings(summary, limit_of(design), options)
+
     def sections() -> "Sequence[Section]":
         from twin.reports.fabric import accelerator_sections
+        from twin.reports.page import Section
 
-        return accelerator_sections(streamed.design, summary, options.clock_mhz, options.deadline_us)
+        details = accelerator_sections(streamed.design, summary, options.clock_mhz, options.deadline_us)
+        return [Section("Summary", " ".join(findings)), *details]
 
-    return Inference(outputs, summary, _text(summary, limit_of(design), options), sections)
+    return Inference(outputs, summary, "\n".join([table_text(summary["kernels"]), "", *findings]), sections)
 
 
-def _text(summary: dict[str, Any], limit: str, options: Options) -> str:
+def _findings(summary: dict[str, Any], limit: str, options: Options) -> list[str]:
     lines = [
-        table_text(summary["kernels"]),
-        "",
         f"Streamed at {options.clock_mhz:g} MHz: latency {summary['latency_ns'] / 1000:g} us, interval "
         f"{summary['interval_ns'] / 1000:g} us. This {'meets' if summary['meets_deadline'] else 'misses'} the deadline "
         f"of {options.deadline_us:g} us.",
@@ -89,4 +91,4 @@ def _text(summary: dict[str, Any], limit: str, options: Options) -> str:
         )
     if summary["on_host"]:
         lines.append(f"Left to the host, in floating point: {', '.join(summary['on_host'])}.")
-    return "\n".join([*lines, summary["note"]])
+    return [*lines, summary["note"]]

@@ -59,7 +59,7 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
         "interval_ns": core.interval_cycles(options.clock_mhz) * period_ns,
         "multiplications": core.multiplications,
         "dsp_estimate": core.dsp,
-        "boards_holding_estimate": [board.name for board in BOARDS if core.dsp <= board.dsp],
+        "boards_with_enough_dsp": [board.name for board in BOARDS if core.dsp <= board.dsp],
         "samples": len(samples),
         "error": errors(outputs, reference(network, samples)),
         **core.overflow_counts(),
@@ -73,12 +73,14 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
         scan = scan_precision(network, options, spread, asked.integer_bits, asked.fraction_bits)
         summary["scan"] = _scan_summary(scan, asked.tolerance)
 
+    findings = _findings(summary)
+
     def sections() -> "Sequence[Section]":
         from twin.reports.fabric import hls_sections
 
-        return hls_sections(summary, scan)
+        return hls_sections(summary, " ".join(findings), scan)
 
-    return Inference(outputs, summary, _text(summary), sections)
+    return Inference(outputs, summary, "\n".join([table_text(summary["kernels"]), "", *findings]), sections)
 
 
 def _kernels(core: HlsCore, options: Options) -> list[dict[str, Any]]:
@@ -107,11 +109,9 @@ def _scan_summary(scan: Scan, tolerance: float) -> dict[str, Any]:
     }
 
 
-def _text(summary: dict[str, Any]) -> str:
-    boards = summary["boards_holding_estimate"]
+def _findings(summary: dict[str, Any]) -> list[str]:
+    boards = summary["boards_with_enough_dsp"]
     lines = [
-        table_text(summary["kernels"]),
-        "",
         f"At {summary['clock_mhz']:g} MHz: latency {summary['latency_ns']:g} ns, "
         f"interval {summary['interval_ns']:g} ns.",
         f"{summary['multiplications']:,} multiplications on {summary['dsp_estimate']:,} DSP slices. "
@@ -130,4 +130,4 @@ def _text(summary: dict[str, Any]) -> str:
             if best
             else f"No scanned format is within {scan['tolerance']:g}. Try more scan.integer_bits or scan.fraction_bits."
         )
-    return "\n".join([*lines, summary["note"]])
+    return [*lines, summary["note"]]

@@ -1,4 +1,4 @@
-"""Two cameras, a FINN accelerator and the link to a 10 kHz mirror control (FINN thesis, chapter 3).
+"""Two cameras, a FINN accelerator and the link to a 10 kHz mirror control (de Rooij 2021, chapter 3).
 
 Only the timing is simulated. It does not depend on what the images show, so the words carry nothing.
 """
@@ -36,11 +36,11 @@ class Cameras(PipelineKind, FinnSettings):
 
     period_us: float = Field(100.0, ge=0.1, le=1e6)
     """Between triggers. It is also the deadline for the result."""
-    cameras: int = Field(2, ge=1, le=16)
+    cameras: int = Field(2, ge=1, le=8)
     """How many."""
-    image_pixels: int = Field(90, ge=1, le=1024)
+    image_pixels: int = Field(90, ge=1, le=512)
     """Height and width."""
-    channels: int = Field(3, ge=1, le=16)
+    channels: int = Field(3, ge=1, le=8)
     """One byte each, for every pixel."""
     camera_mb_per_s: float = Field(850.0, ge=1, le=1e6)
     """Of each camera's link."""

@@ -16,8 +16,8 @@ _MOST_SIMULATED_FOLDINGS = 30
 _SHOWN_BEYOND_DEADLINE = 30
 
 
-def hls_sections(summary: dict[str, Any], scan: Scan | None) -> list[Section]:
-    layers = Section("Layers", summary["note"], tables=[Table(*columns_of(summary["kernels"]))])
+def hls_sections(summary: dict[str, Any], findings: str, scan: Scan | None) -> list[Section]:
+    layers = Section("Summary", findings, tables=[Table(*columns_of(summary["kernels"]))])
     return [layers, _scan_section(scan, summary["scan"]["tolerance"])] if scan else [layers]
 
 

@@ -10,7 +10,7 @@ from twin.scenario import load
 from twin.validation import Figure
 
 _LILIUS = "Lilius 2024"
-_FINN = "The FINN thesis"
+_FINN = "de Rooij 2021"
 _ZCU104_DSP = 1728
 _MULTIPLICATIONS = {"large": 29_250, "reduced": 7250, "tiny": 1320}
 # The target period in ns, the reported cycles and the measured inferences per second.
@@ -63,11 +63,11 @@ def _sizes() -> list[Figure]:
                 published,
                 share,
                 "%",
-                "fitted" if bits in (19, 20) else "predicted",
+                "fitted",
                 f"{_LILIUS}, section 4.2.3",
-                {19: "The width at which the count doubles is fitted.", 20: "Published as twice 84 %."}.get(
-                    bits, ""
-                ),
+                "Published as twice 84 %."
+                if bits == 20
+                else "The resource strategy and port widths are fitted.",
             )
         )
     return found
