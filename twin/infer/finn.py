@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 class Options(FinnSettings):
     clock_mhz: float = Field(200.0, ge=0.1, le=2000)
+    """Of the fabric."""
     deadline_us: float = Field(100.0, gt=0, le=1e9)
     """The search stops at the first folding whose latency is within it."""
 
@@ -38,7 +39,7 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
     design = build_dataflow(layers, network.input_shape, options)
     streamed = search(design, options.clock_mhz, 1000 * options.deadline_us)
     outputs = arithmetic.run(samples)
-    summary = {
+    summary: dict[str, Any] = {
         "target": "finn",
         "clock_mhz": options.clock_mhz,
         "latency_ns": streamed.latency_ns,

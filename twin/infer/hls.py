@@ -40,7 +40,9 @@ class ScanOptions(Settings):
 
 class Options(HlsSettings):
     clock_mhz: float = Field(200.0, ge=0.1, le=2000)
+    """Of the fabric."""
     scan: ScanOptions | None = None
+    """Giving it a tolerance starts the scan."""
 
 
 def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inference:
@@ -51,7 +53,7 @@ def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inferen
 def infer_network(network: Network, samples: Floats, options: Options) -> Inference:
     core, period_ns = build_hls(network, options), 1000 / options.clock_mhz
     outputs = core.arithmetic.run(samples)
-    summary = {
+    summary: dict[str, Any] = {
         "target": "hls",
         "precision": str(options.default_format),
         "clock_mhz": options.clock_mhz,

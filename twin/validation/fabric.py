@@ -1,4 +1,8 @@
-"""Networks in fabric: Baler on hls4ml, and FINN"""
+"""Networks in fabric.
+
+Baler's autoencoders as hls4ml builds them (Lilius 2024), and FINN's topologies (de Rooij 2021). Throughputs and
+CNV's interval are simulated; counts of resources are estimates that no synthesis has confirmed.
+"""
 
 from twin.fabric.streaming import boards_holding, search, stream
 from twin.models.fabric.dataflow import Dataflow, FinnSettings, Search, build_dataflow
