@@ -96,7 +96,7 @@ def evaluate(network: Perceptron, observation: Floats) -> int:
         scaled = (observation[index] - network.normalization[0, index]) * network.normalization[1, index]
         values[index] = min(max(scaled, -network.normalization[2, index]), network.normalization[2, index])
         inputs = values
-    parameter, start, written = 0, 0, int(network.layers[0, 0])
+    parameter, start, written = 0, 0, np.int64(network.layers[0, 0])
     for layer in range(len(network.layers)):
         count, outputs, activation = (
             network.layers[layer, 0],
@@ -115,7 +115,7 @@ def evaluate(network: Perceptron, observation: Floats) -> int:
         if activation in (_TANH, _SIGMOID):
             _activate_exactly(inputs, activation)
         start, written = written, written + outputs
-    return start
+    return int(start)
 
 
 @inlined

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,7 +70,8 @@ class Setup:
 
     @property
     def turns(self) -> int:
-        return int(self.scenario.gate.trigger_turn) + self.samples
+        trailing = self.table("link", Link).trailing_turns(self.machine)
+        return int(self.scenario.gate.trigger_turn) + self.samples + trailing
 
     def seed(self, source: str) -> int:
         """64 bits for one source of randomness, independent of all others and new in every episode."""
@@ -151,6 +152,10 @@ class Link(Part):
     def fiber_fs(self) -> int:
         return to_fs(self.fiber_length_m * self.fiber_ns_per_m)
 
+    def trailing_turns(self, machine: Machine) -> int:
+        """Turns that must follow the last sample to push it through, as to fill its frame."""
+        return 0
+
     def receive_clock(self, setup: Setup) -> Clock:
         """The clock on which beats leave the link."""
         raise NotImplementedError
@@ -158,6 +163,9 @@ class Link(Part):
 
 class Controller(Part):
     """Turns samples into actions, both of full scale 1. Its block named "controller" sets the steps."""
+
+    location: Literal["board", "cpu"] = "board"
+    """`cpu` is a computer behind PCIe, with the timing of the [cpu] table."""
 
     @property
     def samples_per_step(self) -> int:
@@ -185,6 +193,9 @@ class Insert(Part):
 
 
 class Fault(Kind):
+    def steer(self, setup: Setup) -> None:
+        """Before anything is built: may replace `setup.scenario`, as to draw this episode's tune."""
+
     def apply(self, blocks: list[Block], setup: Setup) -> None:
         """Change this episode's blocks in place."""
         raise NotImplementedError

@@ -14,16 +14,34 @@ if TYPE_CHECKING:
     from twin.running import Run, run
     from twin.scenario import Scenario, load
     from twin.storage import read
+    from twin.studies.budgeting import budget
+    from twin.studies.checking import check
+    from twin.studies.sweeping import sweep
 
-__all__ = ["InputError", "Run", "Scenario", "SimulationError", "load", "read", "run", "train"]
+__all__ = [
+    "InputError",
+    "Run",
+    "Scenario",
+    "SimulationError",
+    "budget",
+    "check",
+    "load",
+    "read",
+    "run",
+    "sweep",
+    "train",
+]
 
 # Imported on first use, so that nobody waits for torch or numba who does not need them.
 _HOMES = {
     "Run": "twin.running",
     "Scenario": "twin.scenario",
+    "budget": "twin.studies.budgeting",
+    "check": "twin.studies.checking",
     "load": "twin.scenario",
     "read": "twin.storage",
     "run": "twin.running",
+    "sweep": "twin.studies.sweeping",
     "train": "twin.learning.training",
 }
 

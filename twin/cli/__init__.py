@@ -1,6 +1,7 @@
 """The `twin` command. Each subcommand is a module with `configure(parser)` and `execute(arguments)`."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ COMMANDS = {
     "train": "train a controller against the twin",
     "check": "test a scenario's expectations: go or no-go",
     "sweep": "run a scenario over many settings",
+    "study": "run a bundled what-if study",
+    "budget": "size the FIFOs, and find the bottleneck and the causes of jitter",
     "infer": "time a network on the AI Engine or in FPGA fabric",
     "fit": "fit a scenario to measured turn-by-turn data",
     "ioc": "serve the twin over EPICS Channel Access",
@@ -25,6 +28,9 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else [*argv]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that cannot show a user's text is no reason to fail.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(prog="twin", description="A cycle-level digital twin of KINGFISHER.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     try:

@@ -211,7 +211,9 @@ class _Trainer:
 
 
 def _merit(row: dict[str, Any]) -> float:
-    return float(row["return"] - row.get("return_without_feedback", 0.0))
+    """Relative to the free beam where there is one, as a higher current has more to gain."""
+    free = row.get("return_without_feedback", 0.0)
+    return float((row["return"] - free) / (abs(free) or 1))
 
 
 def _best_episode(history: list[dict[str, Any]]) -> int:

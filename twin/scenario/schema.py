@@ -14,6 +14,7 @@ from twin.cosim.settings import RtlSettings
 from twin.expectations import Expectations
 from twin.learning.settings import Training
 from twin.models.block import Block
+from twin.models.cpu import Cpu
 from twin.models.errors import InputError
 from twin.models.kapture import Kapture
 from twin.models.logic import BunchSelect, GainOffset, Gate
@@ -117,6 +118,10 @@ class Scenario(Settings):
 
         return validated, (self._written,)
 
+    def _steer(self, setup: Setup) -> None:
+        for fault in self.faults.values():
+            fault.steer(setup)
+
     def _with_faults(self, blocks: list[Block], setup: Setup) -> list[Block]:
         for fault in self.faults.values():
             fault.apply(blocks, setup)
@@ -145,6 +150,7 @@ class RingScenario(Scenario):
     resampling: Resampling = Resampling()
     actuator: Annotated[SerializeAsAny[Actuator], of_kind("actuator")]
     spy: Spy = Spy()
+    cpu: Cpu = Cpu()
     blocks: dict[str, Annotated[SerializeAsAny[Insert], of_kind("blocks")]] = Field({})
     """Your own extra blocks, each a named table with a `kind` and the block that it comes `after`."""
     training: Training = Training()
@@ -162,8 +168,9 @@ class RingScenario(Scenario):
         )
 
     def loop(self, setup: Setup) -> Loop:
-        self._check_length(setup.turns, self.machine.turn_s)
-        self.beam.steer(setup)
+        self._steer(setup)
+        self._check_length(setup.turns, setup.machine.turn_s)
+        setup.scenario.beam.steer(setup)
         steered: RingScenario = setup.scenario
         return steered._wired(setup)
 
@@ -172,6 +179,8 @@ class RingScenario(Scenario):
         blocks = self.actuator.analogue(setup)
         for part in (*sensing, self.resampling, self.actuator):
             blocks += part.build(setup)
+        if self.controller.location == "cpu":
+            self.cpu.take_controller(blocks, setup)
         for insert in self.blocks.values():
             position = blocks.index(find_block(blocks, insert.after)) + 1
             blocks[position:position] = insert.build(setup)
@@ -200,7 +209,8 @@ class PipelineScenario(Scenario):
         return self.pipeline.engine
 
     def loop(self, setup: Setup) -> Loop:
-        loop = self.pipeline.loop(setup)
+        self._steer(setup)
+        loop = setup.table("pipeline", PipelineKind).loop(setup)
         self._check_length(loop.turns, float(loop.turn_clock.period_fs) * 1e-15)
         if not self.faults:
             return loop
