@@ -18,6 +18,7 @@ IntegerType = Literal["int8", "uint8", "int16", "uint16"]
 Floats = NDArray[np.float32]
 Shape = tuple[int, ...]
 _WIDEST_DIAGONAL = 1024
+_FOR_GRU = ", or controller.kind = 'gru'"
 CUBICS: dict[Activation, tuple[float, float, float, float]] = {
     "cubic_tanh": (2.0, 0.0, 12 / 16, -1 / 16),
     "cubic_sigmoid": (4.0, 0.5, 3 / 16, -1 / 256),
@@ -252,7 +253,7 @@ class Network:
             if not isinstance(layer, Dense):
                 raise InputError(
                     f"The layer '{layer.name}' is a {type(layer).__name__}, but only dense layers can run here. "
-                    "Use a network of dense layers and their activations."
+                    f"Use a network of dense layers and their activations{_FOR_GRU if self.recurrent else ''}."
                 )
             layers.append(layer)
         return tuple(layers)
