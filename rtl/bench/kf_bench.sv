@@ -180,8 +180,9 @@ module kf_bench #(
   kf_bench_tap #(SCALE, 12) scale_tap (aclk, dut.code_valid && dut.code_ready, dut.code, 1'b1, 2'd0, 0);
   kf_bench_tap #(GATE, 32) gate_tap (
       aclk, dut.sample_valid && dut.sample_ready, dut.sample, 1'b1, {!dut.gate_open, 1'b0}, 0);
-  kf_bench_tap #(GATE_FIFO, 32) gate_fifo_tap (
-      aclk, dut.gated_valid, dut.gated, 1'b1, {1'b0, dut.gate_overflow}, 32'(dut.gate_fill));
+  kf_bench_tap #(GATE_FIFO, 33, 1) gate_fifo_tap (
+      aclk, dut.gated_valid, {dut.gated_last, dut.gated}, 1'b1, {1'b0, dut.gate_overflow},
+      32'(dut.gate_fill));
   kf_bench_tap #(SPY_FIFO, RECORD_BITS, 1) spy_fifo_tap (
       aclk, s_axis_record_tvalid && s_axis_record_tready, s_axis_record_tdata, 1'b1,
       {1'b0, dut.spy_overflow}, 32'(dut.spy_fill));

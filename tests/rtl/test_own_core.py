@@ -333,10 +333,28 @@ def test_a_replaced_core_that_differs_is_found(tmp_path):
     waveform_in(str(caught.value))
 
 
-def test_the_dac_model_reads_the_pins(tmp_path):
-    text = (RTL_FOLDER / "kf_ad5541a_transmitter.v").read_text().replace("5'd16", "5'd15")
-    with pytest.raises(SimulationError, match="chip select rose after 15 bits, not 16"):
-        twin.run(replacing(tmp_path, "kf_ad5541a_transmitter", text, top="kf_ad5541a_transmitter"), "rtl")
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("kf_ad5541a_transmitter", "5'd16", "5'd15", "chip select rose after 15 bits, not 16"),
+        ("kf_aie_gate", "m_axis_tlast <= last", "m_axis_tlast <= 0", "m_axis_tlast is 0 on sample 40 of 40"),
+        ("kf_spy_feedthrough", "remaining == 0 && fill == 1", "0", "tlast is missing on the last record"),
+        ("kf_spy_feedthrough", "remaining == 0 && fill == 1", "1", "tlast comes before the last record"),
+        (
+            "kf_spy_feedthrough",
+            "(s_axis_tdata), .s_axis_tvalid(copy)",
+            "(s_axis_tdata ^ 1 << 32), .s_axis_tvalid(copy)",
+            "the sample is",
+        ),
+        ("kf_pcg32", "product + increment", "product - increment", "step 0, the action is"),
+    ],
+    ids=["dac pins", "gate tlast", "no spy tlast", "early spy tlast", "spy data", "noise"],
+)
+def test_the_models_depend_on_what_the_firmware_really_sends(tmp_path, monkeypatch, name, old, new, message):
+    monkeypatch.setattr("twin.engines.rtl.MOST_REPLAYED_WAKES", -1)
+    scenario = replacing(tmp_path, name, (RTL_FOLDER / f"{name}.v").read_text().replace(old, new), top=name)
+    with pytest.raises(SimulationError, match=message):
+        twin.run(scenario.with_values({"controller": {"kind": "mlp", "noise_sigma": 0.1}}), "rtl")
 
 
 def test_a_replacement_that_would_never_run_is_refused(tmp_path):

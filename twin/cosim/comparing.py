@@ -12,9 +12,9 @@ from twin.models.errors import InputError
 
 
 def check_against_compiled(record: Record, wiring: Wiring) -> None:
-    if wiring.scenario.engine != "compiled":
+    if wiring.scenario.controller.engine == "rtl":
         raise InputError(
-            "rtl.match_compiled = true: the compiled engine cannot run this scenario. For your own controller, "
+            "rtl.match_compiled = true: the compiled engine cannot run your own controller, so "
             "give controller.model instead."
         )
     setup = replace(wiring.setup)

@@ -187,6 +187,8 @@ class Exchange:
     def _action_on_entry(self, name: str) -> Callable[[int, int, bytes, Any], Any] | None:
         """What Python does for an item that enters a stage: `action(turn, row, data, values) -> values`."""
         wiring, block = self.wiring, self.loop.processing.get(name)
+        if name in ("gate.fifo", "dma"):
+            return self._check_gate_tlast if name == "gate.fifo" else self._check_spy_tlast
         if block and name in wiring.filters:
             filtered = stepper(block, self.record)
             return lambda turn, row, data, values: filtered(turn, row, _floats(data))
@@ -210,6 +212,20 @@ class Exchange:
             return result
 
         return model
+
+    def _check_gate_tlast(self, turn: int, row: int, data: bytes, values: Any) -> None:
+        gate, samples = self.tracks["gate"], self.wiring.setup.samples
+        passed, last = gate.words - len(gate.items), int(data, 16) >> 32
+        if last != (passed == samples):
+            raise Failure(f"kf_aie_gate.m_axis_tlast is {last} on sample {passed} of {samples}", turn)
+
+    def _check_spy_tlast(self, turn: int, row: int, data: bytes, values: Any) -> None:
+        """The DMA ends a transfer at TLAST, and without one it never completes it."""
+        queue = self.tracks["spy.fifo"]
+        all_seen = queue.words + queue.counts.dropped == self.wiring.setup.steps
+        if int(data) != (all_seen and not queue.items):
+            problem = "comes before the last record" if int(data) else "is missing on the last record"
+            raise Failure(f"kf_spy_feedthrough.m_axis_dma_tlast {problem}", turn)
 
     def _take_draws(self, turn: int) -> None:
         assert self.wiring.noise
@@ -246,10 +262,8 @@ class Exchange:
         # The series show the controller's bus, and then, wherever a record arrived, what the spy sent.
         for point, texts in self._records.items():
             if texts:
-                fields = np.frombuffer(bytes.fromhex(b"".join(texts).decode()), ">u4").reshape(
-                    len(texts), -1
-                )[:, ::-1]
-                steps = self._store(fields)
+                fields = np.frombuffer(bytes.fromhex(b"".join(texts).decode()), ">u4")
+                steps = self._store(fields.reshape(len(texts), -1)[:, ::-1])
                 if point == MEMORY_POINT:
                     left["dma"][:, WORD] = steps
                 texts.clear()

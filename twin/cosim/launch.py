@@ -77,7 +77,7 @@ def failure_waveform(name: str) -> Path:
     """Where to keep the waveform of a failure. They are large, so only the newest stay."""
     folder = cache_folder("waveforms")
     with suppress(FileNotFoundError):  # another process is clearing up too
-        for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-KEPT_WAVEFORMS]:
+        for old in sorted(folder.glob("*.vcd"), key=os.path.getmtime)[:-KEPT_WAVEFORMS]:
             old.unlink()
     return folder / f"{name}.vcd"
 
