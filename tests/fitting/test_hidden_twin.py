@@ -61,7 +61,6 @@ def test_free_decays_are_recovered_and_the_intervals_cover():
             "noise": detector.noise_mv / scenario.digitiser.full_scale_mv,
         }
         covered.append([inside(value, plane[f"{key}_interval"]) for key, value in truth.items()])
-    print(np.mean(covered, axis=0))
     # Three standard deviations of 100 and of 500 trials.
     assert np.mean(covered, axis=0).min() >= 0.885
     assert 0.92 <= np.mean(covered) <= 0.98
@@ -85,7 +84,6 @@ def test_the_loop_is_recovered_and_the_intervals_cover():
             inside(gain_mm * SAMPLE_PER_MM, loop["gain_interval"]),
             inside(phase_deg, loop["phase_deg_interval"]),
         ]
-    print(np.mean(exact), np.mean(covered))
     assert np.mean(exact) >= 0.9 and np.mean(covered) >= 0.85
 
 

@@ -121,7 +121,7 @@ class Board:
     def _checked(self) -> "Board":
         if self.scenario.episode.steps > MOST_STEPS:
             raise InputError(
-                f"episode.steps = {self.scenario.episode.steps}: a served waveform holds at most {MOST_STEPS}. Lower it."
+                f"episode.steps = {self.scenario.episode.steps}: a waveform holds at most {MOST_STEPS}. Lower it."
             )
         self.scenario.loop(Setup(self.scenario, policy=self.policy))
         return self

@@ -15,13 +15,11 @@ _FIRMWARE = ("digitiser", "link", "fabric", "aie", "spy", "resampling")
 _BUILT_IN = ("depth", "taps", "observed_samples")
 """Endings of keys that only another firmware could change."""
 _UNITS = {
-
-        "mv_per_mm_ma": "mV/mm/mA",
-        "ns_per_m": "ns/m",
-        "per_turn": "1/turn",
-        "per_ma": "1/mA",
-        "per_s": "1/s"
-    ,
+    "mv_per_mm_ma": "mV/mm/mA",
+    "ns_per_m": "ns/m",
+    "per_turn": "1/turn",
+    "per_ma": "1/mA",
+    "per_s": "1/s",
     **{unit.lower(): unit for unit in ["MHz", "kHz", "Hz", "GHz", "GeV", "kV", "mV", "mA", "Gbps", "W"]},
     **{
         unit: unit

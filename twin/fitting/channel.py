@@ -10,7 +10,7 @@ from twin.fitting import orbit
 from twin.fitting.envelope import Envelope
 from twin.fitting.estimate import Estimate
 from twin.fitting.feedback import LONGEST_DELAY_TURNS, Feedback, fit_feedback
-from twin.fitting.lines import Line, best_start, find_kick, find_line
+from twin.fitting.lines import Line, best_start, find_kick, find_line, sharpest_jolt
 from twin.fitting.measurement import FEWEST_TURNS, Channel, Series
 from twin.fitting.oscillator import (
     KICK,
@@ -95,6 +95,8 @@ def _fit_strongest_line(
     if line is None:
         return SILENT
     start, rate = best_start(motion, line)
+    if action is not None:
+        start = sharpest_jolt(motion, seen, line.tune) or start
     kick_turn = find_kick(motion, seen, start, line.tune, rate)
     envelope = Envelope.of(motion, seen, line.tune, range(kick_turn or start, len(motion)), line.turns)
     if envelope is None:

@@ -78,6 +78,14 @@ def best_start(motion: Series, line: Line) -> tuple[int, float]:
     return best[1:]
 
 
+def sharpest_jolt(motion: Series, seen: Series, tune: float) -> int | None:
+    """The turn that the two before it foretell worst, if it stands out. Under feedback, amplitude is no guide."""
+    surprise = abs(np.convolve(motion, [1, -2 * math.cos(math.tau * tune), 1], "valid"))
+    surprise *= np.convolve(seen, np.ones(3), "valid") == 3
+    turn = int(surprise[:-FEWEST_TURNS].argmax()) if len(surprise) > FEWEST_TURNS else 0
+    return turn + 2 if surprise[turn] > 10 * np.median(surprise) else None
+
+
 def find_kick(motion: Series, seen: Series, start: int, tune: float, rate: float) -> int | None:
     """The turn near `start` on which the oscillation sets in at once, if it does."""
     reach = int(np.clip(0.5 / rate, 16, 64))

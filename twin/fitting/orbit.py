@@ -10,7 +10,7 @@ import scipy.optimize
 from twin.fitting.estimate import Estimate
 from twin.fitting.measurement import Series
 
-_MOST_POINTS = 4096
+_MOST_POINTS = 1024
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ def offset_and_septum(rest: Series, slow: Series | None, noise: float) -> tuple[
         return Estimate(float(np.nanmean(rest)), noise / math.sqrt(count)), None
     drifting = Estimate(float(np.nanmean(rest)), float(np.std(slow)))
     turns = np.flatnonzero(~np.isnan(rest))
-    means = np.array_split(turns, min(len(turns), _MOST_POINTS))
-    at, level = np.array([[each.mean(), rest[each].mean()] for each in means]).T
+    firsts = np.arange(0, count, -(-count // _MOST_POINTS))
+    at, level = np.add.reduceat([turns, rest[turns]], firsts, axis=1) / np.diff(firsts, append=count)
 
     def errors(values: Series) -> Series:
         return np.asarray(values[0] + Septum(*values[1:]).at(at) - level)

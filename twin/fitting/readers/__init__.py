@@ -21,8 +21,8 @@ _ENDINGS = {
 FORMATS = (*_READERS, *accelerator.TYPES)
 
 
-def read(path: Path, options: ReadOptions | None = None) -> Measurement:
-    options = options or ReadOptions()
+def read(path: str | Path, options: ReadOptions | None = None) -> Measurement:
+    path, options = Path(path), options or ReadOptions()
     if path.is_dir():
         path = path / "run.h5"
     if not path.is_file():

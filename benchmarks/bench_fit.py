@@ -1,0 +1,38 @@
+"""Fitting to turn-by-turn data."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from measuring import Row, best_seconds, command_seconds
+
+import twin
+from twin.fitting import Channel, Measurement, fit
+
+TURNS = 1_000_000
+
+
+def measure() -> list[Row]:
+    slow = {"episode.steps": TURNS, "beam.damping_rate_per_turn": 2e-6, "beam.excitation_um": 0.05}
+    free = twin.run(twin.load("betatron", slow | {"controller.kind": "none"})).sample.astype(float)
+    driven = twin.run(twin.load("betatron", {"episode.steps": TURNS, "controller.noise_sigma": 0.3}))
+    decay = Measurement([Channel("x", "x", free)])
+    loop = Measurement([Channel("x", "x", driven.sample.astype(float))], action=driven.action.astype(float))
+    assert len(fit(decay).main.monitor.span) == TURNS
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(array := Path(folder, "x.npy"), free)
+        np.savetxt(
+            text := Path(folder, "x.csv"), np.c_[:TURNS, free], "%d,%.5f", header="turn,x", comments=""
+        )
+        from_array, from_text = (command_seconds("fit", str(path)) for path in (array, text))
+    return [
+        Row("A free decay that fills a million turns", best_seconds(lambda: fit(decay), 2), "s", at_most=5),
+        Row("The same as `twin fit x.npy`, wall time with start-up", from_array, "s", at_most=5),
+        Row("The same as `twin fit x.csv`", from_text, "s"),
+        Row(
+            "A million turns with actions: delay, gain and phase too",
+            best_seconds(lambda: fit(loop), 1),
+            "s",
+            at_most=5,
+        ),
+    ]
