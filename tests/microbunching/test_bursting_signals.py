@@ -48,11 +48,12 @@ def test_a_controller_that_rings_at_twice_the_synchrotron_frequency_is_caught():
         ("deviation", [-2, -1, -3]),
         ("variance_and_sign", [-4, -2, -9]),
         ("l2", [-1, 0, -16]),
+        ("l2_and_offset", [-1 - 2, 0 + 1, -16 - 2]),
         ("l1", [-1, 0, -4]),
     ],
 )
 def test_rewards_are_those_of_the_thesis(name, expected):
-    assert list(find_reward(name, 2.0)(np.array([1.0, 2, 6]), np.array([[0.5], [-0.5], [0]]))) == expected
+    assert list(find_reward(name, 2.0)(np.array([1.0, 2, 6]), np.array([[2.0], [-1.0], [2.0]]))) == expected
 
 
 def test_features_find_the_line_and_its_lead_over_the_action():

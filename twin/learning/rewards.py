@@ -42,11 +42,11 @@ def find_reward(name: str | Reward, target: float = 0.0) -> Reward:
         return partial(_pointwise, POINTWISE[name.lower()], target)
     if name.lower() in ABOUT_THE_MEAN:
         return ABOUT_THE_MEAN[name.lower()]
-    if name.lower() == "l2_and_effort":
-        return partial(_l2_and_effort, target)
+    if name.lower() == "l2_and_offset":
+        return partial(_l2_and_offset, target)
     module, colon, function = name.rpartition(":")
     if not colon:
-        remedy = suggest(name, [*POINTWISE, *ABOUT_THE_MEAN, "l2_and_effort"])
+        remedy = suggest(name, [*POINTWISE, *ABOUT_THE_MEAN, "l2_and_offset"])
         raise InputError(
             f"training.reward = '{name}': there is no such reward. {remedy} "
             "Name your own as file.py:function."
@@ -62,7 +62,9 @@ def find_reward(name: str | Reward, target: float = 0.0) -> Reward:
 
 def score(recording: Recording, reward: Reward) -> NDArray[np.float64]:
     """One reward for each row but the last. That of a row before a gap is 0, and is never learnt from."""
-    return np.where(np.diff(recording.step) == 1, evaluate(reward, recording.sample[1:], recording.action[:-1]), 0.0)
+    return np.where(
+        np.diff(recording.step) == 1, evaluate(reward, recording.sample[1:], recording.action[:-1]), 0.0
+    )
 
 
 def evaluate(reward: Reward, sample: NDArray[Any], action: NDArray[Any]) -> NDArray[np.float64]:
@@ -93,9 +95,10 @@ def rescore(folder: str | Path, reward: str | Reward, target: float = 0.0) -> ND
     return np.array([score(load_recording(path), function).sum() for path in paths])
 
 
-def _l2_and_effort(target: float, sample: Any, action: Any) -> Any:
-    """Also charges for the action, so that a policy cannot calm a beam by moving its working point."""
-    return POINTWISE["l2"](sample - target) - np.square(action).reshape(len(sample), -1).sum(axis=1)
+def _l2_and_offset(target: float, sample: Any, action: Any) -> Any:
+    """Also charges for the action's mean, so that a policy cannot calm a beam by moving its working point."""
+    amplitude = action.reshape(len(sample), -1)[:, 0]
+    return POINTWISE["l2"](sample - target) - amplitude.mean() * amplitude
 
 
 def _pointwise(function: Callable[[Any], Any], target: float, sample: Any, action: Any) -> Any:
