@@ -17,10 +17,12 @@ from twin.aie.placement import shortfall
 from twin.aie.program import Program
 from twin.aie.settings import AieSettings
 from twin.aie.simulation import Simulation
-from twin.aie.stages import Stage, add_stage, check_size
+from twin.aie.stages import Stage, add_stage, check_size, check_work
 from twin.aie.vectors import Link
 from twin.models.network import Activation, Dense, Gru, Network
 
+_MOST_UNCOMPILED_STEPS = 2000
+"""Port accesses in one inference. Beyond it, loading the compiled engine pays."""
 _DRAW_MHZ = 125
 """The generator gives a number every second cycle of 250 MHz (thesis 4.3.6)."""
 
@@ -167,6 +169,7 @@ def _add_shift_register(graph: Graph, length: int, link: Link) -> End:
 
 
 def _add_stages(graph: Graph, stages: list[Stage], end: End, links: list[Link], carried: int) -> End:
+    check_work(stages)
     for stage, pair in zip(stages, pairwise(links), strict=True):
         end = add_stage(graph, stage, end, pair, "until_stop", carried, first=stage is stages[0])
     return end
@@ -187,7 +190,8 @@ def _add_explorer(
 
 def timing_of(graph: Graph) -> GraphTiming:
     """Of a graph from the port "sample" to the port "action"."""
-    simulation = Simulation(graph)
+    steps = sum(cycle is not None for kernel in graph.kernels for cycle, _ in kernel.program.body)
+    simulation = Simulation(graph, compiled=steps > _MOST_UNCOMPILED_STEPS)
     interval = simulation.interval_cycles()
     group = next(edge.words for edge in graph.edges if edge.name == "sample")
     # Slowly enough for the kernel to have dealt with each sample before the next.

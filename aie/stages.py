@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from numpy.typing import ArrayLike
 
 from twin.aie.graph import End, Graph, Kernel
-from twin.aie.hardware import BITS, FLOAT_LANES, DataType, Hardware
+from twin.aie.hardware import BITS, FLOAT_LANES, WIDE_WORD_BITS, DataType, Hardware
 from twin.aie.kernels.links import (
     Sender,
     Source,
@@ -60,6 +60,14 @@ class Stage:
     def outputs(self) -> int:
         return sum(part.outputs for part in self.parts if not part.resumes)
 
+    @property
+    def operations(self) -> int:
+        """Each part also hears the whole input, and passes on about half of the output."""
+        moves = (
+            self.inputs * BITS[self.input_type] + self.outputs * BITS[self.output_type] // 2
+        ) // WIDE_WORD_BITS
+        return sum(part.operations + moves for part in self.parts)
+
     def largest_bytes(self, hardware: Hardware) -> int:
         """Of a part, with room for buffers at both ends."""
         return hardware.stack_bytes + max(
@@ -81,10 +89,10 @@ def check_size(what: str, weights: int, bits: int, hardware: Hardware) -> None:
 
 def check_work(stages: Sequence[Stage]) -> None:
     """Every operation is scheduled on its own, which takes time and memory."""
-    if (needed := sum(part.operations for stage in stages for part in stage.parts)) > MAX_OPERATIONS:
+    if (needed := sum(stage.operations for stage in stages)) > MAX_OPERATIONS:
         resource = "vector operations in the simulator"
         raise shortfall(
-            "The network", needed, MAX_OPERATIONS, resource, "Use smaller images or fewer channels."
+            "The network", needed, MAX_OPERATIONS, resource, "Use narrower layers or smaller images."
         )
 
 

@@ -109,6 +109,8 @@ def test_latency_interval_and_capacity_describe_the_full_simulation(link):
 def test_a_policy_too_large_for_the_array_is_refused_at_once():
     with pytest.raises(InputError, match=r"bytes of data memory on all tiles, [\d,]+ more than"):
         loop.policy_timing((8, 60_000, 60_000, 1), "relu", AieSettings())
+    with pytest.raises(InputError, match="vector operations in the simulator"):
+        loop.policy_timing((8, 50_000, 1), "relu", AieSettings())
 
 
 def test_timing_a_loop_needs_no_compiler():

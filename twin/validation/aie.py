@@ -31,4 +31,4 @@ def _cascade_note() -> str:
     gain = thesis_latency_ns("cascade", VC1902) - thesis_latency_ns(
         "cascade", replace(VC1902, cascade_entries=64)
     )
-    return f"Unexplained. The thesis blames the cascade's four entries, but 64 would save only {gain:.0f} ns."
+    return f"Unexplained. The thesis blames the cascade's four entries, but 64 would save {gain:.0f} ns."
