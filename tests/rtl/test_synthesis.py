@@ -1,0 +1,36 @@
+"""Every core passes Verilator's -Wall and synthesises without a latch, and the manual lists it."""
+
+from pathlib import Path
+
+import pytest
+
+from twin.cosim import registers, synthesis
+from twin.cosim.build import RTL_FOLDER, Design, bundled_sources, core
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "cores.md").read_text()
+SOURCES = [*bundled_sources(), *(RTL_FOLDER / "examples").glob("*.v")]
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.stem)
+def test_lint_and_latches(source):
+    design = Design(source.stem, (source,))
+    assert synthesis.lint(design) == ""
+    assert synthesis.latches(design) == 0
+    assert f"| `{source.stem}` |" in MANUAL, "run benchmarks/core_sizes.py"
+
+
+def test_a_latch_and_a_warning_would_be_seen(tmp_path):
+    source = tmp_path / "holds.v"
+    source.write_text("module holds (input open, d, output reg q); always @* if (open) q = d; endmodule\n")
+    assert "LATCH" in synthesis.lint(Design("holds", (source,)))
+    assert synthesis.latches(Design("holds", (source,))) == 1
+
+
+def test_a_size_that_can_be_counted_by_hand():
+    size = synthesis.size(core("kf_event_counter", WIDTH=5))
+    assert (size.flip_flops, size.dsps, size.latches) == (5, 0, 0)
+
+
+def test_the_manual_has_the_register_map():
+    for name, address in registers.addresses().items():
+        assert f"| {address:#04x} | `{name}` |" in MANUAL, "run benchmarks/core_sizes.py"
