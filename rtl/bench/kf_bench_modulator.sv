@@ -1,7 +1,7 @@
 `timescale 1fs / 1fs
 `default_nettype none
 
-// kf_modulator as the controller.
+// kf_modulator as the controller. Only its ports are used, so a user's module can replace it.
 module kf_bench_modulator #(
     parameter POINT = 0
 ) (
@@ -29,9 +29,19 @@ module kf_bench_modulator #(
       .s_axis_tready(sample_ready), .m_axis_tdata(record), .m_axis_tvalid(record_valid),
       .m_axis_tready(record_ready));
 
+  logic [63:0] samples_per_action[0:0];
+  logic [31:0] seen = 0;
+  wire takes = sample_valid && sample_ready, yields = seen + 1 == samples_per_action[0];
+
+  always @(posedge aclk)
+    if (kf_bench.loading) begin
+      $readmemh($sformatf("%0s/modulator", kf_bench.folder), samples_per_action);
+      seen <= 0;
+    end else if (takes) seen <= yields ? 0 : seen + 1;
+
   kf_bench_tap #(.POINT(POINT)) tap (
-      .clk(aclk), .moves(sample_valid && sample_ready), .data(sample), .watched(1'b1),
-      .fate(modulator.completes ? 2'd0 : 2'd3), .fill(0));
+      .clk(aclk), .moves(takes), .data(sample), .watched(1'b1), .fate(yields ? 2'd0 : 2'd3),
+      .fill(0));
 endmodule
 
 `resetall

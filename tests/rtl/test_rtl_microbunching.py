@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import twin
+from twin.cosim.build import RTL_FOLDER
+from twin.models.errors import SimulationError
+from twin.models.part import Setup
 
 from .test_rtl_engine import assert_same, both
 
@@ -19,7 +22,7 @@ def agreeing(name, values, **more):
 
 def test_proportional_loop():
     model = agreeing(FEEDBACK, {"episode.steps": 800, "rtl.simulator": "verilator"})
-    assert len(np.unique(model.series["action"].values)) > 100 and model.outcome["controller_saturations"]
+    assert len(np.unique(model.series["action"].values)) > 100
     assert np.ptp(model.series["rf_amplitude_v"].values) > 1000
 
 
@@ -36,7 +39,7 @@ def controller(kind, **values):
 
 VARIANTS = {
     "preset": (FEEDBACK, {}),
-    "delayed": (FEEDBACK, controller("delayed", gain=30, delay_us=9, low_pass_us=2)),
+    "delayed": (FEEDBACK, controller("delayed", gain=900, delay_us=9, low_pass_us=2)),
     "sinusoid": (FEEDBACK, controller("sinusoid", amplitude_kv=100, phase_deg=1, frequency_khz=56.6)),
     "gain switching": (FEEDBACK, controller("gain_switching", amplitude_kv=40, high_ms=0.01, period_ms=0.02)),
     "every turn, to the phase": (
@@ -68,6 +71,15 @@ VARIANTS = {
             "gate.trigger_turn": 4,
         },
     ),
+    "slow LLRF": (
+        FEEDBACK,
+        {
+            "controller.turns_per_action": 70,
+            "actuator.turns_per_word": 70,
+            "controller.gain": 5,
+            "episode.steps": 3,
+        },
+    ),
     "network": (NETWORK, {"episode.steps": 8, "resampling.decimation": 18, "controller.noise_sigma": 2}),
     "one word a step": (NETWORK, {"resampling.decimation": 6, "controller.noise_sigma": 0.3}),
     "amplitude and frequency": (
@@ -87,6 +99,7 @@ def test_variants_on_icarus(variant):
     model = agreeing(name, SHORT | values)
     assert len(np.unique(model.series["action"].values)) > 2
     assert bool(model.counts["gate.fifo"].dropped) == (variant == "too fast for the LLRF")
+    assert variant != "delayed" or model.outcome["controller_saturations"]
 
 
 def test_a_users_core_stands_between_the_filters():
@@ -98,3 +111,37 @@ def test_a_users_core_stands_between_the_filters():
     assert run.engine == "rtl" and run.action.any() and run.record.counts["actuator"].items == 24
     assert run.sample[0] == idle.sample[0] and list(run.turn) == list(idle.turn)
     assert np.ptp(run.series["rf_amplitude_v"]) > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("kf_modulator", "module kf_modulator", "module mine", ""),
+        ("kf_proportional", "{sample, 20'd0}", "{-sample, 20'd0}", "in step 0, the action is"),
+        ("kf_modulator", "LATENCY = 16;", "LATENCY = 16; assign m_axis_tdata[64] = 1'bx;", "is X or Z"),
+        ("kf_llrf_transmitter", ", ^s_axis_tdata}", ", ~^s_axis_tdata}", "rf_amplitude_v is"),
+    ],
+    ids=["renamed", "sign", "x", "parity"],
+)
+def test_a_replaced_core_passes_only_if_it_is_right(tmp_path, monkeypatch, name, old, new, message):
+    monkeypatch.setattr("twin.engines.rtl.MOST_REPLAYED_WAKES", 0)
+    text = (RTL_FOLDER / f"{name}.v").read_text()
+    assert old in text
+    (tmp_path / "mine.v").write_text(text.replace(old, new))
+    module = {"sources": [str(tmp_path / "mine.v")], "top": name if message else "mine"}
+    values = {"episode.steps": 8, "rtl.match_compiled": True, f"rtl.replace.{name}": module}
+    scenario = twin.load(FEEDBACK, SHORT | values)
+    if message:
+        with pytest.raises(SimulationError, match=f"In turn .*{message}"):
+            twin.run(scenario, "rtl")
+    else:
+        assert twin.run(scenario, "rtl").action.any()
+
+
+def test_training_ends_with_the_same_weights():
+    values = {"training.episodes": 2, "episode.steps": 16, "training.batch_size": 8}
+    scenario = twin.load(NETWORK, values)
+    firmware, model = (twin.train(scenario, engine=engine).last_network for engine in ("rtl", "compiled"))
+    untrained = scenario.controller.untrained_network(Setup(scenario))
+    one, other, before = (each.dense_layers()[0].weights.tobytes() for each in (firmware, model, untrained))
+    assert one == other != before

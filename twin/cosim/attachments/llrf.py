@@ -32,12 +32,16 @@ def attach(loop: Loop, setup: Setup) -> ActuatorAttachment:
     if (receiver.flips[:, 1] >> (WORD_BITS - 1)).any():
         raise unsupported("A fault in the LLRF's start bit", "would make timing depend on data")
     actions = 2 if transmitter.phase_index == 1 else 1
-    moves_phase = int(transmitter.phase_index == 0)
+    parameters = {
+        "ACTIONS": actions,
+        "MOVES_PHASE": transmitter.phase_index == 0,
+        "KEEP_EVERY": llrf.keep_every,
+    }
     line = _Line()
     return ActuatorAttachment(
         defines={
             "KF_ACTUATOR": "kf_llrf_path",
-            "KF_ACTUATOR_PARAMETERS": f",.ACTIONS({actions}),.MOVES_PHASE({moves_phase}),.KEEP_EVERY({llrf.keep_every})",
+            "KF_ACTUATOR_PARAMETERS": "".join(f",.{name}({value:d})" for name, value in parameters.items()),
             "KF_BENCH_ACTUATOR": "kf_bench_llrf",
         },
         parameters={"ACTUATOR_FIFO_DEPTH": llrf.fifo_depth, "ACTUATOR_ACTIONS": actions},

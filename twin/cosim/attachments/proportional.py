@@ -12,7 +12,6 @@ LEAST_DELAY_BITS = 10  # so that most scenarios share one build
 def attach(loop: Loop, setup: Setup) -> ControllerAttachment:
     core = loop.controller.state
     assert isinstance(core, Feedback | Synthesiser)
-    feeds_back = isinstance(core, Feedback)
     delay_actions = len(core.history) if isinstance(core, Feedback) else 0
     return ControllerAttachment(
         defines={
@@ -20,9 +19,12 @@ def attach(loop: Loop, setup: Setup) -> ControllerAttachment:
             "KF_DELAY_BITS": max(LEAST_DELAY_BITS, (delay_actions - 1).bit_length()),
         },
         parameters={"RECORD_VALUES": loop.controller.width},
+        files={"modulator": [core.samples_per_action]},
         ports={"controller": "kf_modulator.m_axis"},
         writes=register_writes(core),
-        statuses={"controller_saturations": _addresses()["saturations"]} if feeds_back else {},
+        statuses={"controller_saturations": _addresses()["saturations"]}
+        if isinstance(core, Feedback)
+        else {},
     )
 
 
