@@ -96,13 +96,11 @@ def evaluate(network: Perceptron, observation: Floats) -> int:
         scaled = (observation[index] - network.normalization[0, index]) * network.normalization[1, index]
         values[index] = min(max(scaled, -network.normalization[2, index]), network.normalization[2, index])
         inputs = values
-    parameter, start, written = 0, 0, np.int64(network.layers[0, 0])
+    # Signed, as numba would make a float of a sum of signed and unsigned numbers.
+    parameter, start, written = np.int64(0), np.int64(0), np.int64(network.layers[0, 0])
     for layer in range(len(network.layers)):
-        count, outputs, activation = (
-            network.layers[layer, 0],
-            network.layers[layer, 1],
-            network.layers[layer, 2],
-        )
+        count, activation = network.layers[layer, 0], network.layers[layer, 2]
+        outputs = np.int64(network.layers[layer, 1])
         for first in range(written, written + outputs, LANES):
             sums = load(parameters, parameter, LANES)
             for column in range(count):

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -86,3 +86,16 @@ def readable(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(readable, value)) + "]"
     return str(value)
+
+
+def columns_of(entries: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[Any]]]:
+    """The header and rows of a table with an entry in each row."""
+    header = list(dict.fromkeys(key for entry in entries for key in entry))
+    return header, [[entry.get(key) for key in header] for entry in entries]
+
+
+def table_text(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    """Aligned columns for a terminal. The header may be empty. One long cell does not widen its column."""
+    cells = [[readable(cell) for cell in row] for row in ([header, *rows] if header else rows)]
+    widths = [min(max(map(len, column)), 48) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from twin.output import flatten, readable, to_json
+from twin.output import columns_of, flatten, table_text, to_json
 
 if TYPE_CHECKING:
     from twin.scenario import Scenario
@@ -63,10 +63,7 @@ def tell(news: str) -> None:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    cells = [[readable(cell) for cell in row] for row in ([header] if header else []) + list(rows)]
-    widths = [min(max(map(len, column)), 48) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print(table_text(header, rows))
 
 
 def print_summary(summary: dict[str, Any], as_json: bool) -> None:
@@ -77,9 +74,8 @@ def print_summary(summary: dict[str, Any], as_json: bool) -> None:
     tables = {key: rows for key, value in summary.items() if (rows := _entries(value))}
     print_table([], list(flatten({key: summary[key] for key in summary if key not in tables}).items()))
     for rows in tables.values():
-        header = list(dict.fromkeys(column for row in rows for column in row))
         print()
-        print_table(header, [[row.get(column) for column in header] for row in rows])
+        print_table(*columns_of(rows))
 
 
 def _entries(value: Any) -> list[dict[str, Any]]:
