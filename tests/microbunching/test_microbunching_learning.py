@@ -55,6 +55,15 @@ def test_an_agent_that_shakes_the_bunch_off_the_grid_ends_its_episode():
     assert terminated and not truncated
 
 
+def test_the_bundled_trained_policy_removes_the_low_bursting_and_an_untrained_one_does_not():
+    scenario = twin.load("microbunching-trained", {"episode.steps": 3000})
+    trained = twin.run(scenario).summary
+    assert trained["attenuation"] < 0.01 and trained["spread_attenuation"] < 0.1
+    assert trained["fair_test"]["mean_power_ratio"] == pytest.approx(1, abs=0.05)
+    untrained = twin.load("microbunching", {"beam.current_ma": scenario.beam.current_ma})
+    assert twin.run(untrained).summary["attenuation"] > 0.8
+
+
 def test_training_pairs_each_episode_so_that_a_decaying_current_is_not_learning(tmp_path):
     values = {
         "training.episodes": 3,
@@ -71,4 +80,4 @@ def test_training_pairs_each_episode_so_that_a_decaying_current_is_not_learning(
     for row in training.history:
         assert row["return"] == pytest.approx(row["return_without_feedback"], rel=0.25)
     assert training.summary["second_resolution"]["resolution"] == "fine"
-    assert "Learning against the free beam" in (tmp_path / "out" / "report.html").read_text()
+    assert "The policies under the fair test" in (tmp_path / "out" / "report.html").read_text()

@@ -83,6 +83,8 @@ def _against_free_beam(run: Run) -> dict[str, Any]:
     turn_s, synchrotron_hz = machine.turn_s, machine.synchrotron_frequency_khz * 1e3
 
     def attenuation(name: str) -> float | None:
+        if run.record.outcome["beam_lost_turn"] is not None:
+            return None
         return signals.variance_ratio(judged(run, name), judged(free, name), turn_s)
 
     off = signals.spectrum(judged(free, "detector_mv"), turn_s, padding=1)
