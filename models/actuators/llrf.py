@@ -82,8 +82,9 @@ class Llrf(Actuator):
         controller = setup.scenario.controller
         both = isinstance(controller, Modulator) and controller.drives_both
         amplitude, phase = (0, 1) if both else (0, -1) if self.modulates == "amplitude" else (-1, 0)
-        transmitter = Transmitter(amplitude, phase, self.keep_every, *np.zeros((2, 1), np.int64))
-        receiver = Receiver(np.zeros(2, np.int64), *np.zeros((3, 1), np.int64), np.zeros((0, 2), np.int64))
+        actions, clipped, errors, words, next_flip = np.zeros((5, 1), np.int64)
+        transmitter = Transmitter(amplitude, phase, self.keep_every, actions, clipped)
+        receiver = Receiver(np.zeros(2, np.int64), errors, words, next_flip, np.zeros((0, 2), np.int64))
         fabric, synchronisers = setup.fabric_clock, setup.fabric.synchronisers
         # READY passes the synchronisers, and the receiver checks a word one edge after its last bit.
         answering = slots(self.bit_cycles_per_word, synchronisers + 1)
