@@ -103,11 +103,16 @@ def evaluate(network: Perceptron, observation: Floats) -> int:
         outputs = np.int64(network.layers[layer, 1])
         for first in range(written, written + outputs, LANES):
             sums = load(parameters, parameter, LANES)
-            for column in range(count):
-                sums += load(parameters, parameter + LANES * (column + 1), LANES) * splat(
-                    inputs[column], LANES
-                )
-            parameter += LANES * (count + 1)
+            parameter += LANES
+            # Eight columns at a time, with no loop between them.
+            for column in range(count >> 3):
+                for offset in range(8):
+                    weights = load(parameters, parameter + LANES * offset, LANES)
+                    sums += weights * splat(inputs[np.uint32(8 * column + offset)], LANES)
+                parameter += 8 * LANES
+            for column in range(count & ~7, count):
+                sums += load(parameters, parameter, LANES) * splat(inputs[column], LANES)
+                parameter += LANES
             store(values, first, activate(sums, activation))
         inputs = values[written : written + outputs]
         if activation in (_TANH, _SIGMOID):

@@ -1,4 +1,4 @@
-"""Gaussian noise for analogue blocks, drawn a chunk at a time."""
+"""Noise for analogue blocks, drawn a chunk at a time."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,15 @@ class GaussianNoise:
 
     def prepare(self, first_turn: int, turns: int) -> None:
         self._generator.standard_normal(dtype=np.float32, out=self.draws[:turns])
+
+
+class UniformNoise(GaussianNoise):
+    """Several times cheaper, and as good where many turns' values add up."""
+
+    def prepare(self, first_turn: int, turns: int) -> None:
+        draws = self._generator.random(dtype=np.float32, out=self.draws[:turns])
+        draws -= np.float32(0.5)
+        draws *= np.float32(12**0.5)
 
 
 @inlined

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from twin.models.block import Block, Probe, Word
 from twin.models.jit import inlined, kernel
-from twin.models.noise import GaussianNoise, draw
+from twin.models.noise import UniformNoise, draw
 from twin.models.part import Part, Setup, register
 
 _TURNS_PER_OPTICS_UPDATE = 256
@@ -75,7 +75,7 @@ class BetatronBeam(Part):
         return orbit
 
     def build(self, setup: Setup) -> list[Block]:
-        noise = GaussianNoise(setup.generator("beam"))
+        noise = UniformNoise(setup.generator("beam"))
         kick_turn = setup.scenario.gate.trigger_turn + self.kick_turn
         state = _Bunch(
             motion=np.zeros(3, np.complex128),

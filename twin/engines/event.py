@@ -51,7 +51,7 @@ class _Buffer:
     next_entry: int = 0
     waker: simpy.Event | None = None
     room_waker: simpy.Event | None = None
-    counts: Counts = field(default=Counts(0, 0.0, 0, 0, 0, 0, 0, -1))
+    counts: Counts = field(default=Counts(0, 0, 0, 0, 0, 0, 0, -1))
 
     def __post_init__(self) -> None:
         self.emits, self.intervals = cycle(self.stage.emits), cycle(self.stage.intervals)

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.engines.edges import CLOCK, pack_clock
-from twin.engines.skipping import NO_SKIPPING, SKIPPING, plan_skipping
+from twin.engines.skipping import SKIPPING, plan_skipping
 from twin.models.graph import Graph
 from twin.models.timing import UNBOUNDED, Source, Stage
 
 NEVER = 2**62
-BATCH = 120
+BATCH = 250
 """The most items that one handshake works out at a time, and the least that a stage's ring holds."""
 
 
@@ -28,7 +28,9 @@ STAGE = np.dtype(
         ("clock", CLOCK),
         ("leaving_clock", CLOCK),
         *_numbers("latency_cycles delay_fs capacity credit_cycles interval frame_items opens_fs most_items"),
-        *_numbers("ring mask most_emitted converts drops watched_only renumbers irregular gated waits plain"),
+        *_numbers(
+            "ring mask most_emitted converts drops watched_only renumbers irregular gated waits regular"
+        ),
         *_numbers("logs_entry logs_exit pauses pauses_end stalls_end lost_end"),
         *_numbers("emits emits_end intervals intervals_end"),
     ]
@@ -39,13 +41,15 @@ PROGRESS = np.dtype(
         *_numbers("created visible left entries words next_entry next_exit"),
         *_numbers("entry_row entry_rows_end exit_row exit_rows_end"),
         *_numbers("items latency_max_fs stall_cycles peak_fill dropped"),
-        ("latency_sum_fs", np.float64),
+        # The sum of the latencies, in two halves that cannot overflow.
+        *_numbers("latency_high latency_low"),
     ]
 )
 # Feeders, then takers, lie in `lists`. `coupled`: a taker other than the first can hold the handshake up.
 HANDSHAKE = np.dtype(_numbers("feeders takers end coupled"))
 SOURCE = np.dtype([*_numbers("stage period beats watched first_cycle turn beat"), ("skipping", SKIPPING)])
-ITEM = np.dtype(_numbers("entered_edge entered_fs ready_edge left_edge left_fs credit_edge turn word"))
+# The rows of `items`, in which each stage has a ring. Times end in FS; the others before the tags are edges.
+ENTERED, ENTERED_FS, READY, LEFT, LEFT_FS, CREDIT, TURN_TAG, WORD_TAG = _FIELDS = range(8)
 _UNTOUCHED = (0,) * (PROGRESS.itemsize // 8 - 6)
 
 
@@ -72,25 +76,19 @@ def pack(
 
     stages: list[int] = []
     progress: list[int] = []
-    sources, ring, nothing, skipping_links = [], 0, (0, 0), set()
+    sources, ring, nothing = [], 0, (0, 0)
     for number, stage in enumerate(graph.nodes):
         if isinstance(stage, Source):
-            skipping = plan_skipping(graph, number)
-            if skipping is not NO_SKIPPING:
-                skipping_links.add(graph.exit[int(skipping[0])].takers[0])
             burst = (stage.period_cycles, stage.beats, stage.watched, stage.first_cycle)
-            sources.append((number, *burst, 0, 0, skipping))
+            sources.append((number, *burst, 0, 0, plan_skipping(graph, number)))
             stage = Stage(stage.name, stage.clock, capacity=UNBOUNDED)
         leaving_clock, most_emitted = graph.exit[number].clock, max(1, *stage.emits)
         same_clock = leaving_clock is stage.clock or leaving_clock == stage.clock
         size = 1 << (max(stage.capacity, stage.frame_items, BATCH) + most_emitted + 1).bit_length()
         irregular = tuple(stage.emits) != (1,) or len(stage.intervals) > 1 or stage.frame_items > 1
-        # Once on such a link, other bunches' beats can delay nothing.
-        watched_only = stage.watched_only or number in skipping_links
-        gated = bool(watched_only or stage.opens_fs or stage.most_items or stage.lost_turns)
+        gated = bool(stage.watched_only or stage.opens_fs or stage.most_items or stage.lost_turns)
         waits, drops = bool(stage.pauses or stage.stalls_fs), stage.when_full == "drop"
-        # While it has room, a plain stage takes every item, and makes one of it.
-        plain = not (gated or waits or irregular or (drops and stage.intervals[0] > 1))
+        regular = not (irregular or (drops and stage.intervals[0] > 1))
         pauses = stalls = lost = emits = intervals = nothing
         if stage.pauses:
             pauses = listed(
@@ -105,9 +103,9 @@ def pack(
             *pack_clock(leaving_clock),
             *(stage.latency_cycles, stage.delay_fs, stage.capacity, stage.credit_cycles, stage.intervals[0]),
             *(stage.frame_items, stage.opens_fs, stage.most_items or NEVER, ring, size - 1, most_emitted),
-            *(stage.delay_fs > 0 or not same_clock, drops, watched_only),
+            *(stage.delay_fs > 0 or not same_clock, drops, stage.watched_only),
             *(stage.name in renumbering, irregular),
-            *(gated, waits, plain, stage.name in entries, stage.name in exits),
+            *(gated, waits, regular, stage.name in entries, stage.name in exits),
             *(*pauses, stalls[1], lost[1], *emits, *intervals),
         )
         progress += (stalls[0], lost[0], emits[0], intervals[0], NEVER, -1, *_UNTOUCHED)
@@ -124,7 +122,7 @@ def pack(
         _records(lists, np.dtype(np.int64)),
         _records(progress, PROGRESS),
         np.array(sources, SOURCE),
-        np.empty(ring, ITEM),
+        np.empty((len(_FIELDS), ring + 8), np.int64),
     )
 
 

@@ -10,6 +10,7 @@ from twin.models.block import CHUNK_TURNS
 from twin.models.errors import SimulationError
 from twin.models.graph import COLUMNS, Counts, Graph, Logs
 
+_COUNTS = ["items", "latency_high", "latency_low", *Counts._fields[2:]]
 _SPARE_ROWS = 256
 _MOST_ROWS_AT_ONCE = 2**18
 
@@ -51,10 +52,11 @@ class Schedule:
         held = progress["created"] - progress["left"]
         if held.any():
             self._account_for_leftovers(held)
-        rows = zip(*(progress[name].tolist() for name in Counts._fields), strict=True)
         return {
-            node.name: Counts(*row) if row[0] else Counts(*row)._replace(latency_min_fs=0)
-            for node, row in zip(self.graph.nodes, rows, strict=True)
+            node.name: Counts(items, (high << 32) + low, least if items else 0, *rest)
+            for node, (items, high, low, least, *rest) in zip(
+                self.graph.nodes, progress[_COUNTS].tolist(), strict=True
+            )
         }
 
     def _account_for_leftovers(self, held: np.ndarray) -> None:
