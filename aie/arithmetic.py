@@ -104,13 +104,7 @@ def evaluate(network: Perceptron, observation: Floats) -> int:
         for first in range(written, written + outputs, LANES):
             sums = load(parameters, parameter, LANES)
             parameter += LANES
-            # Eight columns at a time, with no loop between them.
-            for column in range(count >> 3):
-                for offset in range(8):
-                    weights = load(parameters, parameter + LANES * offset, LANES)
-                    sums += weights * splat(inputs[np.uint32(8 * column + offset)], LANES)
-                parameter += 8 * LANES
-            for column in range(count & ~7, count):
+            for column in range(count):
                 sums += load(parameters, parameter, LANES) * splat(inputs[column], LANES)
                 parameter += LANES
             store(values, first, activate(sums, activation))
