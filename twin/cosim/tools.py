@@ -112,10 +112,20 @@ def install(show_progress: bool = False) -> None:
     """Install the missing tools from conda-forge into the cache, keeping those already there."""
     with FileLock(install_folder().with_suffix(".lock")):
         if absent := missing():
+            if re.search(r"\s", str(install_folder())):
+                raise InputError(
+                    f"Verilator and Icarus do not run from a path with a space, as {install_folder()} is. "
+                    "Set XDG_CACHE_HOME to a folder without one."
+                )
             programs = install_folder() / "bin"
             kept = [name for name, needed in REQUIREMENTS.items() if (programs / needed.program).exists()]
             _install_packages([*absent, *kept], show_progress)
             _if_suitable.cache_clear()
+            if broken := missing():
+                raise InputError(
+                    f"{', '.join(broken)} in {install_folder()} does not start. Delete that folder and try "
+                    "again, or put a working one on PATH."
+                )
 
 
 def _install_packages(names: list[str], show_progress: bool) -> None:
