@@ -22,16 +22,17 @@ class _Rule(NamedTuple):
     """Of one step, at threshold."""
     caution: float
     """The step shrinks with this power of the energy spread."""
+    shielded_angle: float
+    """The largest product of the angle, the shielding parameter and the spread."""
 
 
 _RULES: dict[Resolution, _Rule] = {
-    "realtime": _Rule(4.3, 0.19, 0.131, 0),
-    "standard": _Rule(4.5, 0.15, 0.131, 2),
-    "fine": _Rule(5.0, 0.11, 0.075, 1),
+    "realtime": _Rule(4.3, 0.205, 0.18, 0, 0.27),
+    "standard": _Rule(4.5, 0.15, 0.131, 2, 0.2686),
+    "fine": _Rule(5.0, 0.11, 0.075, 1, 0.1538),
 }
-# The rules' cells and steps hold up to these shielding parameters.
+# The rules' cells hold up to this shielding parameter.
 _COARSE_STRUCTURES = 1.5
-_SLOW_STRUCTURES = 2.05
 _MOST_WIDENINGS = 4
 
 
@@ -72,14 +73,14 @@ def choose_grid(
     ring: Ring, spread: float, shielding: float, resolution: Resolution, start_spread: float = 1.0
 ) -> Grid:
     """Micro-structures get finer, and so turn over faster, with the shielding parameter and with the current."""
-    sigmas, cell, angle, caution = _RULES[resolution]
+    sigmas, cell, angle, caution, shielded_angle = _RULES[resolution]
     half_width = sigmas * max(spread, start_spread)
     cells = LANES * math.ceil(
         2 * half_width / cell * max(1, shielding * spread / _COARSE_STRUCTURES) ** 0.5 / LANES
     )
     # The kick at the edge of the window, once widened and modulated, must stay within the border.
     room = 2 * LARGEST_KICK_CELLS / 1.2
-    angle /= max(spread**caution, shielding * spread / _SLOW_STRUCTURES)
+    angle /= max(spread**caution, shielding * spread * angle / shielded_angle)
     angle = min(angle, room / (cells + 2 * LANES))
     turns = angle / ring.angle_per_turn
     turns_per_step, steps_per_turn = max(1, math.floor(turns)), math.ceil(1 / turns)

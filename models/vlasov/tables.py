@@ -38,11 +38,12 @@ def drift_table(shift_cells: Floats) -> tuple[Floats, NDArray[np.int64]]:
     offsets = np.zeros(len(shifts), np.int64)
     for vector, signed in enumerate(shifts):
         sign = -1 if signed.max() < 0 else 1
-        offset = math.floor((sign * signed).min()) + 1
-        whole = np.floor(sign * signed).astype(int)
-        taps = lagrange(sign * signed - whole + SHIFT_POINTS // 2 - 1, SHIFT_POINTS)
-        for lane, start in enumerate(whole - offset + 1):
-            weights[vector, start : start + SHIFT_POINTS, lane] = taps[lane]
+        offset = max(0, math.floor((sign * signed).min()) + 1)
+        for lane, position in enumerate(sign * signed - offset + DRIFT_POINTS // 2 - 1):
+            # Only a centred polynomial is stable, so in a long step the outer lanes use fewer points.
+            half = min(SHIFT_POINTS // 2, int(position) + 1, DRIFT_POINTS - 1 - int(position))
+            start = int(position) + 1 - half
+            weights[vector, start : start + 2 * half, lane] = lagrange(np.array(position - start), 2 * half)
         offsets[vector] = sign * offset
     return weights, offsets
 
