@@ -33,6 +33,22 @@ def test_a_short_decay_is_found_in_a_long_record(ringing):
     assert summary["planes"]["x"]["kick_turn"] == 123_456
 
 
+def test_a_tune_that_drifts_in_a_long_record_does_not_pass_for_damping_or_noise():
+    turns = np.arange(300_000)
+    motion = np.exp(-5e-6 * turns) * np.cos(2 * np.pi * (0.228 + 5e-12 * turns) * turns)
+    summary = summary_of(motion + 0.02 * np.random.default_rng(0).normal(size=len(turns)))
+    assert_found(summary, rate=5e-6)
+    assert summary["planes"]["x"]["noise"] == pytest.approx(0.02, rel=0.02)
+
+
+def test_a_tune_shift_with_amplitude_leaves_the_rate_right():
+    size = np.exp(-1e-3 * TURNS)
+    motion = size * np.cos(2 * np.pi * np.cumsum(0.228 + 2e-3 * size**2))
+    summary = summary_of(motion + 0.02 * np.random.default_rng(0).normal(size=len(TURNS)))
+    assert summary["damping_rate_per_turn"] == pytest.approx(1e-3, rel=0.03)
+    assert 0.228 < summary["tune"]["x"] < 0.23 and any("drifts" in note for note in summary["notes"])
+
+
 def test_a_second_kick_ends_the_decay(ringing):
     assert_found(
         summary_of(ringing(turns=3000, kick_turn=100) + 0.8 * ringing(turns=3000, kick_turn=1300, noise=0))

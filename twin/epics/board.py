@@ -84,11 +84,7 @@ class Board:
 
     def readings(self) -> dict[str, Any]:
         """By role."""
-        current_at_ma = getattr(self.scenario.beam, "current_at_ma", None)
-        current_ma = (
-            current_at_ma(self._time_s) if current_at_ma else getattr(self.scenario.beam, "current_ma", 0.0)
-        )
-        readings = {"episode": self.episode, "time_s": self._time_s, "current_ma": current_ma}
+        readings = {"episode": self.episode, "time_s": self._time_s, "current_ma": self._current_ma}
         return readings | (policy_values(self.policy) if self.policy else {})
 
     def record(self) -> dict[str, Any]:
@@ -112,6 +108,15 @@ class Board:
     @property
     def _time_s(self) -> float:
         return self.episode * cycle_s(self.scenario)
+
+    @property
+    def _current_ma(self) -> float:
+        beam: Any = self.scenario.beam
+        if hasattr(beam, "episode_current_ma"):
+            return float(beam.episode_current_ma(Setup(self.scenario, self.episode, self._time_s)))
+        if hasattr(beam, "current_at_ma"):
+            return float(beam.current_at_ma(self._time_s))
+        return float(getattr(beam, "current_ma", math.nan))
 
     @property
     def _policy(self) -> Policy:

@@ -43,6 +43,8 @@ class ChannelFit:
     tune: Estimate
     """Between 0 and 0.5."""
     rate: Estimate
+    drifts: bool
+    """Whether the tune changes during the span."""
     kick_turn: int | None
     amplitude: Estimate
     """Of the kick, or else of the oscillation at the start of the span."""
@@ -98,6 +100,8 @@ def _fit_strongest_line(
     if action is not None:
         start = sharpest_jolt(motion, seen, line.tune) or start
     kick_turn = find_kick(motion, seen, start, line.tune, rate)
+    if kick_turn and len(motion) - kick_turn < FEWEST_TURNS / 2:
+        return SILENT
     envelope = Envelope.of(motion, seen, line.tune, range(kick_turn or start, len(motion)), line.turns)
     if envelope is None:
         return OFF_TUNE
@@ -143,18 +147,20 @@ def _fit_strongest_line(
     # The fit may step past 0 or 0.5, into the mirror image.
     mirrored = solution.parameters[TUNE] % 1 > 0.5
     baseline = offset.value if drift is None else drift
+    shaking = None if stretch.rate_despite_drift else solution.seen_shaking
     return ChannelFit(
         channel=channel,
         span=span,
         exponential=stretch.exponential,
         tune=replace(tune, value=abs(math.remainder(tune.value, 1))),
-        rate=fitted_rate,
+        rate=stretch.rate_despite_drift or fitted_rate,
+        drifts=stretch.rate_despite_drift is not None,
         kick_turn=stretch.kick_turn,
         amplitude=amplitude.scaled(scale),
         phase_rad=angle.value if mirrored else -angle.value,
         offset=offset.scaled(scale, centre),
         noise=Estimate(noise, noise / math.sqrt(2 * solution.spare)).scaled(scale),
-        excitation=solution.seen_shaking and noise * math.sqrt(solution.seen_shaking) * scale,
+        excitation=shaking and noise * math.sqrt(shaking) * scale,
         septum=septum and orbit.Septum(septum.shift * scale, septum.start_turn + span.start, septum.turns),
         feedback=feedback and replace(feedback, gain=feedback.gain.scaled(scale)),
         model=(solution.problem.motion(solution.parameters) + baseline) * scale + centre,
@@ -175,6 +181,7 @@ class _Stretch:
             self.exponential = tail is not None and _falls_far(tail) and tail.is_exponential(0.015)
             envelope = tail if tail and self.exponential else envelope.plateau()
         self.kick_turn = kick_turn if envelope.start == kick_turn else None
+        self.rate_despite_drift = None if closed_loop else envelope.rate_despite_drift()
         rate, shift = envelope.trend()
         self.tune, self.rate = line.tune + shift, rate
         first, last = envelope.start, turns if envelope.span.stop == whole.span.stop else envelope.span.stop
@@ -201,9 +208,10 @@ def _without_faults(values: Series) -> Series:
     values[(size > 8 * neighbours) & (neighbours > 0)] = np.nan
     for limit in (np.nanmin(values), np.nanmax(values)):
         clipped = values == limit
-        nearest = (
-            np.unique(abs(values[~clipped] - limit), return_counts=True)[1][:8] if clipped.sum() > 7 else []
-        )
+        if clipped.sum() < 8:
+            continue
+        # A coarse digitiser repeats its other values just as often.
+        nearest = np.unique(abs(values[~clipped] - limit), return_counts=True)[1][:8]
         if len(nearest) == 8 and clipped.sum() > 4 * max(nearest):
             values[clipped] = np.nan
     return values

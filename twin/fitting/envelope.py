@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from twin.fitting.estimate import Estimate
 from twin.fitting.measurement import FEWEST_TURNS, Series
 
 _BLOCKS = 24
@@ -70,7 +71,7 @@ class Envelope:
     def plateau(self) -> "Envelope":
         """The unbroken stretch around the peak in which the amplitude stays high."""
         size = abs(self.phasors)
-        low = np.flatnonzero(size < 0.6 * size.max() - 3 * self.noise)
+        low = np.flatnonzero(size < 0.6 * size.max() - 3 * self.noise).tolist()
         first = max((each + 1 for each in low if each < size.argmax()), default=0)
         last = min((each for each in low if each > size.argmax()), default=len(size))
         return self._part(first, last) if (last - first) * self.block >= FEWEST_TURNS else self
@@ -88,6 +89,22 @@ class Envelope:
         Random kicks move the phase as much as the amplitude, whereas a drive that is ramped holds the phase.
         So departures are forgiven as far as the phase wanders too.
         """
+        size, (misfit, wander, by_chance) = abs(self._strong()), self._departures()
+        forgiven = min(5 * math.sqrt(max(wander**2 - by_chance**2, 0)), 0.08 * size.max())
+        return bool(misfit < max(tolerance * np.ptp(size), forgiven, 2.8 * by_chance))
+
+    def rate_despite_drift(self) -> Estimate | None:
+        """The rate from the amplitude alone, if the phase bends far more than random kicks would bend both."""
+        misfit, wander, by_chance = self._departures()
+        if wander < 10 * max(misfit, by_chance):
+            return None
+        size = abs(self._strong())
+        turns = self.block * np.arange(len(size))
+        leverage = np.sum(size**2 * (turns - np.average(turns, weights=size**2)) ** 2)
+        return Estimate(self.trend()[0], math.sqrt((self.noise**2 + len(size) * misfit**2) / leverage))
+
+    def _departures(self) -> tuple[float, float, float]:
+        """Of the amplitude from an exponential, of the phase from a line, and what noise adds to either."""
         strong = self._strong()
         size, blocks = abs(strong), np.arange(len(strong))
         level, angle = _logarithm(strong)
@@ -97,13 +114,11 @@ class Envelope:
             np.polyval(np.polyfit(blocks, y, 1, w=size), np.arange(len(later))) for y in (level, angle)
         )
         along = np.concatenate([size, (later * np.exp(-1j * angle_fit)).real[len(strong) :]])
-        misfit, wander = (
+        return (
             _smooth_rms(along - np.exp(level_fit)),
             _smooth_rms(size * (angle - angle_fit[blocks])),
+            self.noise * math.sqrt(min(_SHAPE_DEGREE - 1, len(size) - 2) / len(size)),
         )
-        by_chance = self.noise * math.sqrt(min(_SHAPE_DEGREE - 1, len(size) - 2) / len(size))
-        forgiven = min(5 * math.sqrt(max(wander**2 - by_chance**2, 0)), 0.08 * size.max())
-        return bool(misfit < max(tolerance * np.ptp(size), forgiven, 2.8 * by_chance))
 
     def _strong(self) -> NDArray[np.complex128]:
         size = abs(self.phasors)
@@ -119,7 +134,7 @@ def _logarithm(phasors: NDArray[np.complex128]) -> tuple[Series, Series]:
     return np.log(abs(phasors)), np.unwrap(np.angle(phasors))
 
 
-def _smooth_rms(values: Series) -> float:
+def _smooth_rms(values: NDArray[np.floating]) -> float:
     places = np.arange(len(values))
     smooth = np.polynomial.Legendre.fit(places, values, min(_SHAPE_DEGREE, len(values) - 1))
     return float(np.sqrt(np.mean(smooth(places) ** 2)))

@@ -46,7 +46,7 @@ def fit_feedback(
     """`action` begins `longest` turns before the positions do. There is no feedback if it has no effect."""
 
     def driven(problem: Problem, turns: float) -> Problem:
-        return replace(problem, drive=delayed(action, turns)[longest:][: len(problem.position)])
+        return replace(problem, drive=delayed(action[: longest + len(problem.position)], turns)[longest:])
 
     # A filter that forgets quickly is not led astray by the tune shift and damping that feedback causes.
     short = replace(open_loop, position=open_loop.position[:_SEARCHED_TURNS], shaking=0.01)

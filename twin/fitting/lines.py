@@ -1,14 +1,15 @@
 """The strongest oscillation in a series, however short it is beside the whole."""
 
+import cmath
 import math
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.fft
-import scipy.signal
 from numpy.lib.stride_tricks import sliding_window_view
 
 from twin.fitting.measurement import FEWEST_TURNS, Series
+from twin.models.jit import kernel
 
 _NEIGHBOURS = 200
 _FALSE_ALARM_MARGIN = 12.0
@@ -29,7 +30,7 @@ def find_line(motion: Series, band: tuple[float, float]) -> Line | None:
     best, best_power, length = None, 0.0, len(motion)
     while length >= FEWEST_TURNS:
         hop, size = length // 2, scipy.fft.next_fast_len(2 * length, real=True)
-        taper = scipy.signal.windows.tukey(length, 0.25).astype(np.float32)
+        taper = np.clip(4 * np.bartlett(length), 0, 1).astype(np.float32)
         stretches = sliding_window_view(motion.astype(np.float32), length)[::hop] * taper
         first, last = math.ceil(band[0] * size), int(band[1] * size)
         power = np.abs(scipy.fft.rfft(stretches, size)[:, first : last + 1]) ** 2 / length
@@ -62,20 +63,27 @@ def _vertex(power: Series, place: int) -> float:
 
 def best_start(motion: Series, line: Line) -> tuple[int, float]:
     """The first turn and the rate of the decaying oscillation that explains the most of the series."""
-    best = (0.0, 0, 0.0)
     # Beyond this, a decay that fits the line's scale has ended.
     first = max(line.start - 8 * line.turns, 0)
     near = motion[first : line.start + 8 * line.turns]
-    backwards = near[::-1] * np.exp(2j * np.pi * line.tune * np.arange(len(near)))
-    remaining = np.arange(1, len(near) + 1)
-    for rate in np.array([0.05, 0.5, 1.5, 4]) / line.turns:
-        overlap = scipy.signal.lfilter([1.0], [1.0, -math.exp(-rate)], backwards)
-        explained = (overlap.real**2 + overlap.imag**2) * (
-            math.expm1(-2 * rate) / np.expm1(-2 * rate * remaining)
-        )
-        place = FEWEST_TURNS - 1 + int(explained[FEWEST_TURNS - 1 :].argmax())
-        best = max(best, (float(explained[place]), first + len(near) - 1 - place, float(rate)))
-    return best[1:]
+    rates = [share / line.turns for share in (0.05, 0.5, 1.5, 4)]
+    _, start, rate = max(
+        (*_match(near, cmath.exp(complex(-rate, math.tau * line.tune))), rate) for rate in rates
+    )
+    return first + start, rate
+
+
+@kernel
+def _match(motion: Series, pole: complex) -> tuple[float, int]:
+    """The most power that the powers of `pole` explain from some turn on, and that turn."""
+    overlap, energy, best, start = 0j, 0.0, 0.0, 0
+    kept = pole.real**2 + pole.imag**2
+    for turn in range(len(motion) - 1, -1, -1):
+        overlap, energy = motion[turn] + pole * overlap, 1 + kept * energy
+        explained = (overlap.real**2 + overlap.imag**2) / energy
+        if explained > best and turn <= len(motion) - FEWEST_TURNS:
+            best, start = explained, turn
+    return best, start
 
 
 def sharpest_jolt(motion: Series, seen: Series, tune: float) -> int | None:
@@ -100,5 +108,9 @@ def find_kick(motion: Series, seen: Series, start: int, tune: float, rate: float
     before = slice(0, onset)
     if seen[first:last][before].sum() < 3:
         return None
-    # The share of the oscillation that was there before.
-    return first + onset if abs(near[before] @ model[before]) < 0.35 * model[before] @ model[before] else None
+    # Noise apart, little of the oscillation's power may have been there before.
+    power = model[before] @ model[before]
+    earlier = near[before] @ near[before] - 1.5 * noise * seen[first:last][before].sum()
+    return (
+        first + onset if earlier < 0.15 * power and abs(near[before] @ model[before]) < 0.35 * power else None
+    )

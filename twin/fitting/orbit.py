@@ -41,7 +41,7 @@ def baseline(rest: Series, narrowest: int) -> tuple[Series | None, float]:
     """
     count = np.count_nonzero(~np.isnan(rest))
     best: tuple[Series | None, float] = (None, 1.0)
-    lowest = float(np.nanvar(rest)) * (1 - 12 / count)
+    lowest = float(np.nanvar(rest) * (1 - 12 / count))
     width = narrowest | 1
     while width < min(len(rest) // 2, 300 * narrowest):
         slow = smooth(rest, width)

@@ -21,7 +21,8 @@ from twin.models.jit import kernel
 TUNE, RATE, OFFSET, START, KICK, RESPONSE = 0, 1, 2, 3, 5, 7
 """Places in the parameter vector. The last three are complex and take two each."""
 _PARAMETERS = 9
-_SHAKING_TURNS = 65_536
+_LONG_TURNS = 65_536
+"""Beyond this, refitting for each strength of the random kicks costs much and changes little."""
 _CLEARLY_WORSE = 8.0
 """In chi-square."""
 
@@ -212,22 +213,22 @@ def with_best_shaking(solution: Solution) -> Solution:
 
     Its mean is taken, not its peak: kicks too weak to be seen still widen the intervals.
     """
-    problem, parameters = solution.problem, solution.parameters
-    drive = None if problem.drive is None else problem.drive[:_SHAKING_TURNS]
-    early = replace(problem, position=problem.position[:_SHAKING_TURNS], drive=drive)
-    spare = np.count_nonzero(~np.isnan(early.position)) - len(early.free)
+    problem, parameters, spare = solution.problem, solution.parameters, solution.spare
     scores: dict[float, float] = {}
 
     def score(decade: float) -> float:
-        trial = replace(early, shaking=10**decade)
+        trial = replace(problem, shaking=10**decade)
         errors = trial.errors(parameters)
-        slopes = trial.slopes(parameters, errors, trial.free)
-        rest = max(errors @ errors - newton_step(slopes, errors)[1], 1e-24)
-        scores[decade] = spare * math.log(rest) + np.linalg.slogdet(slopes @ slopes.T + 1e-100)[1]
+        rest, restriction = float(errors @ errors), 0.0
+        if len(errors) <= _LONG_TURNS:
+            slopes = trial.slopes(parameters, errors, trial.free)
+            rest -= newton_step(slopes, errors)[1]
+            restriction = np.linalg.slogdet(slopes @ slopes.T + 1e-100)[1]
+        scores[decade] = spare * math.log(max(rest, 1e-24)) + restriction
         return scores[decade] - min(scores.values())
 
     # Below this they stay hidden in the amplitude's uncertainty, even summed over the whole stretch.
-    weakest = -2 * math.log10(len(early.position))
+    weakest = -2 * math.log10(min(len(problem.position), _LONG_TURNS))
     for decade in np.arange(weakest, 4):
         if score(decade) > _CLEARLY_WORSE:
             break

@@ -66,6 +66,8 @@ class Fit:
                 notes.append(
                     f"There is no free decay in {name}, so no damping rate: {_NO_DECAY[plane.shape]}."
                 )
+            if plane.monitor.drifts:
+                notes.append(f"The tune in {name} drifts, as with amplitude or current. Its mean is given.")
             if not plane.decided_by:
                 notes.append(
                     f"Q and 1 - Q cannot be told apart in {name}: the tune is {plane.tune.value:.4f} or "

@@ -11,6 +11,7 @@ _LOOP_QUANTITIES = ("delay_turns", "gain", "phase_deg")
 
 def figure_rows(summary: dict[str, Any]) -> list[list[str]]:
     """Each fitted value beside its interval."""
+    groups: list[tuple[str, Any, tuple[str, ...]]]
     groups = [(name, plane, _QUANTITIES) for name, plane in summary["planes"].items()]
     groups += [("loop", summary["loop"], _LOOP_QUANTITIES)] if summary["loop"] else []
     return [
