@@ -144,7 +144,7 @@ def format_plio(
     """Samples are rows, and `times_ns` has their shape. `last` ends each with TLAST, as a short beat needs."""
     rows = np.atleast_2d(samples)
     times = None if times_ns is None else np.reshape(times_ns, rows.shape)
-    style = "{:.9e}" if rows.dtype.kind == "f" else "{:d}"
+    style = "{:d}" if rows.dtype.kind != "f" else "{:.9e}" if rows.itemsize <= 4 else "{:.16e}"
     lines = [
         ", ".join(["CMD", *["D"] * per_beat, "TLAST", "TKEEP", *["TIME_NS"] * (times is not None)])
     ] * as_csv

@@ -151,3 +151,15 @@ def test_a_bad_plio_file_names_its_line(name, text, message, folder):
     (folder / name).write_text(text)
     with pytest.raises(InputError, match=message):
         read_plio(folder / name)
+
+
+def test_a_bundled_shape_runs_on_the_ai_engine(cli):
+    summary = json.loads(cli("infer", "baler-tiny", "--json")[1])
+    assert [kernel["name"] for kernel in summary["kernels"]] == [
+        f"encoder{number}" for number in (1, 2, 3, 4)
+    ]
+
+
+def test_wide_fixed_point_outputs_keep_every_bit_in_a_plio_file(folder):
+    (path := folder / "out.txt").write_text(format_plio(np.array([[1 + 2**-40]])))
+    assert read_plio(path).values.tolist() == [1 + 2**-40]

@@ -3,12 +3,15 @@
 import json
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import twin
 from twin.models.errors import InputError
 from twin.models.fabric.hls import build_hls
-from twin.networks import read_onnx
+from twin.models.fabric.hls_settings import HlsSettings
+from twin.models.network import Conv, Dense, Gru, Network
+from twin.networks import read_onnx, write_onnx
 
 POLICY = twin.load("betatron-hls").controller.weights
 
@@ -118,3 +121,49 @@ def test_bad_input_exits_with_2(cli, words, message):
     status, _, complaint = cli("infer", *words)
     assert status == 2
     assert message in complaint
+
+
+@pytest.mark.parametrize(
+    ("target", "assignment", "key", "value"),
+    [
+        ("hls", "layers.0_Gemm.reuse_factor=4", "reuse_factor", 4),
+        ("hls", "hls.layers.0_Gemm.reuse_factor=4", "reuse_factor", 4),
+        ("finn", "folding.0_Gemm.pe=3", "pe", 3),
+    ],
+)
+def test_a_layer_is_set_by_the_name_that_pytorch_gave_it(cli, tmp_path, target, assignment, key, value):
+    layer = Dense(np.full((6, 4), 0.3, np.float32), np.zeros(6, np.float32), name="0/Gemm")
+    write_onnx(Network((layer,)), tmp_path / "model.onnx")
+    _, printed, _ = cli("infer", tmp_path / "model.onnx", "--target", target, "--set", assignment, "--json")
+    assert json.loads(printed)["kernels"][-1][key] == value
+
+
+def test_the_comparison_starts_each_of_a_gru_s_sequences_from_zero(cli, tmp_path):
+    generator = np.random.default_rng(0)
+    w, u = generator.standard_normal((2, 3, 4, 4), np.float32)
+    write_onnx(Network((Gru(w, u, np.zeros((3, 4), np.float32)),)), model := tmp_path / "gru.onnx")
+    np.save(tmp_path / "x.npy", steps := generator.standard_normal((5, 3, 4), np.float32))
+    files = ["--input", tmp_path / "x.npy", "--output", tmp_path / "y.npy"]
+    _, printed, _ = cli("infer", model, "--target", "all", *files, "--json")
+    (expected,) = onnxruntime.InferenceSession(model).run(None, {"input": steps})
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), expected, atol=1e-5)
+    assert json.loads(printed)["targets"]["aie"]["max_error"] < 1e-5
+
+
+def test_a_dense_network_s_bottleneck_is_its_slowest_matrix(cli):
+    summary = json.loads(cli("infer", "baler-tiny", "--target", "finn", "--json")[1])
+    assert summary["bottleneck"] == {"name": "encoder1/matrix", "cycles": 20 * 32}
+
+
+@pytest.mark.parametrize("kind", ["hls", "finn"])
+def test_an_oversized_controller_is_refused_before_its_weights_are_made(cli, kind):
+    sizes = ["--set", f"controller.kind={kind}", "--set", "controller.hidden=[60000,60000]"]
+    status, _, complaint = cli("run", "betatron", *sizes)
+    assert status == 2
+    assert "controller.hidden = [60000, 60000]: the network has 3,600,540,000 weights" in complaint
+
+
+def test_an_oversized_image_is_refused_before_its_windows_are_listed():
+    layer = Conv(np.ones((1, 16, 9, 9), np.float32), np.zeros(1, np.float32))
+    with pytest.raises(InputError, match="that the fabric targets take"):
+        build_hls(Network((layer,), sample_shape=(16, 1000, 1000)), HlsSettings())

@@ -22,12 +22,15 @@ def configure(parser: ArgumentParser) -> None:
         "model",
         type=Path,
         metavar="MODEL",
-        help="an ONNX file or a Stable-Baselines3 zip; for the fabric also "
-        "tfc, sfc, lfc, cnv or baler-tiny|reduced|large",
+        help="an ONNX file, a Stable-Baselines3 zip, or a bundled shape: "
+        "baler-tiny|reduced|large, and for the fabric tfc, sfc, lfc or cnv",
     )
     parser.add_argument("--target", choices=TARGETS, default="aie", help="default: aie")
     parser.add_argument(
-        "--input", type=Path, metavar="X", help=".npy, or PLIO .txt or .csv; default: seeded noise"
+        "--input",
+        type=Path,
+        metavar="X",
+        help=".npy, or PLIO .txt or .csv; default: seeded noise within full scale",
     )
     parser.add_argument(
         "--output", type=Path, metavar="Y", help="write the outputs to this .npy, .txt or .csv"
@@ -64,11 +67,13 @@ def _options(schema: type[Settings], target: str, assignments: list[str]) -> Set
     from twin.scenario.messages import explain
     from twin.scenario.schema import Written
 
-    # A scenario's spelling, aie.link, is as good as link.
-    prefix = "" if target in schema.model_fields else f"{target}."
-    values = nested(
-        {key.removeprefix(prefix): value for key, value in parse_assignments(assignments).items()}
-    )
+    given = parse_assignments(assignments)
+    if target == "all":
+        values = nested(given)
+    else:
+        # As in a scenario's table: aie.link is as good as link, and a layer's name keeps its capitals.
+        prefix = f"{target}."
+        values = nested({prefix + key.removeprefix(prefix): value for key, value in given.items()})[target]
     try:
         return schema.model_validate(values)
     except ValidationError as error:

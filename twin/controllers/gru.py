@@ -85,7 +85,8 @@ class GruController(PolicyController):
         try:
             return gru_timing(widths, activation, after, setup.scenario.aie)
         except InputError as error:
-            culprit = f"weights = '{self.weights}'" if self.weights else f"states = {self.states}"
+            sizes = f"states = {self.states}" + f", hidden = {list(self.hidden)}" * bool(self.hidden)
+            culprit = f"weights = '{self.weights}'" if self.weights else sizes
             raise InputError(
                 f"controller.{culprit}, as the network {'-'.join(map(str, widths))}: {error}"
             ) from None

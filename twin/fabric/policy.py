@@ -1,6 +1,7 @@
 """What the two fabric controllers share: a shift register, a fixed-point network and the exploration noise."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from twin.controllers.policy import Explorer, PolicyController, explore
 from twin.models.block import Block, Word
 from twin.models.errors import InputError
 from twin.models.fabric.arithmetic import Arithmetic
+from twin.models.fabric.chain import check_size
 from twin.models.fabric.program import Program, Reals, run
 from twin.models.jit import inlined
 from twin.models.network import Floats, Network
@@ -24,6 +26,9 @@ class FabricController(PolicyController):
         raise NotImplementedError
 
     def build(self, setup: Setup) -> list[Block]:
+        if not (self.weights or setup.policy):
+            weights = sum(inputs * outputs for inputs, outputs in pairwise(self.widths))
+            check_size(f"controller.hidden = {list(self.hidden)}: the network", weights)
         # The limits apply after the noise.
         return [self.core(replace(self.policy(setup).network, action_limits=None), setup)]
 

@@ -89,20 +89,24 @@ def bottleneck_ns(design: Dataflow, clock_mhz: float) -> float:
     return design.cycles(design.bottleneck) * 1000 / clock_mhz
 
 
-def limit_of(design: Dataflow) -> str:
-    """The unit that stays slowest however far the search goes, in words."""
+def limiting(design: Dataflow) -> Dataflow:
+    """The folding whose slowest unit is the bottleneck: the fastest, unless that leaves no unit slow."""
     *_, fastest = design.explore()
-    unit = fastest.bottleneck
+    return fastest if fastest.cycles(fastest.bottleneck) > 1 else design
+
+
+def limit_of(design: Dataflow) -> str:
+    """The bottleneck, in words."""
+    limited = limiting(design)
+    unit = limited.bottleneck
+    if limited.cycles(unit) == 1:
+        return "none, as every unit takes one cycle"
+    takes = f"'{unit.name}' takes {limited.cycles(unit):,} cycles a frame"
     if unit.layer in design.settings.folding:
-        return (
-            f"'{unit.name}' takes {fastest.cycles(unit):,} cycles a frame with the folding that it is given"
-        )
-    if fastest.cycles(unit) == 1:
-        return "none, as every unit can be unfolded to one cycle"
-    return (
-        f"'{unit.name}' takes {fastest.cycles(unit):,} cycles a frame at best, as a beat holds at most the "
-        f"{unit.shape[0]} channels of one pixel"
-    )
+        return f"{takes} with the folding that it is given"
+    if limited.faster(unit):
+        return f"{takes} with this folding, though every unit can be unfolded to one cycle"
+    return f"{takes} at best, as a beat holds at most the {unit.shape[0]} channels of one pixel"
 
 
 def boards_holding(design: Dataflow) -> list[str]:
@@ -111,11 +115,11 @@ def boards_holding(design: Dataflow) -> list[str]:
 
 
 def describe(design: Dataflow) -> dict[str, Any]:
-    *_, fastest = design.explore()
+    limited = limiting(design)
     return {
         "expected_cycles": design.expected_cycles,
         "slowest_unit": design.bottleneck.name,
-        "bottleneck": {"name": fastest.bottleneck.name, "cycles": fastest.cycles(fastest.bottleneck)},
+        "bottleneck": {"name": limited.bottleneck.name, "cycles": limited.cycles(limited.bottleneck)},
         "lut_estimate": design.luts,
         "weight_bits": design.weight_bits,
         "boards_holding_estimate": boards_holding(design),

@@ -14,19 +14,19 @@ from twin.aie.graph import Kernel
 from twin.aie.mapping import Deployment, parameter_arrays
 from twin.aie.settings import AieSettings
 from twin.aie.simulation import Simulation
-from twin.fabric.text import table_text
-from twin.infer import Inference, samples_for
-from twin.models.errors import InputError
+from twin.infer import Inference
+from twin.infer.samples import as_the_model_gives, samples_for, sequences_of
 from twin.models.forward import forward
 from twin.models.network import Floats, Network
 from twin.models.settings import FileName
-from twin.networks import read_policy
+from twin.networks.bundled import read_network
+from twin.output import table_text
 
 if TYPE_CHECKING:
     from twin.reports.page import Section
 
 CAUSES = ("stream", "cascade", "lock", "memory")
-_CHECKED_SAMPLES = 64
+_DRAWN_SAMPLES, _CHECKED_SAMPLES = 8, 64
 _LISTED_KERNELS = 16
 
 
@@ -38,14 +38,17 @@ class Options(AieSettings):
 
 
 def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inference:
-    network = read_policy(model, options.statistics)
-    samples = samples_for(network, inputs)
-    try:
-        deployment = Deployment(network, options, options.port_bits)
-    except InputError as error:
-        raise InputError(f"{model}: {error}") from None
+    network = read_network(model, statistics=options.statistics)
+    return infer_network(network, samples_for(network, inputs, _DRAWN_SAMPLES), options, inputs)
+
+
+def infer_network(
+    network: Network, samples: Floats, options: Options, inputs: NDArray[Any] | None = None
+) -> Inference:
+    """`inputs` is the array that the samples came from, whose shape tells a GRU's sequences apart."""
+    deployment = Deployment(network, options, options.port_bits)
     simulation, cycle_ns = deployment.simulation, 1000 / options.clock_mhz
-    sequences = _sequences(network, inputs, samples)
+    sequences = sequences_of(network, inputs, samples)
     runs = [deployment.run(sequence) for sequence in sequences]
     outputs = np.stack([values for values, _ in runs])
     times_ns = np.array([cycle_ns * deployment.output_cycles(run) for _, run in runs], np.float64)
@@ -61,35 +64,8 @@ def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inferen
 
         return report_sections(simulation, summary)
 
-    outputs, times_ns = (_as_the_model_gives(network, inputs, array) for array in (outputs, times_ns))
+    outputs, times_ns = (as_the_model_gives(network, inputs, array) for array in (outputs, times_ns))
     return Inference(outputs, summary, _text(summary), sections, times_ns, parameter_arrays(deployment.graph))
-
-
-def _is_batch_of_sequences(network: Network, inputs: NDArray[Any] | None) -> bool:
-    return network.recurrent and inputs is not None and inputs.ndim == 3
-
-
-def _time_axis(network: Network) -> int:
-    return network.sequences.time_axis if network.sequences else 0
-
-
-def _sequences(network: Network, inputs: NDArray[Any] | None, samples: Floats) -> Floats:
-    """Shaped (sequences, steps, ...). Each starts from a state of zero."""
-    if inputs is None or not _is_batch_of_sequences(network, inputs):
-        return samples[None]
-    if inputs.shape[2:] != network.input_shape:
-        raise InputError(
-            f"--input has the shape {inputs.shape}. Give its last axis the GRU's {samples.shape[1]} inputs."
-        )
-    return np.moveaxis(samples.reshape(inputs.shape), _time_axis(network), 1)
-
-
-def _as_the_model_gives(network: Network, inputs: NDArray[Any] | None, array: NDArray[Any]) -> NDArray[Any]:
-    if not _is_batch_of_sequences(network, inputs):
-        return np.asarray(array[0])
-    if network.sequences and network.sequences.last_step_only:
-        return array[:, -1]
-    return np.moveaxis(array, 1, _time_axis(network))
 
 
 def summarize(simulation: Simulation) -> dict[str, Any]:
@@ -159,5 +135,4 @@ def _text(summary: dict[str, Any]) -> str:
         rows = [max((row for row in rows if row[1] == kind), key=lambda row: row[3]) for kind in counts]
         kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
         notes.append(f"Shown is the busiest of each kind ({kinds}). --json and --out list all.")
-    table = table_text([dict(zip(header, row, strict=True)) for row in rows])
-    return "\n".join([headline(summary), "", table, "", *notes])
+    return "\n".join([headline(summary), "", table_text(header, rows), "", *notes])

@@ -26,7 +26,9 @@ def report_sections(simulation: Simulation, summary: dict[str, Any]) -> list[Sec
         Section(
             "Timing",
             f"{headline(summary)} Latency runs from the first word in to the last word out, for one sample "
-            "through the idle graph. The interval is the time between results at the highest rate.",
+            "through the idle graph. The interval is the time between results at the highest rate."
+            + " The timeline shows a few kernels of each kind."
+            * (len(rows) > _MOST_ROWS),
             [timeline_figure(simulation)],
         ),
         Section("Placement", "Wider lines carry more streams.", [placement_figure(simulation)]),

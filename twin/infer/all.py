@@ -4,22 +4,21 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from twin.aie.mapping import Deployment
 from twin.aie.settings import AieSettings
 from twin.controllers.policy import PolicyController
-from twin.fabric.networks import read_network, representative_samples
-from twin.fabric.text import side_by_side, table_text
-from twin.infer import Inference, finn, hls
-from twin.infer.aie import summarize
+from twin.infer import Inference, aie, finn, hls
+from twin.infer.samples import as_the_model_gives, samples_for, sequences_of
 from twin.models.errors import InputError
 from twin.models.fabric.dataflow import FinnSettings, Search
 from twin.models.fabric.hls_settings import HlsSettings
 from twin.models.fabric.reference import errors, reference
-from twin.models.network import Floats, Network
 from twin.models.settings import Settings
+from twin.networks.bundled import read_network
+from twin.output import columns_of, table_text
 from twin.running import run
 from twin.scenario import load
 from twin.scenario.schema import RingScenario
@@ -51,12 +50,15 @@ class Options(Settings):
 def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inference:
     """The outputs are the floating-point ones that each target's error is measured against."""
     network = read_network(model, options.finn.widths_in_bits(1))
-    samples = representative_samples(network, inputs)
-    exact = reference(network, samples)
+    samples = samples_for(network, inputs)
+    by_sequence = [reference(network, sequence) for sequence in sequences_of(network, inputs, samples)]
+    exact = as_the_model_gives(network, inputs, np.stack(by_sequence))
     ring = _ring(options)
     clock = {"clock_mhz": options.clock_mhz}
     jobs: dict[str, Callable[[], Inference]] = {
-        "aie": lambda: _on_ai_engine(network, samples, (ring or options).aie),
+        "aie": lambda: aie.infer_network(
+            network, samples, aie.Options(**(ring or options).aie.model_dump()), inputs
+        ),
         "hls": lambda: hls.infer_network(network, samples, hls.Options(**options.hls.model_dump() | clock)),
         "finn": lambda: finn.infer_network(
             network, samples, finn.Options(**options.finn.model_dump() | clock)
@@ -98,14 +100,9 @@ def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inferen
     def sections() -> "Sequence[Section]":
         from twin.reports.fabric import comparison_sections
 
-        return comparison_sections(summary)
+        return comparison_sections(summary, *_side_by_side(targets))
 
     return Inference(exact, summary, _text(summary), sections)
-
-
-def _on_ai_engine(network: Network, samples: Floats, settings: AieSettings) -> Inference:
-    deployment = Deployment(network, settings)
-    return Inference(deployment.run(samples)[0], summarize(deployment.simulation), "", list)
 
 
 def _ring(options: Options) -> RingScenario | None:
@@ -124,8 +121,13 @@ def _in_loop(ring: RingScenario, controller: dict[str, Any]) -> dict[str, Any]:
     return {"loop_latency_ns": summary["latency_ns"]["mean"], **kept}
 
 
+def _side_by_side(targets: dict[str, dict[str, Any]]) -> tuple[list[str], list[list[Any]]]:
+    quantities, rows = columns_of(list(targets.values()))
+    return ["", *targets], [list(column) for column in zip(quantities, *rows, strict=True)]
+
+
 def _text(summary: dict[str, Any]) -> str:
-    lines = [table_text(side_by_side(summary["targets"])), ""]
+    lines = [table_text(*_side_by_side(summary["targets"])), ""]
     lines += [f"Not on {target}: {reason}" for target, reason in summary["refused"].items()]
     if (free := summary.get("without_feedback", {}).get("damping_rate_per_turn")) is not None:
         lines.append(f"Without feedback the beam damps at {free:.3g} per turn.")

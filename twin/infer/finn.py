@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 from pydantic import Field
 
-from twin.fabric.networks import read_network, representative_samples
 from twin.fabric.streaming import depth_for_full_rate, describe, limit_of, search
-from twin.fabric.text import table_text
 from twin.infer import Inference
+from twin.infer.samples import samples_for
 from twin.models.fabric.dataflow import FinnSettings, build_dataflow
 from twin.models.fabric.quantise import quantised
 from twin.models.fabric.reference import errors, reference
 from twin.models.fabric.streamline import streamline
 from twin.models.network import Floats, Network
+from twin.networks.bundled import read_network
+from twin.output import columns_of, table_text
 
 if TYPE_CHECKING:
     from twin.reports.page import Section
@@ -30,7 +31,7 @@ class Options(FinnSettings):
 
 def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inference:
     network = read_network(model, options.widths_in_bits(1))
-    return infer_network(network, representative_samples(network, inputs), options)
+    return infer_network(network, samples_for(network, inputs), options)
 
 
 def infer_network(network: Network, samples: Floats, options: Options) -> Inference:
@@ -58,7 +59,7 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
         if name.endswith("/fifo")
     }
 
-    findings = _findings(summary, limit_of(design), options)
+    findings = _findings(summary, limit_of(streamed.design), options)
 
     def sections() -> "Sequence[Section]":
         from twin.reports.fabric import accelerator_sections
@@ -67,7 +68,8 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
         details = accelerator_sections(streamed.design, summary, options.clock_mhz, options.deadline_us)
         return [Section("Summary", " ".join(findings)), *details]
 
-    return Inference(outputs, summary, "\n".join([table_text(summary["kernels"]), "", *findings]), sections)
+    text = "\n".join([table_text(*columns_of(summary["kernels"])), "", *findings])
+    return Inference(outputs, summary, text, sections)
 
 
 def _findings(summary: dict[str, Any], limit: str, options: Options) -> list[str]:

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from numpy.typing import NDArray
 from pydantic import Field
 
-from twin.fabric.networks import read_network, representative_samples
-from twin.fabric.text import table_text
 from twin.infer import Inference
+from twin.infer.samples import samples_for
 from twin.models.fabric.boards import BOARDS
 from twin.models.fabric.hls import HlsCore, build_hls
 from twin.models.fabric.hls_cost import ESTIMATE_NOTE
@@ -18,6 +17,8 @@ from twin.models.fabric.reference import errors, reference
 from twin.models.fabric.scan import Scan, scan_precision
 from twin.models.network import Floats, Network
 from twin.models.settings import Settings
+from twin.networks.bundled import read_network
+from twin.output import columns_of, table_text
 
 if TYPE_CHECKING:
     from twin.reports.page import Section
@@ -47,7 +48,7 @@ class Options(HlsSettings):
 
 def infer(model: Path, inputs: NDArray[Any] | None, options: Options) -> Inference:
     network = read_network(model)
-    return infer_network(network, representative_samples(network, inputs), options)
+    return infer_network(network, samples_for(network, inputs), options)
 
 
 def infer_network(network: Network, samples: Floats, options: Options) -> Inference:
@@ -82,7 +83,8 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
 
         return hls_sections(summary, " ".join(findings), scan)
 
-    return Inference(outputs, summary, "\n".join([table_text(summary["kernels"]), "", *findings]), sections)
+    text = "\n".join([table_text(*columns_of(summary["kernels"])), "", *findings])
+    return Inference(outputs, summary, text, sections)
 
 
 def _kernels(core: HlsCore, options: Options) -> list[dict[str, Any]]:

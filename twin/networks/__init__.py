@@ -1,16 +1,9 @@
 """Networks from files and to files. Each format's library is imported only when it is used."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from twin.models.errors import InputError
 from twin.models.network import Network
-
-if TYPE_CHECKING:
-    from twin.networks.reader import Handler
 
 MAX_FILE_BYTES = 1 << 28
 
@@ -24,17 +17,15 @@ def read_policy(path: str | Path, statistics: str | Path | None = None) -> Netwo
 
     if Path(path).suffix.lower() == ".zip":
         return sb3.read_zip(Path(path), Path(statistics) if statistics else None)
-    from twin.fabric.qonnx import OPERATORS
-
-    network = read_onnx(path, OPERATORS)
+    network = read_onnx(path)
     return sb3.normalized(network, Path(statistics)) if statistics else network
 
 
-def read_onnx(path: str | Path, operators: Mapping[str, Handler] | None = None) -> Network:
-    """`operators` adds handlers for more operator types, or replaces the standard ones."""
+def read_onnx(path: str | Path) -> Network:
+    """An ONNX or QONNX file."""
     from twin.networks.onnx_file import read
 
-    return read(Path(path), operators or {})
+    return read(Path(path))
 
 
 def write_onnx(network: Network, path: str | Path) -> None:

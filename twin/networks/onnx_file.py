@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,12 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from twin.models import network as n
 from twin.models.errors import InputError
-from twin.networks import MAX_FILE_BYTES, elementwise, layers, read_bytes, recurrent
+from twin.networks import MAX_FILE_BYTES, elementwise, layers, qonnx, read_bytes, recurrent
 from twin.networks.folding import MAX_ELEMENTS, MOVES, ON_CONSTANTS, fold
 from twin.networks.keras_loop import read_loop
-from twin.networks.reader import ROW, Constant, Handler, Node, Normalize, Reader, Signal, fresh_view, settle
+from twin.networks.reader import ROW, Constant, Node, Normalize, Reader, Signal, fresh_view, settle
 
-_HANDLERS = elementwise.HANDLERS | layers.HANDLERS | recurrent.HANDLERS | {"Loop": read_loop}
+_HANDLERS = elementwise.HANDLERS | layers.HANDLERS | qonnx.HANDLERS | recurrent.HANDLERS | {"Loop": read_loop}
 _SAME_SHAPE = {"Exp", "Log", "Sqrt", "Abs", "Softplus", "Add", "Sub", "Mul", "Div"}
 """A stochastic policy takes the shape of its deviation, though not its value."""
 
@@ -28,11 +27,11 @@ class _Unsupported(n.Layer):
     refusal: InputError
 
 
-def read(path: Path, operators: Mapping[str, Handler]) -> n.Network:
+def read(path: Path) -> n.Network:
     model = _load(path)
     try:
         with np.errstate(all="ignore"):
-            return _network(model, operators)
+            return _network(model)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -60,7 +59,7 @@ def _load(path: Path) -> onnx.ModelProto:
     return model
 
 
-def _network(model: onnx.ModelProto, operators: Mapping[str, Handler]) -> n.Network:
+def _network(model: onnx.ModelProto) -> n.Network:
     graph = model.graph
     reader = Reader(
         next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 17)
@@ -87,7 +86,7 @@ def _network(model: onnx.ModelProto, operators: Mapping[str, Handler]) -> n.Netw
         reader.tensors[state.name] = Constant(np.full(_shape(state, 2, 1), np.nan, np.float32))
     for node, proto in zip(nodes, graph.node, strict=True):
         try:
-            _evaluate(reader, node, proto, operators)
+            _evaluate(reader, node, proto)
         except InputError as error:
             reader.tensors.update(dict.fromkeys(node.outputs, _postponed(reader, node, error)))
         except (
@@ -138,7 +137,7 @@ def _shape(value: onnx.ValueInfoProto, row_axes: int, open_size: int) -> n.Shape
     return shape
 
 
-def _evaluate(reader: Reader, node: Node, proto: onnx.NodeProto, operators: Mapping[str, Handler]) -> None:
+def _evaluate(reader: Reader, node: Node, proto: onnx.NodeProto) -> None:
     if node.op == "Gather" and node.inputs[0] in reader.stacks and not node.attributes.get("axis"):
         layer = reader.stacks[node.inputs[0]][reader.constant(node, 1).item()]
         reader.tensors[node.outputs[0]] = replace(
@@ -150,9 +149,7 @@ def _evaluate(reader: Reader, node: Node, proto: onnx.NodeProto, operators: Mapp
         states = [tensor for tensor in given if isinstance(tensor, Signal) and len(tensor.view) == 1]
         if len(states) == len(given):
             reader.stacks[node.outputs[0]] = states
-    if node.op in operators:
-        operators[node.op](reader, node)
-    elif node.op in ("Identity", "Dropout") or (node.op == "CastLike" and isinstance(given[0], Signal)):
+    if node.op in ("Identity", "Dropout") or (node.op == "CastLike" and isinstance(given[0], Signal)):
         reader.tensors[node.outputs[0]] = given[0]
     elif node.op == "Shape":
         shape = given[0].view.shape if isinstance(given[0], Signal) else given[0].values.shape
@@ -168,7 +165,7 @@ def _evaluate(reader: Reader, node: Node, proto: onnx.NodeProto, operators: Mapp
     elif node.op in _HANDLERS:
         _HANDLERS[node.op](reader, node)
     else:
-        supported = ", ".join(sorted({*_HANDLERS, *MOVES, *operators} - {"GRUCell", "Loop"}))
+        supported = ", ".join(sorted({*_HANDLERS, *MOVES} - {"GRUCell", "Loop"}))
         raise node.refuse("is not supported", f"Build the network from: {supported}.")
 
 

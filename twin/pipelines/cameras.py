@@ -10,8 +10,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from twin.fabric.networks import read_network, representative_samples
 from twin.fabric.streaming import Streamed, search
+from twin.infer.samples import samples_for
 from twin.models.block import Block, Word
 from twin.models.clock import Clock, to_fs
 from twin.models.errors import InputError
@@ -24,6 +24,7 @@ from twin.models.network import Shape
 from twin.models.part import Fabric, Setup, register
 from twin.models.settings import FileName
 from twin.models.timing import Source, Stage, delay, fifo
+from twin.networks.bundled import read_network
 from twin.scenario.schema import PipelineKind
 
 _HANDOVER_CYCLES = 3
@@ -116,7 +117,7 @@ class Cameras(PipelineKind, FinnSettings):
                 f"pipeline.model = '{self.model}' takes inputs shaped {network.input_shape}, but the cameras give "
                 f"{self.image}. Change pipeline.image_pixels, channels or images to match."
             )
-        layers, _ = quantised(network, self.widths_in_bits(), representative_samples(network, None))
+        layers, _ = quantised(network, self.widths_in_bits(), samples_for(network, None))
         return build_dataflow(layers, network.input_shape, self)
 
 

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.colors import LogNorm
 
 from twin.fabric.streaming import bottleneck_ns, limit_of, stream
-from twin.fabric.text import columns_of, side_by_side
 from twin.models.fabric.boards import BOARDS, lut_share
 from twin.models.fabric.dataflow import Dataflow
 from twin.models.fabric.scan import Scan
+from twin.output import columns_of
 from twin.reports.page import Section, Table, new_figure
 
 _MOST_SIMULATED_FOLDINGS = 30
@@ -17,8 +17,14 @@ _SHOWN_BEYOND_DEADLINE = 30
 
 
 def hls_sections(summary: dict[str, Any], findings: str, scan: Scan | None) -> list[Section]:
-    layers = Section("Summary", findings, tables=[Table(*columns_of(summary["kernels"]))])
+    layers = Section("Summary", findings, tables=[_kernel_table(summary)])
     return [layers, _scan_section(scan, summary["scan"]["tolerance"])] if scan else [layers]
+
+
+def _kernel_table(summary: dict[str, Any]) -> Table:
+    """With spaces in the header, at which it can wrap."""
+    header, rows = columns_of(summary["kernels"])
+    return Table([key.replace("_", " ") for key in header], rows)
 
 
 def _scan_section(scan: Scan, tolerance: float) -> Section:
@@ -59,9 +65,9 @@ def accelerator_sections(
     design: Dataflow, summary: dict[str, Any], clock_mhz: float, deadline_us: float, frames: int = 1
 ) -> list[Section]:
     figure, axes = new_figure(height_in=1.0 + 0.2 * len(design.units))
-    colours = [
-        "tab:red" if unit.name == summary["bottleneck"]["name"] else "tab:blue" for unit in design.units
-    ]
+    bottleneck = summary["bottleneck"]
+    red = bottleneck["name"] if bottleneck["cycles"] > 1 else None
+    colours = ["tab:red" if unit.name == red else "tab:blue" for unit in design.units]
     axes.barh([unit.name for unit in design.units], list(map(design.cycles, design.units)), color=colours)
     axes.set(xlabel="expected cycles for a frame")
     axes.invert_yaxis()
@@ -74,9 +80,9 @@ def accelerator_sections(
         )
         for board in BOARDS
     ]
-    units = Table(*columns_of(summary["kernels"]))
+    units = _kernel_table(summary)
     return [
-        Section("Units", f"The bottleneck, in red: {limit_of(design)}.", [figure], [units]),
+        Section("Units", f"Bottleneck: {limit_of(design)}.", [figure], [units]),
         _search_section(design, clock_mhz, deadline_us, frames),
         Section(
             "Boards",
@@ -107,7 +113,7 @@ def _search_section(design: Dataflow, clock_mhz: float, deadline_us: float, fram
     )
 
 
-def comparison_sections(summary: dict[str, Any]) -> list[Section]:
+def comparison_sections(summary: dict[str, Any], header: list[str], rows: list[list[Any]]) -> list[Section]:
     targets = summary["targets"]
     labels = {
         "latency_ns": "latency (ns)",
@@ -118,9 +124,10 @@ def comparison_sections(summary: dict[str, Any]) -> list[Section]:
     shown = [key for key in labels if all(figures.get(key) is not None for figures in targets.values())]
     figure, panels = new_figure(1, len(shown), height_in=2.8)
     for axes, key in zip(panels, shown, strict=True):
-        axes.bar_label(axes.bar(list(targets), [figures[key] for figures in targets.values()]), fmt="%.3g")
-        axes.set(title=labels[key])
+        bars = axes.bar(list(targets), [figures[key] for figures in targets.values()])
+        axes.bar_label(bars, fmt="%.3g", fontsize=8)
+        axes.set(title=labels[key], yticks=[])
+        axes.grid(False)
         axes.margins(y=0.15)
     refusals = [f"Not on {target}: {reason}" for target, reason in summary["refused"].items()]
-    table = Table(*columns_of(side_by_side(targets)))
-    return [Section("Targets", " ".join([summary["note"], *refusals]), [figure], [table])]
+    return [Section("Targets", " ".join([summary["note"], *refusals]), [figure], [Table(header, rows)])]

@@ -10,6 +10,7 @@ from twin.validation import Figure
 
 _NOTES = {
     "kf01": "Input width and clock assumed; the DMA in the fabric is not modelled.",
+    "cp01": "Not blind: the return from a kernel was remodelled after a first error of -25.6 %.",
     "fc07": "Its inner loop is taken to be pipelined, unlike the earlier revision's.",
 }
 

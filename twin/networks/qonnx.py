@@ -1,4 +1,4 @@
-"""QONNX's operators, for the shared ONNX reader."""
+"""QONNX's quantisers and thresholds."""
 
 import numpy as np
 
@@ -86,7 +86,7 @@ def _multi_threshold(reader: Reader, node: Node) -> None:
     reader.tensors[node.outputs[0]] = affine(reader, node, counted, *meaning)
 
 
-OPERATORS: dict[str, Handler] = {
+HANDLERS: dict[str, Handler] = {
     "Quant": _quant,
     "IntQuant": _quant,
     "BipolarQuant": _bipolar,
