@@ -32,7 +32,7 @@ class Cpu(Settings):
     """Fabric clocks from one read request to the next."""
     words_per_poll: int = Field(16, ge=1)
     """Actions that one read can fetch."""
-    missed_share: float = Field(0.07, ge=0, le=0.9)
+    missed_share: float = Field(0.06, ge=0, le=0.9)
     """Of the polls, those that bring nothing although an action is waiting."""
     spike_share: float = Field(2e-4, ge=0, le=0.1)
     """Of the polls, those that start a latency spike."""

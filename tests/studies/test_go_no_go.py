@@ -97,7 +97,9 @@ def test_the_page_of_a_no_go_suggests_settings_that_are_go(cli, tmp_path):
         json.loads((tmp_path / "summary.json").read_text()),
         (tmp_path / "report.html").read_text(),
     )
-    best = next(each for each in summary["suggestions"] if each["what"] == "Best FIR that does not saturate")
+    best = next(
+        each for each in summary["suggestions"]["tried"] if each["what"] == "Best FIR that does not saturate"
+    )
     options = " ".join(f"--set {key}={value}" for key, value in best["set"].items())
     assert options in page and cli(*wrong, *shlex.split(options))[0] == 0
     assert "NO-GO: betatron-fir" in page and "<b>" not in page and "--budget-s" not in page
@@ -107,3 +109,12 @@ def test_the_page_of_a_no_go_suggests_settings_that_are_go(cli, tmp_path):
 def test_a_page_without_time_says_what_it_left_out(cli, tmp_path):
     assert cli("check", "betatron-fir", "--out", tmp_path, "--budget-s", 0)[0] == 0
     assert (tmp_path / "report.html").read_text().count("Raise --budget-s") == 4
+
+
+def test_a_micro_bunching_loop_has_margins_of_its_own():
+    quick = {"episode.steps": 50, "beam.settling_ms": 1, "beam.resolution": "realtime"}
+    trial = Trial(twin.load("microbunching-proportional", quick))
+    trial.expectations = twin.load("betatron", {"expect.latency_ns.max.at_most": 3e4}).expect.listed()
+    found = margins(trial)["passing"]
+    assert set(found) == {"gain_db", "delay_ns", "current_percent"}
+    assert 1e4 < found["delay_ns"]["above"] < 3e4 and found["delay_ns"]["no_limit"] == ["below"]

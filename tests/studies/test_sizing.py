@@ -142,3 +142,16 @@ def test_the_command_says_when_no_depth_suffices(cli, tmp_path):
     status, output, _ = cli("budget", "betatron-fir", *words)
     assert status == 0 and "No depth suffices for 'link.fifo': 'link' is offered 1.07 times" in output
     assert "no depth suffices" in Path(tmp_path, "report.html").read_text()
+
+
+def test_a_stage_that_makes_many_items_is_probed_with_few():
+    burst = Stage("burst", NANOSECOND, capacity=2, emits=(100_000,))
+    assert loads(Graph([Source("source", NANOSECOND, 400_000), burst]))["burst"] == pytest.approx(
+        0.25, rel=1e-3
+    )
+
+
+def test_the_slowest_of_two_slow_stages_is_the_bottleneck():
+    slow = {"link.lane_rate_gbps": 5, "spy.dma_cycles_per_record": 200}
+    summary = budget(twin.load("betatron-fir", slow | {"episode.steps": 50}), episodes=1)
+    assert summary["bottleneck"] == "dma" and summary["highest_rate_khz"] == pytest.approx(1250, rel=1e-3)

@@ -235,9 +235,9 @@ def test_a_point_that_always_kills_its_worker_is_a_row():
     ],
 )
 def test_the_plot_fits_what_was_varied(scheduler, vary, options, drawn):
-    sections = sweep_sections(
-        sweep("betatron-fir", vary, scheduler=scheduler, metrics=["cost_mm2"], **options)
-    )
+    metrics = ["cost_mm2", "latency_ns.min, latency_ns.max"]
+    sections = sweep_sections(sweep("betatron-fir", vary, scheduler=scheduler, metrics=metrics, **options))
+    assert len(sections[1].figures[0].axes[0].get_legend().texts) == 2
     assert getattr(sections[0].figures[0].axes[0], drawn) and "data:image/png" in render("", sections)
 
 
@@ -250,7 +250,7 @@ def test_a_bundled_study_has_its_metrics(name):
     scenario = twin.load(study.scenario, study.overrides).with_values(quick)
     plan = make_plan(scenario, study.vary, None, study.seeds)
     scenarios = [scenario.with_values(plan.point(number)) for number in range(len(plan))]
-    assert set(study.metrics) <= set(JOBS.get(study.job, study.job)(scenarios[-1], None))
+    assert set(",".join(study.metrics).split(",")) <= set(JOBS.get(study.job, study.job)(scenarios[-1], None))
 
 
 def test_the_dma_study_loses_recordings_when_the_stall_outlasts_the_fifo(cli, scheduler):

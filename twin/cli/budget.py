@@ -32,6 +32,6 @@ def execute(arguments: Namespace) -> int:
         )
         tell(f"Report: {arguments.out / 'report.html'}")
     print_summary(summary, arguments.json)
-    if not arguments.json:
+    if summary["fifos"] and not arguments.json:
         print("", *fifo_sentences(summary) or ["Every FIFO is deep enough."], sep="\n")
     return 0

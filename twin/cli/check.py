@@ -1,5 +1,6 @@
 """`twin check`."""
 
+import shutil
 import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -49,11 +50,11 @@ def _check(arguments: Namespace) -> int:
         raise InputError(f"--budget-s {arguments.budget_s}: give a number of seconds, 0 or more.")
     if arguments.out:
         claim_folder(arguments.out)
-        if (arguments.engine or scenario.engine) == "rtl":
-            waveform = waveform or arguments.out / "loop.vcd"
     result = check(
         scenario, arguments.engine, episodes=arguments.episodes, train=arguments.train, waveform=waveform
     )
+    if arguments.out and result.waveform and not waveform:
+        result.waveform = Path(shutil.move(result.waveform, arguments.out / "loop.vcd"))
     if arguments.junit:
         write_junit(arguments.junit, result, time.perf_counter() - start)
     if arguments.out:

@@ -36,7 +36,7 @@ def configure(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY",
-        help="a summary key to print and plot; may be repeated",
+        help="a summary key to print and plot, or a,b for one plot; may be repeated",
     )
     add_engine(parser)
     add_sweep_options(parser)

@@ -23,11 +23,14 @@ def _fifos(summary: dict[str, Any]) -> Section:
     ]
     header = ["Key", "Depth", "Smallest safe depth", "Most places in use", "First overflow (turn)"]
     text = [
-        *(fifo_sentences(summary) or [f"Every FIFO is deep enough in {summary['episodes']} episodes."]),
+        *(
+            fifo_sentences(summary)
+            or [f"Every FIFO is deep enough (episodes tried: {summary['episodes']})."] * bool(rows)
+        ),
         f"The bottleneck is '{summary['bottleneck']}', which sustains {summary['highest_rate_khz']:,.1f} kHz. "
         f"The scenario runs at {summary['rate_khz']:,.1f} kHz.",
     ]
-    return Section("FIFO depths", "\n".join(text), tables=[Table(header, rows)] if rows else [])
+    return Section("FIFOs and the bottleneck", "\n".join(text), tables=[Table(header, rows)] if rows else [])
 
 
 def _latency(summary: dict[str, Any]) -> Section:
@@ -44,7 +47,7 @@ def _latency(summary: dict[str, Any]) -> Section:
         axes.legend()
     panels[0].set(xlabel="mean latency (ns)")
     panels[1].set(xlabel="jitter, least to most (ns)")
-    panels[0].invert_yaxis()
+    panels[0].set_ylim(len(stages) - 0.4, -0.6)
     keys = ("own_ns", "waiting_ns", "crossing_jitter_ns", "waiting_jitter_ns")
     rows = [
         (name, f"{stage['load']:.1%}", *(round(stage[key], 1) for key in keys), stage["cause"])

@@ -1,6 +1,7 @@
 """The page to take on shift."""
 
 import shlex
+from collections.abc import Callable
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -25,7 +26,12 @@ _CRITERIA = {"stable": "a kick decays", "passing": "every expectation holds"}
 
 
 def go_no_go_sections(check: Check) -> list[Section]:
-    makers = {"suggestions": _suggestions, "margins": _margins, "risk": _risk, "assumptions": _assumptions}
+    makers: dict[str, Callable[[Any], Section]] = {
+        "suggestions": _suggestions,
+        "margins": _margins,
+        "risk": _risk,
+        "assumptions": _assumptions,
+    }
     own = module_for("twin.reports", check.scenario.subject.kind)
     return [
         _verdicts(check),
@@ -47,7 +53,7 @@ def _verdicts(check: Check) -> Section:
             each.expectation.key,
             each.value,
             str(each.expectation),
-            each.cause,
+            each.cause.text,
         )
         for each in check.verdicts
     ]
@@ -55,9 +61,9 @@ def _verdicts(check: Check) -> Section:
     return Section("Verdicts", "\n".join(filter(None, lines)), tables=[table] if rows else [])
 
 
-def _suggestions(tried: list[dict[str, Any]]) -> Section:
-    if len(tried) < 2:
-        return Section("Settings to try first", "None was tried." if tried else _NO_TIME.format("this"))
+def _suggestions(found: dict[str, Any]) -> Section:
+    if not (tried := found["tried"]):
+        return Section("Settings to try first", _NO_TIME.format("this"))
     scores = [key for key in tried[0] if key not in ("what", "set", "missed")]
     rows = [
         (
@@ -70,7 +76,9 @@ def _suggestions(tried: list[dict[str, Any]]) -> Section:
         )
         for each in tried
     ]
-    text = "Each was run once. If the beam grows on shift where it should be damped, reverse the sign first."
+    text = "Each was run once." + ("" if found["complete"] else " " + _NO_TIME.format("the others"))
+    if "damping_rate_per_turn" in scores:
+        text += " If the oscillation grows on shift, reverse the sign first."
     header = ["", "Verdict", *(key.replace("_", " ").capitalize() for key in scores), "Options"]
     return Section("Settings to try first", text, tables=[Table(header, rows)])
 

@@ -23,7 +23,9 @@ _MOST_PANELS = 4
 
 
 def sweep_sections(sweep: Sweep) -> list[Section]:
-    sections = [_plotted(sweep, metric) for metric in sweep.metrics]
+    sections = [
+        _compared(sweep, group) if group[1:] else _plotted(sweep, group[0]) for group in sweep.metrics
+    ]
     brief = sweep.brief.head(_MOST_ROWS)
     rows = brief.astype(object).where(brief.notna(), None).to_numpy().tolist()
     text = (
@@ -54,9 +56,22 @@ def _plotted(sweep: Sweep, metric: str) -> Section | None:
         return Section(metric, figures=[figure])
     rest = ", ".join(key for key in sweep.plan.keys if key not in axes[:2])
     if len(axes) > 1 and data[axes[1]].nunique() > _MOST_CURVES:
-        return Section(metric, rest and f"The mean over {rest}.", [_heat_map(data, *axes[:2], metric)])
+        return Section(metric, rest and f"The mean over {rest}.", [_heat_map(data, axes[0], axes[1], metric)])
     text = rest and f"The mean, and the range from least to most, over {rest}."
     return Section(metric, text, [_curves(data, axes[0], axes[1] if axes[1:] else None, metric)])
+
+
+def _compared(sweep: Sweep, metrics: list[str]) -> Section:
+    """Several metrics on one axis, against all keys of the grid."""
+    table = sweep.table
+    keys = [key for key in sweep.plan.grid if key != "seed" and table[key].nunique() > 1] or sweep.plan.keys[
+        :1
+    ]
+    x = ", ".join(keys)
+    places = table[keys].map(readable).agg(", ".join, axis=1) if keys[1:] else table[x]
+    values = table[metrics].apply(pd.to_numeric, errors="coerce").astype(float)
+    data = values.assign(**{x: places}).melt(x, var_name="metric").dropna(subset="value")
+    return Section(", ".join(metrics), figures=[_curves(data, x, "metric", "")] if len(data) else [])
 
 
 def _is_numeric(column: pd.Series) -> bool:
@@ -74,7 +89,7 @@ def _curves(data: pd.DataFrame, x: str, legend: str | None, metric: str) -> Figu
     names = list(data[x].unique())
     for number, (name, group) in enumerate(groups):
         spread = group.groupby(x, sort=numeric)["value"].agg(["min", "mean", "max"])
-        label = f"{legend} = {readable(name)}"
+        label = name if legend == "metric" else f"{legend} = {readable(name)}"
         if numeric:
             panel.plot(spread.index, spread["mean"], marker="." if len(spread) < 100 else "", label=label)
             panel.fill_between(spread.index, spread["min"], spread["max"], alpha=0.25)

@@ -7,6 +7,7 @@ from typing import Any
 from twin.models.clock import FS_PER_S
 from twin.models.errors import InputError
 from twin.models.part import Policy, Setup
+from twin.models.timing import Stage
 from twin.scenario import Scenario, load
 from twin.studies.jitter import latency_budget
 from twin.studies.sizing import size_fifos
@@ -29,11 +30,12 @@ def budget(
     if episodes is not None and not 1 <= episodes <= MOST_EPISODES:
         raise InputError(f"--episodes {episodes}: give a number from 1 to {MOST_EPISODES:,}.")
     loop = scenario.loop(Setup(scenario, policy=policy))
-    episodes = episodes or max(1, min(_USUAL_EPISODES, _USUAL_TURNS // loop.turns))
+    sized = any(isinstance(node, Stage) and node.depth_key for node in loop.graph.nodes)
+    episodes = (episodes or max(1, min(_USUAL_EPISODES, _USUAL_TURNS // loop.turns))) if sized else 1
     others = [
         scenario.loop(Setup(scenario, episode, policy=policy)).graph.nodes for episode in range(1, episodes)
     ]
-    fifos = size_fifos([loop.graph.nodes, *others], loop.turns)
+    fifos = size_fifos([loop.graph.nodes, *others], loop.turns) if sized else {}
     load_of = loads(loop.graph, fifos)
     # An actuator that is locked to the RF takes exactly what it is offered, at any RF.
     free = {name: share for name, share in load_of.items() if share != 1} or load_of

@@ -30,7 +30,6 @@ def trained_against_baselines(scenario: Scenario, engine: str | None) -> dict[st
     return training.summary | {
         "fir_damping_rate_per_turn": rates["unsaturated FIR"],
         "untrained_damping_rate_per_turn": rates["untrained"],
-        "damping_vs_fir": rates["trained policy"] / rates["unsaturated FIR"],
     }
 
 
@@ -62,7 +61,7 @@ STUDIES = {
         "Damping after training, by reward and hidden neurons (thesis figure 5.14)",
         "betatron",
         {"training.reward": ["l1", "l2", "tanhsq"], "controller.hidden": [[8], [12], [16]]},
-        ("damping_rate_per_turn", "damping_vs_fir", "untrained_damping_rate_per_turn"),
+        ("damping_rate_per_turn,fir_damping_rate_per_turn,untrained_damping_rate_per_turn",),
         job=trained_against_baselines,
     ),
     "gain-current": Study(
@@ -92,7 +91,7 @@ STUDIES = {
         "A policy that was trained with no latency, and then run with it",
         "betatron",
         {"link.fiber_length_m": [1, 80, 155, 230]},
-        ("trained_ideal_run_ideal", "trained_ideal_run_real", "trained_real_run_real"),
+        ("trained_ideal_run_ideal,trained_ideal_run_real,trained_real_run_real",),
         job=trained_without_latency,
     ),
     "dma-stalls": Study(

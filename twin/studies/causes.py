@@ -1,6 +1,6 @@
 """Why an expectation failed, as far as the run itself shows."""
 
-import numpy as np
+from typing import NamedTuple
 
 from twin.expectations import Expectation
 from twin.models.clock import FS_PER_NS
@@ -8,46 +8,57 @@ from twin.running import Run
 from twin.studies.quantities import headrooms
 
 
-def cause(expectation: Expectation, run: Run) -> str:
+class Cause(NamedTuple):
+    text: str = ""
+    turn: int = 0
+    """From which the trouble shows."""
+
+
+def cause(expectation: Expectation, run: Run) -> Cause:
     key, summary = expectation.key, run.summary
     if key.endswith(("dropped", "recordings_lost")):
         return _first_drop(run)
     if key.startswith("latency_ns."):
         return _first_late_step(expectation, run)
     if key == "fifo_headroom" and (spare := headrooms(run)):
-        return f"The fullest FIFO is '{min(spare, key=spare.__getitem__)}'. `twin budget` advises on depths."
+        return Cause(
+            f"The fullest FIFO is '{min(spare, key=spare.__getitem__)}'. `twin budget` advises on depths."
+        )
     if key in ("damping_rate_per_turn", "beam_lost_turn") and "damping_rate_per_turn" in summary:
         return _poor_damping(run)
-    return ""
+    return Cause()
 
 
-def _first_drop(run: Run) -> str:
-    drops = [(each.first_drop_turn, name) for name, each in run.record.counts.items() if each.dropped]
-    return " ".join(f"'{name}' first lost an item in turn {turn}." for turn, name in sorted(drops))
+def _first_drop(run: Run) -> Cause:
+    drops = sorted((each.first_drop_turn, name) for name, each in run.record.counts.items() if each.dropped)
+    text = " ".join(f"'{name}' first lost an item in turn {turn}." for turn, name in drops)
+    return Cause(text, drops[0][0] if drops else 0)
 
 
-def _first_late_step(expectation: Expectation, run: Run) -> str:
+def _first_late_step(expectation: Expectation, run: Run) -> Cause:
     applied = run.applied_fs >= 0
     if not applied.any():
-        return "No action reached the actuator."
+        return Cause("No action reached the actuator.")
     if expectation.at_most is None:
-        return ""
-    late = np.flatnonzero(applied & (run.applied_fs - run.sampled_fs > expectation.at_most * FS_PER_NS))
+        return Cause()
+    late = run.turn[applied & (run.applied_fs - run.sampled_fs > expectation.at_most * FS_PER_NS)]
     if not len(late):
-        return ""
-    return f"{len(late):,} of {len(applied):,} steps were late, the first in turn {run.turn[late[0]]}."
+        return Cause()
+    return Cause(
+        f"{len(late):,} of {len(applied):,} steps were late, the first in turn {late[0]}.", int(late[0])
+    )
 
 
-def _poor_damping(run: Run) -> str:
+def _poor_damping(run: Run) -> Cause:
     from twin.analysis.betatron import kick_turn, reaction_turns
 
     rate, lost_turn = run.summary["damping_rate_per_turn"], run.summary["beam_lost_turn"]
     loss = "" if lost_turn is None else f" The beam was lost in turn {lost_turn}."
     if rate is None:
-        return f"There was no oscillation to fit: check beam.kick_mm and beam.kick_turn.{loss}"
-    if rate >= 0:
-        return loss.strip()
-    return (
-        f"The oscillation grows from turn {kick_turn(run) + reaction_turns(run)} on, when the first answer to the "
-        f"kick arrives: suspect the controller's sign, or the delay.{loss}"
+        return Cause(f"There was no oscillation to fit: check beam.kick_mm and beam.kick_turn.{loss}")
+    turn = kick_turn(run) + reaction_turns(run)
+    growth = (
+        f"The oscillation grows from turn {turn} on, when the first answer to the kick arrives: suspect the "
+        "controller's sign, or the delay."
     )
+    return Cause((growth * (rate < 0) + loss).strip(), turn)

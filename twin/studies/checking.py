@@ -2,24 +2,26 @@
 
 import math
 import shlex
-import tempfile
 import time
+import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from twin.expectations import Expectation
-from twin.models.cache import cache_folder
 from twin.models.errors import InputError, SimulationError
 from twin.models.part import Policy
 from twin.output import readable
 from twin.running import Run, run
 from twin.scenario import Scenario, load
-from twin.studies.causes import cause
+from twin.studies.causes import Cause, cause
 from twin.studies.quantities import quantities, run_quantities
 from twin.studies.trial import Trial
 
 MOST_EPISODES = 10**6
+MOST_UNASKED_TURNS = 4096
+"""Of a waveform that nobody asked for. The firmware writes about 150 kB a turn."""
+_TURNS_AFTER_TROUBLE = 64
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Verdict:
     value: Any
     """The worst of all episodes."""
     episode: int = 0
-    cause: str = ""
+    cause: Cause = field(default_factory=Cause)
 
     @property
     def slack(self) -> float:
@@ -40,7 +42,7 @@ class Verdict:
 
     def __str__(self) -> str:
         value = "none" if self.value is None else readable(self.value)
-        return f"{self.expectation.key} is {value}, expected {self.expectation}. {self.cause}".strip()
+        return f"{self.expectation.key} is {value}, expected {self.expectation}. {self.cause.text}".strip()
 
 
 @dataclass
@@ -95,7 +97,7 @@ class Check:
                 "value": each.value,
                 "expected": str(each.expectation),
             }
-            | ({"episode": each.episode, "cause": each.cause} if not each.passed else {})
+            | ({"episode": each.episode, "cause": each.cause.text} if not each.passed else {})
             for each in self.verdicts
         }
         summary: dict[str, Any] = {"passed": self.passed, "expectations": verdicts}
@@ -116,7 +118,7 @@ def check(
     """Hold every one of some episodes against the [expect] table.
 
     `train` first trains the controller, then judges its best policy. After a no-go, the failing episode's
-    waveforms go into the file `waveform`; the rtl engine always writes one.
+    waveforms go into the file `waveform`; without one, the rtl engine writes them up to the trouble.
     """
     scenario = load(scenario)
     expectations = expectations_of(scenario)
@@ -129,9 +131,7 @@ def check(
         result.broke = str(error)
     # A broken HDL run has named its waveform already.
     if not result.passed and (waveform or (result.engine == "rtl" and not result.broke)):
-        _write_waveform(
-            result, Path(waveform or tempfile.mkdtemp(dir=cache_folder("waveforms")) + "/loop.vcd")
-        )
+        _write_waveform(result, waveform)
     return result
 
 
@@ -187,14 +187,27 @@ def _judge_episodes(
 
 def _verdict(expectation: Expectation, values: dict[str, Any], episode: Run) -> Verdict:
     value = expectation.value_in(values)
-    reason = cause(expectation, episode) if expectation.slack(value) < 0 else ""
+    reason = cause(expectation, episode) if expectation.slack(value) < 0 else Cause()
     return Verdict(expectation, value, episode.setup.episode, reason)
 
 
-def _write_waveform(result: Check, path: Path) -> None:
+def _write_waveform(result: Check, wanted: str | Path | None) -> None:
+    from twin.cosim.launch import failure_waveform
+
+    scenario = result.scenario
+    if not wanted and result.run:
+        turns, steps = result.run.record.loop.turns, scenario.episode.steps
+        needed = max(each.cause.turn for each in result.verdicts) + _TURNS_AFTER_TROUBLE
+        # A shorter episode starts in the same way, unless faults are drawn over its length.
+        if needed < turns and not scenario.faults:
+            turns, steps = needed, math.ceil(needed * steps / result.run.setup.samples)
+            scenario = scenario.with_values({"episode.steps": min(steps, scenario.episode.steps)})
+        if turns > MOST_UNASKED_TURNS:
+            return
+    path = Path(wanted) if wanted else failure_waveform(f"check-{uuid.uuid4().hex[:12]}")
     engine = "event" if result.engine == "compiled" else result.engine
     try:
-        run(result.scenario, engine, episode=result.episode, policy=result.policy, waveform=path)
+        run(scenario, engine, episode=result.episode, policy=result.policy, waveform=path)
     except SimulationError:
         if not result.broke:
             raise

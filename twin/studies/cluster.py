@@ -44,6 +44,10 @@ def connected(scheduler: str | None, workers: int | None, points: int) -> Iterat
     if workers is not None and not 1 <= workers <= MOST_WORKERS:
         raise InputError(f"--workers {workers}: give a number from 1 to {MOST_WORKERS}.")
     with ExitStack() as stack:
+        # It logs a traceback for a lost scheduler, which `finished_rows` reports itself.
+        logger = logging.getLogger("distributed.client")
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
         if scheduler:
             try:
                 client = Client(scheduler, timeout=_CONNECT_S, set_as_default=False)
@@ -71,7 +75,7 @@ def connected(scheduler: str | None, workers: int | None, points: int) -> Iterat
 def _main_hidden() -> Iterator[None]:
     """A new worker imports the main script, which would start the sweep again unless it guards against that."""
     names = vars(sys.modules["__main__"])
-    hidden = {name: names.pop(name) for name in ("__file__", "__spec__") if name in names}
+    hidden: dict[str, Any] = {name: names.pop(name) for name in ("__file__", "__spec__") if name in names}
     names["__spec__"] = None
     try:
         yield

@@ -1,5 +1,7 @@
 """Where the latency goes, and why it varies: each stage's time is split into its own and its waiting."""
 
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,10 @@ from twin.models.clock import FS_PER_NS
 from twin.models.graph import EMITTED, TIME, Graph
 from twin.models.loop import Loop
 from twin.models.timing import Source, Stage
+from twin.studies.throughput import pattern_mean
 
-MOST_TURNS = 2**17
+_MOST_ITEMS = 2**21
+"""Followed through all stages together."""
 _ROUNDING_NS = 1e-5
 
 
@@ -20,7 +24,9 @@ def latency_budget(loop: Loop) -> dict[str, dict[str, Any]]:
     """For each stage from the sample to the latch. Jitter is from the least to the most."""
     graph, path = loop.graph, loop_path(loop)
     names = [graph.nodes[number].name for number in path]
-    logs = Schedule(graph, entries=names[1:], exits=names).advance(min(loop.turns, MOST_TURNS))
+    logs = Schedule(graph, entries=names[1:], exits=names).advance(
+        min(loop.turns, _affordable_turns(graph, path))
+    )
     budget = {}
     for number, name in zip(path, names, strict=True):
         node, left_fs = graph.nodes[number], logs.left[name][:, TIME]
@@ -56,6 +62,11 @@ def loop_path(loop: Loop) -> list[int]:
     while feeders := loop.graph.feeders[path[-1]]:
         path.append(feeders[0])
     return path[::-1]
+
+
+def _affordable_turns(graph: Graph, path: list[int]) -> int:
+    per_turn = accumulate((pattern_mean(graph.stage(number).emits) for number in path[1:]), mul)
+    return max(2, _MOST_ITEMS // (1 + sum(per_turn)))
 
 
 def _spread_ns(times_fs: NDArray[np.int64]) -> float:

@@ -91,7 +91,7 @@ def make_plan(scenario: Scenario, vary: Mapping[str, Any], draws: int | None, se
 
 
 def parse_vary(words: Iterable[str]) -> dict[str, str]:
-    vary = {}
+    vary: dict[str, str] = {}
     for word in words:
         key, equals, values = (part.strip() for part in word.partition("="))
         if not (equals and key and values):

@@ -49,7 +49,7 @@ def size_fifos(episodes: Sequence[Pipeline], turns: int) -> dict[str, Advice]:
         for name in dropping
     }
     present = [counts_of(pipeline, turns) for pipeline in episodes]
-    load, growing = loads(graph, dropping), _growing(episodes[0], dropping)
+    load, growing = loads(graph, dropping, thinned=True), _growing(episodes[0], dropping)
 
     advice = {}
     for name, fifo in fifos.items():

@@ -14,16 +14,17 @@ _TUNING_RUNS = 100
 _SCORES = ("damping_rate_per_turn", "attenuation", "actuator_saturations")
 
 
-def suggestions(trial: Trial, fifos: dict[str, Any]) -> list[dict[str, Any]]:
+def suggestions(trial: Trial, fifos: dict[str, Any]) -> dict[str, Any]:
     """`fifos` is that of the timing budget."""
-    rows = []
+    rows, complete = [], False
     with suppress(OutOfTime):
         for label, changes in _candidates(trial, fifos):
             with suppress(InputError, SimulationError):
                 run = trial.run(changes)
                 scores = {key: run.summary[key] for key in _SCORES if key in run.summary}
                 rows.append({"what": label, "set": dict(changes), "missed": trial.missed_by(run)} | scores)
-    return rows
+        complete = True
+    return {"tried": rows, "complete": complete}
 
 
 def _candidates(trial: Trial, fifos: dict[str, Any]) -> Iterator[tuple[str, Changes]]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from importlib.metadata import version
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,8 @@ class Sweep:
     plan: Plan
     table: pd.DataFrame
     """A row for each point: its number, the varied keys, `error`, and every single value of its summary."""
-    metrics: list[str]
+    metrics: list[list[str]]
+    """Those of each plot."""
     resumed: int
     """Points that were finished before."""
 
@@ -50,7 +51,7 @@ class Sweep:
     @property
     def brief(self) -> pd.DataFrame:
         return self.table[
-            [*dict.fromkeys([*self.plan.keys, *self.metrics]), *(["error"] if self.failed else [])]
+            [*dict.fromkeys([*self.plan.keys, *chain(*self.metrics)]), *(["error"] if self.failed else [])]
         ]
 
     @property
@@ -86,6 +87,7 @@ def sweep(
     """
     scenario, folder = load(scenario), Path(out) if out else None
     plan = make_plan(scenario, vary or {}, draws, seeds)
+    groups = [[name.strip() for name in group.split(",")] for group in metrics]
     _check_request(scenario, plan, job, engine)
     with open_journal(folder, _fingerprint(scenario, plan, job, engine)) as journal:
         finished = journal.finished()
@@ -94,7 +96,7 @@ def sweep(
 
             points = ((number, plan.point(number)) for number in range(len(plan)) if number not in finished)
             work = partial(evaluate, JOBS[job] if isinstance(job, str) else job, scenario, engine)
-            done, unchecked = len(finished), list(metrics)
+            done, unchecked = len(finished), list(chain(*groups))
             with connected(scheduler, workers, len(plan) - done) as client:
                 for rows in finished_rows(client, work, points):
                     journal.add(rows)
@@ -110,10 +112,9 @@ def sweep(
                         progress(done, len(plan))
         table = _table(journal, plan)
         if table["error"].isna().any():
-            _check_metrics(metrics, table.columns)
-        shown = [name for name in metrics or HEADLINES if name in table] or list(table)[len(plan.keys) + 2 :][
-            :4
-        ]
+            _check_metrics(chain(*groups), table.columns)
+        usual = [name for name in HEADLINES if name in table] or list(table)[len(plan.keys) + 2 :][:4]
+        shown = [group for group in groups if set(group) <= set(table)] or [[name] for name in usual]
         result = Sweep(scenario, plan, table, shown, len(finished))
         if folder:
             _save(result, folder)

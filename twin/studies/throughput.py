@@ -10,14 +10,14 @@ from twin.models.clock import Clock
 from twin.models.graph import TIME, Graph
 from twin.models.timing import UNBOUNDED, Source, Stage, delay
 
-_PROBED_ITEMS = 20_000
+_PROBED_ITEMS = 10_000
 _PROBE_RESOLUTION = Fraction(999, 1000)
 
 
-def loads(graph: Graph, unlimited: Collection[str] = ()) -> dict[str, Fraction]:
+def loads(graph: Graph, unlimited: Collection[str] = (), thinned: bool = False) -> dict[str, Fraction]:
     """By stage: the rate that it is offered over the most that it can take. Above 1 it falls behind.
 
-    Each stage is offered what those before it can pass on. `unlimited` stages count as deep enough.
+    `unlimited` stages count as deep enough. If `thinned`, each is offered only what those before it can pass on.
     """
     result: dict[str, Fraction] = {}
     rates: list[tuple[Fraction, Fraction]] = []  # all items and watched ones, per femtosecond
@@ -30,13 +30,13 @@ def loads(graph: Graph, unlimited: Collection[str] = ()) -> dict[str, Fraction]:
         entering = watched if node.watched_only else offered
         stage = replace(node, capacity=UNBOUNDED) if node.name in unlimited else node
         load = max(offered * node.clock.period_fs, entering / _most_rate(stage, graph.exit[number].clock))
-        passed = _mean(node.emits) / max(load, Fraction(1))
+        passed = pattern_mean(node.emits) / (load if thinned and load > 1 else 1)
         result[node.name] = load
         rates.append((entering * passed, watched * passed))
     return result
 
 
-def _mean(pattern: Collection[int]) -> Fraction:
+def pattern_mean(pattern: Collection[int]) -> Fraction:
     return Fraction(sum(pattern), len(pattern))
 
 
@@ -45,7 +45,7 @@ def _most_rate(stage: Stage, leaving_clock: Clock) -> Fraction:
     open_share = math.prod(
         (1 - Fraction(pause.length, pause.period) for pause in stage.pauses), start=Fraction(1)
     )
-    bound = min(open_share, 1 / _mean(stage.intervals)) / stage.clock.period_fs
+    bound = min(open_share, 1 / pattern_mean(stage.intervals)) / stage.clock.period_fs
     if stage.capacity == UNBOUNDED and (not stage.pauses or max(stage.intervals) == 1):
         return bound
     tried = _tried_rate(stage, leaving_clock)
@@ -66,10 +66,14 @@ def _tried_rate(stage: Stage, leaving_clock: Clock) -> Fraction:
         pauses=stage.pauses,
     )
     graph = Graph([Source("(source)", stage.clock), alone, delay("(sink)", leaving_clock)])
-    # Slow stages get fewer items, so that their times stay within 63 bits.
+    period = max(len(stage.emits), len(stage.intervals))
     item_fs = (stage.latency_cycles + max(stage.intervals)) * max(
         stage.clock.period_fs, leaving_clock.period_fs
     )
-    items = max(8, min(_PROBED_ITEMS + 4 * stage.capacity, 2**60 // (item_fs + stage.delay_fs)))
-    times_fs = Schedule(graph, exits=["(source)"]).advance(items).left["(source)"][items // 2 :, TIME]
-    return Fraction(len(times_fs) - 1, int(times_fs[-1] - times_fs[0]))
+    # Slow stages get fewer items, so that their times stay within 63 bits.
+    wanted = min(
+        (_PROBED_ITEMS + 2 * stage.capacity) // max(1, *stage.emits), 2**59 // (item_fs + stage.delay_fs)
+    )
+    items = max(2, wanted // period) * period
+    times_fs = Schedule(graph, exits=["(source)"]).advance(2 * items + 1).left["(source)"][:, TIME]
+    return Fraction(items, int(times_fs[-1] - times_fs[items]))

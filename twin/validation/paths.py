@@ -20,7 +20,7 @@ def round_trips_us(trials: int) -> NDArray[np.float64]:
     polls = (pause.first + pause.length + pause.period * np.arange(2 * trials - 2)) * float(clock.period_fs)
     polls += clock.phase_fs + float(clock.period_fs)
     fruitless = np.searchsorted(np.ravel(polling.stalls_fs), polls) % 2 == 1
-    return np.diff(polls[~fruitless])[:trials] / (1000 * FS_PER_NS)
+    return np.asarray(np.diff(polls[~fruitless])[:trials] / (1000 * FS_PER_NS))
 
 
 def figures() -> list[Figure]:
