@@ -9,6 +9,7 @@ import pytest
 
 import twin
 from twin.engines import Options, compiled, event
+from twin.engines.schedule import Schedule, join_logs
 from twin.engines.skipping import NO_SKIPPING
 from twin.models.block import CHUNK_TURNS, Block, Probe
 from twin.models.clock import Clock
@@ -117,12 +118,12 @@ class Sum(NamedTuple):
 
 @kernel
 def accumulate(state, turn, x, y):
-    state.total[0] = 0.9 * state.total[0] + x[0] + turn
+    state.total[0] = 0.5 * state.total[0] + 0.3 * x[0] + turn
     y[0] = state.total[0]
 
 
 def random_pipeline(seed):
-    """Any mix of the primitives, with a fork that joins again and a tap."""
+    """Any mix of the primitives, with a fork that joins again and a tap. Every other one is lightly loaded."""
     draw = random.Random(seed)
     clocks = [
         Clock(f"c{n}", Fraction(draw.randint(3000, 9000), draw.choice([1, 3, 7])), draw.randrange(500))
@@ -153,7 +154,7 @@ def random_pipeline(seed):
             }
         return Stage(name, clock or draw.choice(clocks), **options | more)
 
-    period = draw.randint(3, 20)
+    period = draw.randint(3, 20) if seed % 2 else draw.randint(20, 300)
     beats, fork = draw.randint(1, 3), draw.choice(clocks)
     source = Source("source", clocks[0], period, beats, draw.randrange(beats), draw.randrange(9))
     blocks = [
@@ -184,6 +185,16 @@ def test_random_pipelines(seeds):
         assert_same(
             *(engine.simulate(random_pipeline(seed), Options(trace=True)) for engine in (compiled, event))
         )
+
+
+def test_chunks_of_any_length_give_one_schedule():
+    for seed in range(600):
+        graph = random_pipeline(seed).graph
+        whole, pieces = Schedule(graph, exits=graph.index), Schedule(graph, exits=graph.index)
+        expected = whole._follow(700, 1000, hopeful=False).left
+        found = join_logs([pieces.advance(turn) for turn in [*range(1, 700, 1 + seed % 97), 700]]).left
+        assert pieces.finish() == whole.finish(), seed
+        assert all(np.array_equal(found[name], rows) for name, rows in expected.items()), seed
 
 
 @pytest.mark.parametrize("engine", [compiled, event])

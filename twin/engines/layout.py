@@ -38,7 +38,7 @@ STAGE = np.dtype(
 PROGRESS = np.dtype(
     [
         *_numbers("stalls_at lost_at emits_at intervals_at latency_min_fs first_drop_turn"),
-        *_numbers("created visible left entries words next_entry next_exit"),
+        *_numbers("created visible left entries words next_entry next_exit asked overfilled"),
         *_numbers("entry_row entry_rows_end exit_row exit_rows_end"),
         *_numbers("items latency_max_fs stall_cycles peak_fill dropped"),
         # The sum of the latencies, in two halves that cannot overflow.
@@ -49,7 +49,8 @@ PROGRESS = np.dtype(
 HANDSHAKE = np.dtype(_numbers("feeders takers end coupled"))
 SOURCE = np.dtype([*_numbers("stage period beats watched first_cycle turn beat"), ("skipping", SKIPPING)])
 # The rows of `items`, in which each stage has a ring. Times end in FS; the others before the tags are edges.
-ENTERED, ENTERED_FS, READY, LEFT, LEFT_FS, CREDIT, TURN_TAG, WORD_TAG = _FIELDS = range(8)
+# ASKED, kept by irregular stages, is the first edge on which anything came when this item was the next to be made.
+ASKED, ENTERED, ENTERED_FS, READY, LEFT, LEFT_FS, CREDIT, TURN_TAG, WORD_TAG = _FIELDS = range(9)
 _UNTOUCHED = (0,) * (PROGRESS.itemsize // 8 - 6)
 
 
@@ -98,24 +99,30 @@ def pack(
             stalls, lost = listed(chain(*stage.stalls_fs)), listed(chain(*stage.lost_turns))
         if irregular:
             emits, intervals = listed(stage.emits), listed(stage.intervals)
+        converts, name = stage.delay_fs > 0 or not same_clock, stage.name
         stages += (
-            *pack_clock(stage.clock),
-            *pack_clock(leaving_clock),
-            *(stage.latency_cycles, stage.delay_fs, stage.capacity, stage.credit_cycles, stage.intervals[0]),
-            *(stage.frame_items, stage.opens_fs, stage.most_items or NEVER, ring, size - 1, most_emitted),
-            *(stage.delay_fs > 0 or not same_clock, drops, stage.watched_only),
-            *(stage.name in renumbering, irregular),
-            *(gated, waits, regular, stage.name in entries, stage.name in exits),
-            *(*pauses, stalls[1], lost[1], *emits, *intervals),
+            pack_clock(stage.clock) * 2 if same_clock else pack_clock(stage.clock) + pack_clock(leaving_clock)
         )
+        stages += (
+            stage.latency_cycles,
+            stage.delay_fs,
+            stage.capacity,
+            stage.credit_cycles,
+            stage.intervals[0],
+        )
+        stages += stage.frame_items, stage.opens_fs, stage.most_items or NEVER, ring, size - 1, most_emitted
+        stages += converts, drops, stage.watched_only, name in renumbering, irregular, gated, waits, regular
+        stages += (name in entries, name in exits, *pauses, stalls[1], lost[1], *emits, *intervals)
         progress += (stalls[0], lost[0], emits[0], intervals[0], NEVER, -1, *_UNTOUCHED)
         ring += size
 
     handshakes: list[int] = []
     for _, feeders, takers in graph.handshakes:
-        others = [graph.stage(taker) for taker in takers[1:]]
-        coupled = any(other.when_full == "stall" or other.pauses or other.stalls_fs for other in others)
-        handshakes += (listed(feeders)[0], *listed(takers), coupled)
+        start, coupled = len(lists), False
+        for other in map(graph.stage, takers[1:]):
+            coupled |= bool(other.when_full == "stall" or other.pauses or other.stalls_fs)
+        lists += feeders + takers
+        handshakes += start, start + len(feeders), len(lists), coupled
     return Tables(
         _records(stages, STAGE),
         _records(handshakes, HANDSHAKE),

@@ -50,9 +50,14 @@ def advance(tables: Tables, until_turn: int, log: Rows, hopeful: bool) -> int:
 def _overfilled(tables: Tables, settled: bool) -> bool:
     for index in range(len(tables.stages)):
         stage, state = tables.stages[index], tables.progress[index]
-        fill = max(state.peak_fill, state.created - state.left if settled else 0)
-        # An entry that leaves no item behind needs a free place all the same.
-        if 0 < stage.capacity < fill + (stage.gated or stage.irregular):
+        # Once settled, an entry that needed a credit which is still unknown counts too.
+        if stage.irregular:
+            overfilled = state.overfilled or (settled and state.asked - state.left > stage.capacity)
+        else:
+            # An entry that is discarded needs a free place all the same.
+            fill = max(state.peak_fill, state.created - state.left if settled else 0)
+            overfilled = fill + stage.gated > stage.capacity
+        if overfilled and stage.capacity:
             return True
     return False
 
@@ -62,7 +67,7 @@ def copy_live_items(tables: Tables, source: Any, target: Any) -> None:
     """Copy the items that later handshakes may still look at."""
     for index in range(len(tables.stages)):
         stage, state = tables.stages[index], tables.progress[index]
-        for number in range(max(min(state.left, state.created - state.peak_fill) - 1, 0), state.created):
+        for number in range(max(min(state.left, state.created - state.peak_fill) - 1, 0), state.created + 1):
             for field in range(len(source)):
                 target[field, place(stage, number)] = source[field, place(stage, number)]
 

@@ -8,7 +8,19 @@ from typing import Any
 import numpy as np
 
 from twin.engines.edges import edge_after, edge_time_fs
-from twin.engines.layout import CREDIT, ENTERED, ENTERED_FS, LEFT, LEFT_FS, READY, TURN_TAG, WORD_TAG, Tables
+from twin.engines.layout import (
+    ASKED,
+    CREDIT,
+    ENTERED,
+    ENTERED_FS,
+    LEFT,
+    LEFT_FS,
+    NEVER,
+    READY,
+    TURN_TAG,
+    WORD_TAG,
+    Tables,
+)
 from twin.models.graph import EMITTED, TIME, TURN, WORD, Rows
 from twin.models.jit import inlined, kernel
 
@@ -68,6 +80,8 @@ def enter_each(
             edge = first_open_edge(stage, state, edge, lists)
         time_fs, turn, word = edge_time_fs(stage.clock, edge), items[TURN_TAG, item], items[WORD_TAG, item]
         items[LEFT, item], items[LEFT_FS, item], earliest = edge, time_fs, edge + 1
+        if stage.irregular and stage.capacity:
+            _ask(stage, state, items, created, edge, hopeful)
         if not _admits(stage, state, lists, time_fs, turn, word, edge >= free_edge):
             continue
         emitted, next_entry = 1, edge + stage.interval
@@ -82,6 +96,8 @@ def enter_each(
         ready_edge = _ready_edge(stage, edge, time_fs)
         for _ in range(emitted):
             new = place(stage, created)
+            if created >= state.asked:
+                items[ASKED, new] = NEVER
             items[ENTERED, new], items[ENTERED_FS, new], items[TURN_TAG, new] = edge, time_fs, turn
             items[WORD_TAG, new] = state.words if stage.renumbers and logged else word
             created, state.words = created + 1, state.words + (word >= 0)
@@ -92,6 +108,15 @@ def enter_each(
         if stage.capacity:
             _raise_peak_on_entry(stage, state, items, created, edge)
     state.created, state.next_entry = created, next_entry
+
+
+@inlined
+def _ask(stage: Any, state: Any, items: Any, created: int, edge: int, hopeful: bool) -> None:
+    """Where entries and items differ in number, the peak cannot tell whether an entry found a free place."""
+    if state.asked <= created:
+        items[ASKED, place(stage, created)], state.asked = edge, created + 1
+    if hopeful and created - stage.capacity < state.left:
+        state.overfilled |= edge < credit_edge(stage, created, state.peak_fill, items)
 
 
 @inlined
@@ -196,6 +221,8 @@ def _return_credits(stage: Any, state: Any, items: Any, own: int, offer: int, co
             later += 1
         later += 1
     state.peak_fill = later - state.left - count
+    for index in range(min(count, state.asked - state.left - stage.capacity)):
+        state.overfilled |= items[ASKED, place(stage, state.left + index + stage.capacity)] < credits[index]
 
 
 @inlined

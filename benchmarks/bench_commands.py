@@ -1,0 +1,55 @@
+"""Commands, from start to exit"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from measuring import Row, best_seconds, command_seconds
+
+TENFOLD = ("--set", "episode.steps=20480")
+UNTUNED = ("--set", "machine.harmonic_number=416", "--set", "controller.hidden=[32,32,16]")
+
+
+def seconds_with_report(*words):
+    with tempfile.TemporaryDirectory() as folder:
+        folders = (f"{folder}/{number}" for number in range(2))
+        return best_seconds(
+            lambda: command_seconds(*words, "--out", next(folders), repeats=1), 2, time.perf_counter
+        )
+
+
+def first_seconds(*words):
+    with tempfile.TemporaryDirectory() as folder:
+        return command_seconds(*words, repeats=1, env=os.environ | {"XDG_CACHE_HOME": folder})
+
+
+def measure():
+    examples = Path(__file__).parents[1] / "examples" / "extending"
+    subprocess.run([sys.executable, "-c", "import matplotlib.font_manager"], check=True)
+    warm = [
+        ("list",),
+        ("show", "betatron"),
+        ("run", "betatron", *TENFOLD, *UNTUNED),
+        ("run", "betatron", "--engine", "event"),
+        ("run", "microbunching-proportional"),
+        ("check", "betatron-fir"),
+        ("budget", "betatron-fir"),
+        ("sweep", "betatron-fir", "--vary", "controller.gain=0.1:0.3:20"),
+    ]
+    reported = [
+        ("run", "betatron-fir"),
+        ("run", "betatron-fir", "--set", "episode.steps=5e6"),
+        ("train", "betatron"),
+    ]
+    return [
+        Row("`twin --help`; wall time in all rows", command_seconds("--help"), "s", at_most=0.5),
+        Row("The first ever `twin run betatron-fir`", first_seconds("run", "betatron-fir"), "s", at_most=30),
+        Row("The first ever `twin run microbunching`", first_seconds("run", "microbunching"), "s"),
+        Row("`twin run betatron`", command_seconds("run", "betatron"), "s", at_most=3),
+        Row("`twin run` with a block of your own", command_seconds("run", str(examples / "comb.toml")), "s"),
+        *(Row(f"`twin {' '.join(words)}`", command_seconds(*words), "s") for words in warm),
+        *(Row(f"`twin {' '.join(words)} --out DIR`", seconds_with_report(*words), "s") for words in reported),
+    ]
