@@ -268,6 +268,8 @@ def _check_link(source: End, target: End) -> None:
 
 def as_cells(values: ArrayLike, dtype: DataType, place: str) -> Cells:
     """Floats are rounded to float32. Integers must fit as they are."""
+    if np.iscomplexobj(values):
+        raise InputError(f"{place} holds complex numbers. Give it real ones.")
     given = np.asarray(values, np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
         cells = given.astype(dtype).astype(np.float64)

@@ -3,10 +3,19 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from twin.models.errors import InputError, suggest
+
 DataType = Literal["float32", "int8", "uint8", "int16", "uint16", "int32", "acc48", "acc80"]
-BITS: dict[DataType, int] = {
-    "float32": 32, "int8": 8, "uint8": 8, "int16": 16, "uint16": 16, "int32": 32, "acc48": 48, "acc80": 80,
-}  # fmt: skip
+
+
+class _Widths(dict[DataType, int]):
+    def __missing__(self, name: str) -> int:
+        raise InputError(f"The AI Engine has no type '{name}'. {suggest(str(name), self)}")
+
+
+BITS = _Widths(
+    {"float32": 32, "int8": 8, "uint8": 8, "int16": 16, "uint16": 16, "int32": 32, "acc48": 48, "acc80": 80}
+)
 INTEGER_MACS_PER_CYCLE = {(8, 8): 128, (8, 16): 64, (16, 16): 32, (8, 32): 16, (16, 32): 16, (32, 32): 8}
 """By the operands' widths (thesis, table 2.1). Its complex rows are these, at 2 or 4 real products each."""
 FLOAT_LANES = 8

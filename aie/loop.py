@@ -196,6 +196,7 @@ def timing_of(graph: Graph) -> GraphTiming:
     group = next(edge.words for edge in graph.edges if edge.name == "sample")
     # Slowly enough for the kernel to have dealt with each sample before the next.
     offered = {"sample": interval * np.arange(group)}
-    cycles = simulation.run(1, offered_cycles=offered, free_running=["draws"]).word_cycles
+    others = [edge.name for edge in graph.edges if edge.is_input and edge.name != "sample"]
+    cycles = simulation.run(1, offered_cycles=offered, free_running=others).word_cycles
     latency = int(cycles["action"][0, 0] - cycles["sample"][0, -1])
     return GraphTiming(latency, math.ceil(interval / group), round(simulation.capacity("sample") * group))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from twin.aie.engine import ALWAYS_LAST, LAST_ON_STOP
 from twin.aie.hardware import BITS, CASCADE_BITS, VC1902, WIDE_WORD_BITS, WORD_BITS, DataType, Hardware
 from twin.aie.schedule import with_stalls
 from twin.aie.vectors import Link, Parameter, Port, Region, Vector
-from twin.models.errors import InputError
+from twin.models.errors import InputError, suggest
 
 Repeat = Literal["call", "forever", "until_stop"]
 
@@ -40,6 +40,8 @@ class Program(Core):
     """
 
     def __init__(self, repeat: Repeat = "call", hardware: Hardware = VC1902, in_fabric: bool = False) -> None:
+        if repeat not in get_args(Repeat):
+            raise InputError(f"A program cannot repeat '{repeat}'. {suggest(str(repeat), get_args(Repeat))}")
         super().__init__(hardware.of_fabric() if in_fabric else hardware, in_fabric)
         self.repeat = repeat
         self.ports: dict[str, Port] = {}

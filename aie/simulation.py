@@ -93,6 +93,8 @@ class Simulation:
             )
         if wrong := [number for number in stop_after if not 0 <= number < samples]:
             raise InputError(f"stop_after names sample {wrong[0]}. Give numbers from 0 to {samples - 1}.")
+        for name in (*(last_flags or ()), *(offered_cycles or ()), *free_running):
+            self._input(name)
         traffic = {}
         for edge in self.graph.edges:
             offered, tags = np.zeros((2, samples, edge.words), np.int64)
@@ -112,6 +114,7 @@ class Simulation:
         rows = _TRACE_ROWS if trace else 0
         machine = self._execute(traffic, self._writes(writes), bool(values), rows)
         self._check_finished(machine, len(set(stop_after)))
+        self._check_drained(machine)
         return self._collect(machine, traffic, samples, bool(values))
 
     def latency_cycles(self) -> int:
@@ -142,30 +145,34 @@ class Simulation:
             for channel in self.netlist.channels
             for reader in channel.readers
         )
-        samples = 64
+        fed, samples = self._input(port), 64
         while True:
             counts = {edge: samples * edge.words * edge.is_input for edge in self.graph.edges}
             traffic = {edge: Traffic(*np.zeros((2, count), np.int64)) for edge, count in counts.items()}
             machine = self._execute(traffic, {}, False, 0)
-            edge = self._edges[port]
-            taken = int(machine.actors.progress[self.netlist.actors.index(edge)])
-            if taken < counts[edge] or samples > words:
-                return taken / edge.words
+            taken = int(machine.actors.progress[self.netlist.actors.index(fed)])
+            if taken < counts[fed] or samples > words:
+                return taken / fed.words
             samples *= 4
 
     @cached_property
-    def _edges(self) -> dict[str, Edge]:
-        return {edge.name: edge for edge in self.graph.edges}
+    def _inputs(self) -> dict[str, Edge]:
+        return {edge.name: edge for edge in self.graph.edges if edge.is_input}
+
+    def _input(self, name: str) -> Edge:
+        if name not in self._inputs:
+            raise InputError(f"The graph has no input '{name}'. {suggest(name, self._inputs)}")
+        return self._inputs[name]
 
     def _checked(self, inputs: Mapping[str, ArrayLike]) -> dict[Edge, NDArray[np.float64]]:
         """Each input's samples, padded to whole words."""
-        names = [name for name, edge in self._edges.items() if edge.is_input]
+        names = list(self._inputs)
         if set(inputs) != set(names) or not names:
             raise InputError(
                 f"The run got values for {sorted(inputs)}. Give them for the graph's inputs, {names}."
             )
         values = {}
-        for edge in map(self._edges.__getitem__, names):
+        for edge in self._inputs.values():
             cells = as_cells(inputs[edge.name], edge.dtype, f"The input '{edge.name}'")
             if cells.size % edge.elements or not cells.size:
                 raise InputError(
@@ -225,6 +232,20 @@ class Simulation:
                     f"The kernel '{actor.name}' never got its stop signal, so it cannot take new parameters. "
                     "Have the kernel before it write with stop=True.\n"
                     + chain_of_waits(self.netlist, machine, actor)
+                )
+
+    def _check_drained(self, machine: engine.Machine) -> None:
+        """A port that is declared too short would shift every later sample. Only a generator may run ahead."""
+        ports = (kernel.program.ports.values() for kernel in self.graph.kernels)
+        if not all(any(port.is_input for port in own) for own in ports):
+            return
+        readers = machine.readers
+        for number, channel, taken in zip(readers.actor, readers.channel, readers.taken, strict=True):
+            actor = self.netlist.actors[number]
+            if isinstance(actor, Edge) and machine.channels.written[channel] > taken:
+                raise SimulationError(
+                    f"The output '{actor.name}' is sent more than its {actor.elements} values a sample. "
+                    "Declare as many as the kernel writes."
                 )
 
     def _collect(

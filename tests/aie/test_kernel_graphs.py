@@ -227,3 +227,27 @@ def with_ports(count):
 def test_what_does_not_fit_names_the_resource_and_the_shortfall(build, message):
     with pytest.raises(InputError, match=message):
         Simulation(build())
+
+
+def test_an_output_that_is_declared_too_short_is_an_error_and_not_a_shift():
+    graph = Graph()
+    kernel = graph.kernel("k", scaler(), {"gain": [1]})
+    graph.connect(graph.input("x", 8), kernel["in"])
+    graph.output("y", kernel["out"], 4)
+    with pytest.raises(SimulationError, match="'y' is sent more than its 4 values a sample"):
+        Simulation(graph).run({"x": np.ones((2, 8))})
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda: Program("for ever"), "Did you mean 'forever'"),
+        (lambda: Program().stream_in("in", "float"), "Did you mean 'float32'"),
+        (lambda: Simulation(pair("stream")).run(1, last_flags={"X": np.ones(8)}), "no input 'X'"),
+        (lambda: Simulation(pair("stream")).capacity("y"), "no input 'y'"),
+        (lambda: Simulation(pair("stream")).run({"x": np.full(8, 1j)}), "holds complex numbers"),
+    ],
+)
+def test_a_slip_in_a_call_is_named(slip, message):
+    with pytest.raises(InputError, match=message):
+        slip()

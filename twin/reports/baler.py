@@ -18,7 +18,7 @@ def sections(run: Run) -> list[Section]:
     above.plot(sent[shown].ravel(), ".-", linewidth=0.8, label="sent")
     above.plot(decoded[shown].ravel(), "x", label="decoded")
     above.set(xlabel="turn, around the largest oscillation", ylabel="sample (LSB)")
-    above.legend(loc="upper left")
+    above.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
     for values, label in ((sent, "signal"), (decoded - sent, "error")):
         below.semilogy(
             *thinned(np.arange(len(sent)), np.sqrt(np.mean(values**2, axis=1))), linewidth=0.7, label=label
