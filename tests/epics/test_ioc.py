@@ -116,6 +116,7 @@ def test_pyepics_sets_a_gain_triggers_and_reads_the_waveform(serving):
         ("POLICY:LAYERS", "8 dense:16:swish", "describes no network"),
         ("POLICY:LAYERS", "8 dense:2:relu", "must end in 1 outputs"),
         ("POLICY:LAYERS", "9000 dense:9000:relu dense:1:linear", "over the limit"),
+        ("POLICY:LAYERS", "8 dense:50000:relu dense:1:linear", "network 8-50000-1"),
     ],
 )
 def test_a_refused_write_says_why_and_changes_nothing(client, name, value, reason):

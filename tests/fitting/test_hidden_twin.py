@@ -8,7 +8,7 @@ import pytest
 import twin
 from twin.analysis.betatron import cost_mm2
 from twin.fitting import Channel, Measurement, fit
-from twin.fitting.matching import Match, delay_turns, loop_response_mm
+from twin.fitting.matching import delay_turns, loop_response_mm
 from twin.learning.baselines import tune_fir, with_controller
 
 SAMPLE_PER_MM = 0.4
@@ -91,15 +91,13 @@ def test_the_loop_is_recovered_and_the_intervals_cover():
 @pytest.mark.parametrize("told", [False, True], ids=["mirror unknown", "tune told"])
 def test_a_fir_tuned_on_the_fitted_scenario_damps_the_hidden_one(seed, tune, told):
     machine = hidden(seed, **{"beam.tune": tune, "beam.damping_rate_per_turn": 2e-4, "episode.steps": 2048})
-    match = Match(twin.load("betatron"))
-    match.take_fit(fitted(machine, tune_near={"x": tune} if told else None), "a hidden twin")
+    matched = fitted(machine, tune_near={"x": tune} if told else None).scenario()
     if told:
-        assert match.scenario.beam.tune == pytest.approx(tune, abs=1e-4)
-        assert match.scenario.actuator.kick_kv == pytest.approx(machine.actuator.kick_kv, rel=0.05)
-        assert match.scenario.beam.orbit_mm(1500) == pytest.approx(machine.beam.orbit_mm(1500), abs=0.02)
+        assert matched.beam.tune == pytest.approx(tune, abs=1e-4)
+        assert matched.actuator.kick_kv == pytest.approx(machine.actuator.kick_kv, rel=0.05)
+        assert matched.beam.orbit_mm(1500) == pytest.approx(machine.beam.orbit_mm(1500), abs=0.02)
     from_fit, from_truth = (
-        cost_mm2(twin.run(with_controller(machine, tune_fir(each).best)))
-        for each in (match.scenario, machine)
+        cost_mm2(twin.run(with_controller(machine, tune_fir(each).best))) for each in (matched, machine)
     )
     assert from_fit < 1.1 * from_truth
     assert from_fit < 0.1 * cost_mm2(twin.run(machine.with_values({"controller.gain": 0})))
@@ -113,6 +111,5 @@ def test_a_saturating_filter_reveals_the_loop():
 def test_actions_without_effect_leave_the_natural_rate_alone():
     result = fitted(hidden(0, **{"actuator.kick_kv": 0}))
     assert result.summary["loop"] is None and any("not fitted" in note for note in result.summary["notes"])
-    match = Match(twin.load("betatron"))
-    match.take_fit(result, "a hidden twin")
-    assert "beam.tune" in match.values and "beam.damping_rate_per_turn" not in match.values
+    beam, preset = result.scenario().beam, twin.load("betatron").beam
+    assert beam.tune != preset.tune and beam.damping_rate_per_turn == preset.damping_rate_per_turn

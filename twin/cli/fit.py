@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from twin.cli.options import add_output, add_set, print_table
 from twin.models.errors import InputError
-from twin.output import claim_folder, to_json, write_text
+from twin.output import claim_folder, to_json
 
 if TYPE_CHECKING:
     from twin.fitting import Fit, Measurement
@@ -63,45 +63,24 @@ def configure(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     from twin.fitting import ReadOptions, read, read_twiss
     from twin.fitting.matching import Match
-    from twin.scenario import bundled_names, load, parse_assignments
+    from twin.scenario import parse_assignments
 
     _check(arguments)
     optics = read_twiss(arguments.twiss) if arguments.twiss else {}
     options = ReadOptions(**{each.name: getattr(arguments, each.name) for each in fields(ReadOptions)})
     measurement = read(arguments.data, options) if arguments.data else None
-    extends, given = (
-        arguments.extends or getattr(measurement, "preset", "betatron"),
-        parse_assignments(arguments.set),
-    )
-    match = Match(load(extends, given).ring("A fit"), mm_per_unit=arguments.mm_per_unit)
+    extends = arguments.extends or (measurement.preset if measurement else "betatron")
+    match = Match(extends, parse_assignments(arguments.set), arguments.mm_per_unit)
     folder = claim_folder(arguments.out) if arguments.out else None
     result = _fit(arguments, measurement, optics, match.base.machine.turn_s) if measurement else None
-    plane = result.plane if result else arguments.plane or "x"
     if optics:
-        if plane not in optics:
-            raise InputError(
-                f"--twiss {arguments.twiss} has no column MU{plane.upper()}. Add it, or change --plane."
-            )
-        match.take_optics(optics[plane], arguments.monitor, arguments.kicker)
-    source = (arguments.data or arguments.twiss).name
+        plane = result.plane if result else arguments.plane or "x"
+        match.take_optics(optics, plane, arguments.monitor, arguments.kicker)
     if result:
-        match.take_fit(result, source)
-    tunes = {name: optics[name].tune % 1 if name in optics else None for name in "xy"}
-    summary = result.summary if result else {"tune": tunes, "damping_rate_per_turn": None, "bad_channels": []}
-    summary = summary | {"notes": [*summary.get("notes", []), *match.notes], "scenario": match.values}
+        match.take_fit(result)
     if folder:
-        from twin.fitting.report import page
-        from twin.running import run
-        from twin.scenario.files import locate
-        from twin.storage import creating, write_run
-
-        parent = extends if extends in bundled_names() else str(locate(extends, Path.cwd()))
-        write_text(folder / "scenario.toml", match.to_toml(parent, given))
-        write_text(folder / "summary.json", to_json(summary))
-        write_text(folder / "report.html", page(f"Fit to {source}", result, match, summary))
-        episode = run(folder / "scenario.toml")
-        with creating(folder / "run.h5", "run") as file:
-            write_run(file, episode, episode.summary)
+        match.write(folder)
+    summary = match.summary
     if arguments.json:
         print(to_json(summary))
     else:

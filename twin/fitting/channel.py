@@ -131,17 +131,17 @@ def _fit_strongest_line(
         solution, feedback = with_best_shaking(calm), None
     else:
         solution, feedback = solve_for(flat)
-    tune, fitted_rate = solution.estimates()
+    (tune, fitted_rate), noise = solution.estimates(), solution.noise
     if (
         action is None
         and stretch.kick_turn is None
         and abs(calm.parameters[RATE]) * len(span) < _HARDLY_DECAYING
     ):
         # A drive holds the phase, and what looks like random kicks is the beat with the natural tune.
-        solution = replace(solution, parameters=calm.parameters, seen_shaking=None)
+        solution, noise = replace(solution, parameters=calm.parameters, seen_shaking=None), calm.noise
         tune = replace(tune, value=float(calm.parameters[TUNE]))
         fitted_rate = replace(fitted_rate, value=float(calm.parameters[RATE]))
-    noise = solution.noise / math.sqrt(kept)
+    noise /= math.sqrt(kept)
     offset, septum = orbit.offset_and_septum(rest, drift, noise)
     amplitude, angle = solution.polar(START if stretch.kick_turn is None else KICK)
     # The fit may step past 0 or 0.5, into the mirror image.

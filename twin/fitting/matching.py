@@ -2,14 +2,15 @@
 
 import cmath
 import math
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tomli_w
 
 from twin.fitting.estimate import SIGMAS_FOR_95_PERCENT, Estimate
-from twin.fitting.measurement import FULL_SCALE, MM_PER_UNIT
+from twin.fitting.measurement import FULL_SCALE, MM_PER_UNIT, PLANES
 from twin.fitting.plane import FREE, GROWING
 from twin.fitting.result import Fit
 from twin.fitting.twiss import Optics
@@ -19,8 +20,9 @@ from twin.models.beams.betatron import BetatronBeam
 from twin.models.detectors.bpm import PositionMonitor
 from twin.models.errors import InputError
 from twin.models.part import Setup
+from twin.output import to_json, write_text
 from twin.running import run
-from twin.scenario import RingScenario, files
+from twin.scenario import RingScenario, files, load
 
 _DIGITISER_USE = 0.8
 _IMPULSE_TURNS = 1024
@@ -28,18 +30,22 @@ _IMPULSE = 2.0**-10
 """Of full scale: too small to clip."""
 
 
-@dataclass
 class Match:
-    """Values on top of a base scenario."""
+    """Values on top of a base scenario, which is `extends` with the `given` changes."""
 
-    base: RingScenario
-    values: dict[str, Any] = field(default_factory=dict)
-    origins: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    mm_per_unit: float | None = None
-    """Of the measured positions."""
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self, extends: str | Path, given: Mapping[str, Any] | None = None, mm_per_unit: float | None = None
+    ) -> None:
+        self.extends, self.given = extends, dict(given or {})
+        self.base = load(extends, self.given).ring("A fit")
+        self.mm_per_unit = mm_per_unit
+        """Of the measured positions."""
+        self.values: dict[str, Any] = {}
+        self.origins: dict[str, str] = {}
+        self.notes: list[str] = []
+        self.fit: Fit | None = None
+        self.source = self._scale_remark = ""
+        self._tunes: dict[str, float | None] = {}
         setup = Setup(self.base)
         try:
             self._beam = setup.table("beam", BetatronBeam)
@@ -53,13 +59,38 @@ class Match:
     def scenario(self) -> RingScenario:
         return self.base.with_values(self.values).ring("A fit")
 
-    def to_toml(self, extends: str, given: dict[str, Any]) -> str:
-        """`given` is what the user changed in the base."""
-        origins = dict.fromkeys(given, "given: twin fit --set") | self.origins
-        top = {"extends": extends, "description": "Fitted to measured data by twin fit"}
-        return tomli_w.dumps(top | files.nested(given | self.values) | {"origins": origins})
+    @property
+    def summary(self) -> dict[str, Any]:
+        bare = {"tune": self._tunes, "damping_rate_per_turn": None, "bad_channels": [], "notes": []}
+        summary: dict[str, Any] = self.fit.summary if self.fit else bare
+        return summary | {"notes": [*summary["notes"], *self.notes], "scenario": self.values}
 
-    def take_optics(self, optics: Optics, monitor: str | None, kicker: str | None) -> None:
+    def to_toml(self) -> str:
+        bundled = self.extends in files.bundled_names()
+        parent = self.extends if bundled else str(files.locate(self.extends, Path.cwd()))
+        top = {"extends": parent, "description": f"Fitted to {self.source}"}
+        origins = dict.fromkeys(self.given, "given: to twin fit") | self.origins
+        return tomli_w.dumps(top | files.nested(self.given | self.values) | {"origins": origins})
+
+    def write(self, folder: Path) -> None:
+        """scenario.toml, summary.json, report.html, and run.h5 with one run of the scenario."""
+        from twin.fitting.report import page
+        from twin.storage import creating, write_run
+
+        write_text(folder / "scenario.toml", self.to_toml())
+        write_text(folder / "summary.json", to_json(self.summary))
+        write_text(folder / "report.html", page(self))
+        episode = run(folder / "scenario.toml")
+        with creating(folder / "run.h5", "run") as file:
+            write_run(file, episode, episode.summary)
+
+    def take_optics(
+        self, planes: Mapping[str, Optics], plane: str, monitor: str | None, kicker: str | None
+    ) -> None:
+        if plane not in planes:
+            raise InputError(f"The twiss table has no column MU{plane.upper()}. Add it, or change --plane.")
+        optics, self.source = planes[plane], planes[plane].source
+        self._tunes = {name: planes[name].tune % 1 if name in planes else None for name in PLANES}
         origin = f"derived: from {optics.source}"
         self._set("beam.tune", optics.tune % 1, origin)
         if kicker and not monitor:
@@ -72,8 +103,8 @@ class Match:
         if monitor and kicker:
             self._set("beam.kicker_phase_deg", optics.advance_deg(monitor.upper(), kicker.upper()), origin)
 
-    def take_fit(self, fit: Fit, source: str) -> None:
-        self._source = source
+    def take_fit(self, fit: Fit) -> None:
+        self.fit, self.source = fit, fit.measurement.source
         plane, monitor = fit.main, fit.main.monitor
         self._fitted("beam.tune", plane.tune, "" if plane.decided_by else "; 1 - Q fits as well")
         self.mm_per_unit = mm = self.mm_per_unit or self._scale(fit)
@@ -82,7 +113,7 @@ class Match:
         if monitor.kick_turn is not None or plane.shape == FREE:
             self._fitted("beam.kick_mm", monitor.amplitude.scaled(mm))
         self._fitted("detector.offset_mm", monitor.offset.scaled(mm))
-        origin = f"fitted: to {source}"
+        origin = f"fitted: to {self.source}{self._scale_remark}"
         if monitor.excitation is not None and plane.shape == FREE:
             self._set("beam.excitation_um", monitor.excitation * mm * 1e3, origin)
         if monitor.kick_turn is not None:
@@ -113,7 +144,11 @@ class Match:
 
     def _fitted(self, key: str, estimate: Estimate, remark: str = "") -> None:
         half = SIGMAS_FOR_95_PERCENT * estimate.sigma
-        self._set(key, estimate.value, f"fitted: to {self._source}, within {half:.2g} at 95 %{remark}")
+        self._set(
+            key,
+            estimate.value,
+            f"fitted: to {self.source}{self._scale_remark}, within {half:.2g} at 95 %{remark}",
+        )
 
     def _mv_per_mm(self) -> float:
         mv_per_mm = self._monitor.sensitivity_mv_per_mm_ma * self._beam.current_ma
@@ -135,7 +170,7 @@ class Match:
             f"The positions' unit is {f'{unit!r}, no length' if unit else 'not stated'}, so the scenario takes "
             f"their amplitude as {kick_mm:g} mm. Give --mm-per-unit for true sizes."
         )
-        self._source += " (scale assumed)"
+        self._scale_remark = ", with its scale assumed"
         return kick_mm / fit.main.monitor.amplitude.value
 
     def _make_room(self) -> float:
@@ -167,7 +202,7 @@ class Match:
             return
         latency_ns = self.base.digitiser.latency_ns
         change = max(loop.delay_turns - own_turns, -int(latency_ns / turn_ns))
-        origin = f"fitted: to the delay of {loop.delay_turns} turns in {self._source}"
+        origin = f"fitted: to the delay of {loop.delay_turns} turns in {self.source}"
         self._set("digitiser.latency_ns", latency_ns + change * turn_ns, origin)
         if own_turns + change != loop.delay_turns:
             self.notes.append(

@@ -37,6 +37,8 @@ class Measurement:
     turn_s: float | None = None
     """The spacing of the rows, if the file has a time axis."""
     notes: list[str] = field(default_factory=list)
+    source: str = "data"
+    """What origins and reports call it."""
     preset: str = "betatron"
     """The bundled scenario that is closest to how the data were taken."""
 

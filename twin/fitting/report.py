@@ -16,7 +16,8 @@ from twin.running import run
 _CLOSE_UP_TURNS = 60
 
 
-def page(title: str, fit: Fit | None, match: Match, summary: dict[str, Any]) -> str:
+def page(match: Match) -> str:
+    fit, summary, title = match.fit, match.summary, f"Fit to {match.source}"
     sections = [Section("Notes", tables=[Table([""], [[note] for note in summary["notes"]])])] * bool(
         summary["notes"]
     )

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +13,11 @@ from twin.fitting.measurement import PLANES, Measurement
 from twin.fitting.plane import GROWING, IRREGULAR, STEADY, PlaneFit, fit_plane, unfolded
 from twin.fitting.twiss import Optics
 from twin.models.errors import InputError, suggest
+from twin.output import claim_folder
+
+if TYPE_CHECKING:
+    from twin.fitting.matching import Match
+    from twin.scenario import RingScenario
 
 DEFAULT_BAND = (0.02, 0.5)
 """Leaves out the synchrotron line, which dispersion shows in the position."""
@@ -53,6 +59,28 @@ class Fit:
             "flags": flags,
             "notes": self.notes(),
         }
+
+    def scenario(
+        self, extends: str | Path | None = None, overrides: Mapping[str, Any] | None = None
+    ) -> "RingScenario":
+        """A preset, changed by `overrides`, with the fitted values on top."""
+        return self._match(extends, overrides).scenario
+
+    def save(
+        self,
+        folder: str | Path,
+        extends: str | Path | None = None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write scenario.toml, summary.json, run.h5 and report.html into a new folder."""
+        self._match(extends, overrides).write(claim_folder(Path(folder)))
+
+    def _match(self, extends: str | Path | None, overrides: Mapping[str, Any] | None) -> "Match":
+        from twin.fitting.matching import Match
+
+        match = Match(extends or self.measurement.preset, overrides)
+        match.take_fit(self)
+        return match
 
     def notes(self) -> list[str]:
         notes = list(self.measurement.notes)

@@ -1,5 +1,6 @@
 """From a file of any supported format to a `Measurement`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from twin.fitting.measurement import Measurement
@@ -23,6 +24,7 @@ FORMATS = (*_READERS, *accelerator.TYPES)
 
 def read(path: str | Path, options: ReadOptions | None = None) -> Measurement:
     path, options = Path(path), options or ReadOptions()
+    source = path.resolve().name
     if path.is_dir():
         path = path / "run.h5"
     if not path.is_file():
@@ -35,6 +37,5 @@ def read(path: str | Path, options: ReadOptions | None = None) -> Measurement:
         )
     if name not in FORMATS:
         raise InputError(f"--format {name}: there is no such format. {suggest(name, FORMATS)}")
-    if name in _READERS:
-        return _READERS[name](path, options)
-    return accelerator.read(path, name, options)
+    reader = _READERS.get(name)
+    return replace(reader(path, options) if reader else accelerator.read(path, name, options), source=source)
