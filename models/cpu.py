@@ -16,7 +16,6 @@ from twin.models.loop import find_block
 from twin.models.part import Setup
 from twin.models.settings import Depth, Settings
 from twin.models.timing import UNBOUNDED, Pause, Stage, Windows, delay, fifo, server
-from twin.models.windows import merged_windows
 
 MOST_POLLS = 10**8
 
@@ -32,7 +31,7 @@ class Cpu(Settings):
     """Fabric clocks from one read request to the next."""
     words_per_poll: int = Field(16, ge=1)
     """Actions that one read can fetch."""
-    missed_share: float = Field(0.06, ge=0, le=0.9)
+    missed_share: float = Field(0.07, ge=0, le=0.9)
     """Of the polls, those that bring nothing although an action is waiting."""
     spike_share: float = Field(2e-4, ge=0, le=0.1)
     """Of the polls, those that start a latency spike."""
@@ -90,13 +89,14 @@ class Cpu(Settings):
                 f"episode.steps = {setup.steps}: that is {polls:,} polls of the CPU, and a run may have "
                 f"{MOST_POLLS:,}. Shorten it."
             )
-        windows = []
-        for source, share, length in (
-            ("miss", self.missed_share, 1),
-            ("spike", self.spike_share, self.spike_polls),
-        ):
-            generator = setup.generator(f"poll {source}")
-            firsts = generator.choice(polls, generator.binomial(polls, share), replace=False)
-            for edge in (phase + np.sort(firsts) * self.poll_cycles).tolist():
-                windows.append((clock.time_fs(edge), clock.time_fs(edge + length * self.poll_cycles)))
-        return merged_windows(windows)
+        generator, share = setup.generator("polls"), self.missed_share + self.spike_share
+        firsts = np.sort(generator.choice(polls, generator.binomial(polls, share), replace=False))
+        lengths = np.where(generator.random(len(firsts)) * share < self.spike_share, self.spike_polls, 1)
+        windows, fruitful = [], -1
+        for first, length in zip(firsts.tolist(), lengths.tolist(), strict=True):
+            # The measured latency is bounded, so the poll after a mishap always works.
+            if first > fruitful:
+                fruitful = first + length
+                start, stop = (clock.time_fs(phase + poll * self.poll_cycles) for poll in (first, fruitful))
+                windows.append((start, stop))
+        return windows

@@ -106,8 +106,8 @@ def test_the_page_of_a_no_go_suggests_settings_that_are_go(cli, tmp_path):
     assert len(twin.read(tmp_path).series["steps/sample"]) == 2048
 
 
-def test_a_page_without_time_says_what_it_left_out(cli, tmp_path):
-    assert cli("check", "betatron-fir", "--out", tmp_path, "--budget-s", 0)[0] == 0
+def test_a_page_without_time_says_what_it_left_out(tmp_path):
+    check("betatron-fir").save(tmp_path, budget_s=0)
     assert (tmp_path / "report.html").read_text().count("Raise --budget-s") == 4
 
 

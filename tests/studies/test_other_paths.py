@@ -65,8 +65,8 @@ def test_the_python_engines_agree(values):
 def test_the_pcie_round_trip_has_the_measured_shape():
     trips = round_trips_us(300_000)
     assert np.median(trips) == pytest.approx(1.02, abs=0.01)
-    assert (trips.mean(), trips.std()) == pytest.approx((1.11, 0.27), abs=0.04)
-    assert 0 < np.mean(trips > 7) < 5e-4 and trips.max() < 11
+    assert (trips.mean(), trips.std()) == pytest.approx((1.11, 0.27), abs=0.02)
+    assert 0 < np.mean(trips > 7) < 5e-4 and trips.max() < 8.92
 
 
 def test_one_spike_delays_every_later_action():

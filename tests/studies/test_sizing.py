@@ -140,7 +140,7 @@ def test_the_budget_adds_up_and_names_the_causes():
 def test_the_command_says_when_no_depth_suffices(cli, tmp_path):
     words = ["--set", "link.kind=ethernet", "--set", "link.bunches=6", "--episodes", 2, "--out", tmp_path]
     status, output, _ = cli("budget", "betatron-fir", *words)
-    assert status == 0 and "No depth suffices for 'link.fifo': 'link' is offered 1.07 times" in output
+    assert status == 0 and "No depth suffices for 'link.fifo': 'link' is offered 1.069 times" in output
     assert "no depth suffices" in Path(tmp_path, "report.html").read_text()
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from twin.cli.options import add_engine, add_output, add_scenario, load_scenario, print_table, tell
 from twin.models.errors import InputError
 from twin.output import claim_folder, to_json
+from twin.studies import PAGE_BUDGET_S
 from twin.studies.junit import claim_junit, write_junit, write_junit_error
 
 
@@ -22,9 +23,9 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--budget-s",
         type=float,
-        default=60.0,
+        default=PAGE_BUDGET_S,
         metavar="S",
-        help="time that the page of --out may spend on further runs; default: 60",
+        help="time that the page of --out may spend on further runs; default: %(default)g",
     )
 
 
@@ -68,7 +69,7 @@ def _check(arguments: Namespace) -> int:
             tell(result.explain())
     else:
         rows = [
-            ("pass" if each.passed else "FAIL", each.expectation.key, each.value, str(each.expectation))
+            ("pass" if each.passed else "FAIL", each.expectation.key, each.shown, str(each.expectation))
             for each in result.verdicts
         ]
         if rows:

@@ -51,7 +51,7 @@ def _verdicts(check: Check) -> Section:
         (
             "pass" if each.passed else "FAIL",
             each.expectation.key,
-            each.value,
+            each.shown,
             str(each.expectation),
             each.cause.text,
         )

@@ -11,9 +11,10 @@ from typing import Any
 from twin.expectations import Expectation
 from twin.models.errors import InputError, SimulationError
 from twin.models.part import Policy
-from twin.output import readable
+from twin.output import claim_folder, readable
 from twin.running import Run, run
 from twin.scenario import Scenario, load
+from twin.studies import PAGE_BUDGET_S
 from twin.studies.causes import Cause, cause
 from twin.studies.quantities import quantities, run_quantities
 from twin.studies.trial import Trial
@@ -40,9 +41,15 @@ class Verdict:
     def passed(self) -> bool:
         return self.slack >= 0
 
+    @property
+    def shown(self) -> str:
+        """The value as an expectation would write it."""
+        return "none" if self.value is None else readable(self.value)
+
     def __str__(self) -> str:
-        value = "none" if self.value is None else readable(self.value)
-        return f"{self.expectation.key} is {value}, expected {self.expectation}. {self.cause.text}".strip()
+        return (
+            f"{self.expectation.key} is {self.shown}, expected {self.expectation}. {self.cause.text}".strip()
+        )
 
 
 @dataclass
@@ -82,6 +89,12 @@ class Check:
         """All that it takes to see the failure again."""
         place = f"Seed {self.scenario.seed}, episode {self.episode}, engine {self.engine}."
         return f"{place} Waveform: {shlex.quote(str(self.waveform))}" if self.waveform else place
+
+    def save(self, folder: str | Path, budget_s: float = PAGE_BUDGET_S) -> None:
+        """Write the go/no-go page, summary.json and run.h5 into a new folder, with `budget_s` for further runs."""
+        from twin.studies.go_no_go import save_page
+
+        save_page(self, claim_folder(Path(folder)), budget_s)
 
     def explain(self) -> str:
         if self.passed:
