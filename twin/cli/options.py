@@ -67,15 +67,28 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
 
 
 def print_summary(summary: dict[str, Any], as_json: bool) -> None:
-    """Print single values first, then each collection of like entries as a table."""
+    """Print single values first, then each collection of like entries as a table, then any sentences."""
     if as_json:
         print(to_json(summary))
         return
     tables = {key: rows for key, value in summary.items() if (rows := _entries(value))}
-    print_table([], list(flatten({key: summary[key] for key in summary if key not in tables}).items()))
+    sentences = {key: value for key, value in summary.items() if _is_prose(value)}
+    print_table(
+        [], list(flatten({key: summary[key] for key in summary if key not in tables | sentences}).items())
+    )
     for rows in tables.values():
         print()
         print_table(*columns_of(rows))
+    for lines in sentences.values():
+        print("", *lines, sep="\n")
+
+
+def _is_prose(value: Any) -> bool:
+    return (
+        bool(value)
+        and isinstance(value, list)
+        and all(isinstance(line, str) and " " in line for line in value)
+    )
 
 
 def _entries(value: Any) -> list[dict[str, Any]]:

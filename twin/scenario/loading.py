@@ -26,7 +26,8 @@ def load(source: str | Path | Scenario, overrides: Mapping[str, Any] | None = No
         written = source._written
     else:
         path = files.locate(source, Path.cwd())
-        written = Written(path.stem, *files.read(path))
+        # `twin fit` writes FOLDER/scenario.toml, which its folder names better.
+        written = Written(path.parent.name if path.stem == "scenario" else path.stem, *files.read(path))
     if overrides:
         changes = files.nested(overrides)
         origins = dict.fromkeys(flatten(changes), "given: --set")
