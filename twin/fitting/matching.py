@@ -61,7 +61,12 @@ class Match:
 
     @property
     def summary(self) -> dict[str, Any]:
-        bare = {"tune": self._tunes, "damping_rate_per_turn": None, "bad_channels": [], "notes": []}
+        bare: dict[str, Any] = {
+            "tune": self._tunes,
+            "damping_rate_per_turn": None,
+            "bad_channels": [],
+            "notes": [],
+        }
         summary: dict[str, Any] = self.fit.summary if self.fit else bare
         return summary | {"notes": [*summary["notes"], *self.notes], "scenario": self.values}
 
