@@ -25,12 +25,12 @@ module kf_bench #(
   localparam RECORD_BITS = 32 * RECORD_VALUES + 64, RING_TURNS = 8;
   localparam LINK_FIFO = 0, LINK = 1, SELECT = 2, SELECT_FIFO = 3, SCALE = 4, GATE = 5;
   localparam GATE_FIFO = 6, SPY_FIFO = 7, DMA = 8, MEMORY = 9, ACTUATOR = 10, CONTROLLER = 100;
-  localparam DECIMATOR = 99, INTERPOLATOR = 200;
+  localparam DECIMATOR = 99, DELTA = 199, INTERPOLATOR = 200;
 
   /* verilator public_flat_rw_on */
   logic aresetn = 0, loading = 0, running = 0;
   logic [63:0] origin_fs = 0, trigger_edge = 0;
-  logic [RECORD_BITS+48*RING_TURNS+127:0] inbox = 0;
+  logic [RECORD_BITS+48*RING_TURNS+255:0] inbox = 0;
   logic [11:0] s_axil_awaddr = 0, s_axil_araddr = 0;
   logic [31:0] s_axil_wdata = 0;
   logic s_axil_awvalid = 0, s_axil_wvalid = 0, s_axil_arvalid = 0;
@@ -82,8 +82,9 @@ module kf_bench #(
       .*, .s_axil_wstrb(4'hf), .s_axil_bready(1'b1), .s_axil_rready(1'b1), .s_axil_arready(),
       .s_axil_rresp());
 
-  wire [31:0] adc_wakes, decimator_wakes, controller_wakes, interpolator_wakes;
-  wire [31:0] wakes = adc_wakes + decimator_wakes + controller_wakes + interpolator_wakes;
+  wire [31:0] adc_wakes, decimator_wakes, controller_wakes, delta_wakes, interpolator_wakes;
+  wire [31:0] wakes =
+      adc_wakes + decimator_wakes + controller_wakes + delta_wakes + interpolator_wakes;
   logic [31:0] answered_wakes = 0;
 
   // One femtosecond later, every line of the asking edge is in the log.
@@ -98,7 +99,7 @@ module kf_bench #(
 
   kf_bench_adc #(.RING_TURNS(RING_TURNS)) adc (
       .clk(kapture_clk), .live(kapture_live), .next_edge(kapture_edge), .supplied_turns(inbox[31:0]),
-      .ring(inbox[128+:48*RING_TURNS]), .tdata(s_axis_adc_tdata), .tuser(s_axis_adc_tuser),
+      .ring(inbox[256+:48*RING_TURNS]), .tdata(s_axis_adc_tdata), .tuser(s_axis_adc_tuser),
       .tvalid(s_axis_adc_tvalid), .wakes(adc_wakes));
 
   // A beat is watched if its first quantum is of the watched bunch's group of four.
@@ -125,14 +126,27 @@ module kf_bench #(
   assign m_axis_sample_tready = sample_ready, decimator_wakes = 0;
 `endif
 
-`ifdef KF_INTERPOLATOR
-  assign s_axis_action_tdata = inbox[96+:32];
-  kf_bench_filter #(INTERPOLATOR, 32 * ACTIONS, PLACES) interpolator (
+  wire [32*ACTIONS-1:0] action;
+  wire action_valid, action_ready;
+
+`ifdef KF_DELTA
+  assign action = inbox[128+:32*ACTIONS];
+  kf_bench_filter #(DELTA, 32 * ACTIONS, PLACES) delta (
       aclk, fabric_live, fabric_edge, m_axis_action_tdata, m_axis_action_tvalid, m_axis_action_tready,
+      action_valid, action_ready, delta_wakes);
+`else
+  assign action = m_axis_action_tdata, action_valid = m_axis_action_tvalid;
+  assign m_axis_action_tready = action_ready, delta_wakes = 0;
+`endif
+
+`ifdef KF_INTERPOLATOR
+  assign s_axis_action_tdata = inbox[192+:32];
+  kf_bench_filter #(INTERPOLATOR, 32 * ACTIONS, PLACES) interpolator (
+      aclk, fabric_live, fabric_edge, action, action_valid, action_ready,
       s_axis_action_tvalid, s_axis_action_tready, interpolator_wakes);
 `else
-  assign s_axis_action_tdata = m_axis_action_tdata, s_axis_action_tvalid = m_axis_action_tvalid;
-  assign m_axis_action_tready = s_axis_action_tready, interpolator_wakes = 0;
+  assign s_axis_action_tdata = action, s_axis_action_tvalid = action_valid;
+  assign action_ready = s_axis_action_tready, interpolator_wakes = 0;
 `endif
 
 `ifdef KF_BENCH_CONTROLLER
@@ -148,7 +162,7 @@ module kf_bench #(
       .sample_valid(sample_valid), .sample_ready(sample_ready),
       .uniform(m_axis_noise_tdata), .uniform_valid(m_axis_noise_tvalid),
       .uniform_ready(m_axis_noise_tready), .answers(inbox[63:32]),
-      .newest_answer(inbox[128+48*RING_TURNS+:RECORD_BITS]), .record(s_axis_record_tdata),
+      .newest_answer(inbox[256+48*RING_TURNS+:RECORD_BITS]), .record(s_axis_record_tdata),
       .record_valid(s_axis_record_tvalid), .record_ready(s_axis_record_tready),
       .wakes(controller_wakes));
 `endif

@@ -1,8 +1,10 @@
 """Finds the first turn in which the firmware and the compiled engine part."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from twin.cosim.attachments import Failure
 from twin.cosim.wiring import Wiring
@@ -33,7 +35,7 @@ def check_against_compiled(record: Record, wiring: Wiring) -> None:
     first, problem = steps, ""
     for what, (found, expected) in pairs.items():
         found, expected = found[:first], expected[:first]
-        differing = np.nonzero((found != expected) & ((found == found) | (expected == expected)))[0]
+        differing = _differing(found, expected)
         if len(differing):
             first = int(differing[0])
             problem = (
@@ -43,7 +45,19 @@ def check_against_compiled(record: Record, wiring: Wiring) -> None:
         problem = (
             f"there are {len(record.applied_fs)} steps, but the compiled engine has {len(model.applied_fs)}"
         )
+    turns = max(record.turns_of["controller"], model.turns_of["controller"], key=len)
+    turn = int(turns[first]) if problem else wiring.loop.turns
+    # What the actuator decoded shows in the series with a value a turn, long before it shows in a sample.
+    for name, series in record.series.items():
+        if series.block is None:
+            found, expected = series.values[:turn], model.series[name].values[:turn]
+            if len(differing := _differing(found, expected)):
+                turn = int(differing[0])
+                problem = f"{name} is {found[turn]}, but the compiled engine has {expected[turn]}"
     if problem:
         suspects = ", ".join(module.top for module in wiring.scenario.rtl.replace.values())
-        turns = max(record.turns_of["controller"], model.turns_of["controller"], key=len)
-        raise Failure(f"{problem}. Suspect {suspects}" if suspects else problem, int(turns[first]))
+        raise Failure(f"{problem}. Suspect {suspects}" if suspects else problem, turn)
+
+
+def _differing(found: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.intp]:
+    return np.nonzero((found != expected) & ((found == found) | (expected == expected)))[0]

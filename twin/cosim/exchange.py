@@ -93,7 +93,7 @@ class Exchange:
         for codes in reversed(self._ring):
             inbox = inbox << CODES_BITS | codes
         for track in reversed(self._filters):
-            inbox = inbox << 32 | (_float_bits(track.items[0][3][0]) if track and track.items else 0)
+            inbox = inbox << 64 | (_float_bits(track.items[0][3]) if track and track.items else 0)
         return b"%x" % (inbox << 64 | self._answers << 32 | self.analogue.turn)
 
     def finish(self) -> Record:
@@ -214,7 +214,7 @@ class Exchange:
         return model
 
     def _check_gate_tlast(self, turn: int, row: int, data: bytes, values: Any) -> None:
-        gate, samples = self.tracks["gate"], self.wiring.setup.samples
+        gate, samples = self.tracks["gate"], self.tracks["gate"].stage.most_items
         passed, last = gate.words - len(gate.items), int(data, 16) >> 32
         if last != (passed == samples):
             raise Failure(f"kf_aie_gate.m_axis_tlast is {last} on sample {passed} of {samples}", turn)
@@ -293,8 +293,8 @@ def _floats(data: bytes) -> Word:
     return np.array(struct.unpack(f">{len(data) // 8}f", bytes.fromhex(data.decode()))[::-1])
 
 
-def _float_bits(value: float) -> int:
-    return int.from_bytes(struct.pack(">f", value))
+def _float_bits(values: Word) -> int:
+    return int.from_bytes(values.astype("<f4").tobytes(), "little")
 
 
 def _longest_wait_fs(stage: Stage) -> int:

@@ -29,7 +29,7 @@ from twin.scenario.kinds import module_for
 SENSING = ("link.fifo", "link", "select", "select.fifo", "scale", "gate", "gate.fifo")
 RECORDING = ("spy.fifo", "dma")
 SPY_POINT, MEMORY_POINT, ACTUATOR_POINT, CONTROLLER_POINT = 7, 9, 10, 100
-FILTER_POINTS = {"decimator": 99, "interpolator": 200}
+FILTER_POINTS = {"decimator": 99, "delta": 199, "interpolator": 200}
 PORTS = {
     "digitiser": "kf_quanta_packer.m_axis",
     "link.fifo": "kf_top.m_axis_tx",
