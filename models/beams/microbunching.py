@@ -61,7 +61,7 @@ class MicrobunchingBeam(Part):
     impedance_scale: float = Field(1.0, ge=0, le=1000)
     """A factor on the whole impedance."""
     resolution: Resolution = "standard"
-    """`realtime` keeps thresholds and lines, `standard` also the fluctuations, and `fine` checks `standard`."""
+    """`realtime` keeps thresholds and sizes, `standard` also the fluctuations, and `fine` checks `standard`."""
     rf: Literal["linear", "sinusoidal"] = "linear"
     """The shape of the RF voltage across the bunch."""
     settling_ms: float = Field(40.0, ge=0, le=10_000)
