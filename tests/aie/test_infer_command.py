@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from twin.aie.plio import format_plio, packet_header, read_plio
+from twin.infer import infer
 from twin.models.errors import InputError
 from twin.models.forward import forward
 from twin.models.network import Dense, Network
@@ -163,3 +164,14 @@ def test_a_bundled_shape_runs_on_the_ai_engine(cli):
 def test_wide_fixed_point_outputs_keep_every_bit_in_a_plio_file(folder):
     (path := folder / "out.txt").write_text(format_plio(np.array([[1 + 2**-40]])))
     assert read_plio(path).values.tolist() == [1 + 2**-40]
+
+
+def test_python_gives_what_the_command_gives(cli):
+    result = infer("model.onnx", "aie", SAMPLES.tolist(), {"link": "buffer"})
+    _, printed, _ = cli("infer", "model.onnx", "--input", "x.npy", "--set", "link=buffer", "--json")
+    assert result.summary["latency_ns"] == json.loads(printed)["latency_ns"]
+    np.testing.assert_allclose(result.outputs, forward(NETWORK, SAMPLES), atol=1e-5)
+    with pytest.raises(InputError, match="Did you mean 'finn'"):
+        infer("model.onnx", "fin")
+    with pytest.raises(InputError, match="Give real numbers"):
+        infer("model.onnx", inputs=1j * SAMPLES)

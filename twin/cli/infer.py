@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from twin.cli import options
-from twin.infer import TARGETS, Inference
+from twin.infer import TARGETS, Inference, infer
 from twin.infer.files import check_suffix, read_inputs, write_outputs
 from twin.models.errors import InputError
-from twin.models.settings import Settings
 from twin.output import claim_folder, replacing, to_json, write_text
 
 
@@ -40,8 +38,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    target = import_module(f"twin.infer.{arguments.target}")
-    settings = _options(target.Options, arguments.target, arguments.set)
+    settings = _settings(arguments.set)
     inputs = read_inputs(arguments.input) if arguments.input else None
     if output := arguments.output:
         check_suffix("--output", output)
@@ -51,7 +48,7 @@ def execute(arguments: Namespace) -> int:
         claim_folder(arguments.out)
     if output and not output.parent.is_dir():
         raise InputError(f"--output {output}: its folder does not exist. Make it first.")
-    inference: Inference = target.infer(arguments.model, inputs, settings)
+    inference = infer(arguments.model, arguments.target, inputs, settings)
     if output:
         write_outputs(output, inference)
     if arguments.out:
@@ -60,24 +57,12 @@ def execute(arguments: Namespace) -> int:
     return 0
 
 
-def _options(schema: type[Settings], target: str, assignments: list[str]) -> Settings:
+def _settings(assignments: list[str]) -> dict[str, Any]:
     if not assignments:
-        return schema()
-    from twin.scenario.files import nested, parse_assignments
-    from twin.scenario.messages import explain
-    from twin.scenario.schema import Written
+        return {}
+    from twin.scenario.files import parse_assignments
 
-    given = parse_assignments(assignments)
-    if target == "all":
-        values = nested(given)
-    else:
-        # As in a scenario's table: aie.link is as good as link, and a layer's name keeps its capitals.
-        prefix = f"{target}."
-        values = nested({prefix + key.removeprefix(prefix): value for key, value in given.items()})[target]
-    try:
-        return schema.model_validate(values)
-    except ValidationError as error:
-        raise InputError(explain(error, schema, values, Written("--set", values))) from None
+    return parse_assignments(assignments)
 
 
 def _save(inference: Inference, folder: Path, title: str) -> None:

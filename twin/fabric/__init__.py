@@ -1,1 +1,1 @@
-"""What the fabric models need of the application: the engines, the ONNX reader and training."""
+"""What the fabric models need of the application: the engines, the loop's controller and training."""

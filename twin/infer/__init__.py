@@ -1,16 +1,22 @@
-"""What the targets of `twin infer` share.
+"""`twin infer`: what a network computes on a target, how long that takes, and why.
 
 A target is a module here with `class Options(Settings)` and `infer(model, inputs, options) -> Inference`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from pydantic import ValidationError
+
+from twin.models.errors import InputError, suggest
+from twin.models.settings import Settings
 
 if TYPE_CHECKING:
     from twin.reports.page import Section
@@ -30,3 +36,35 @@ class Inference:
     """When each output left, for a PLIO file."""
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
     """The parameters as the hardware takes them, for parameters.npz."""
+
+
+def infer(
+    model: str | Path,
+    target: str = "aie",
+    inputs: ArrayLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Inference:
+    """`model` is a file or a bundled shape. `settings` has the dotted keys of `--set`."""
+    if target not in TARGETS:
+        raise InputError(f"There is no target '{target}'. {suggest(target, TARGETS)}")
+    module = import_module(f"twin.infer.{target}")
+    options = _options(module.Options, target, settings) if settings else module.Options()
+    inference: Inference = module.infer(Path(model), None if inputs is None else np.asarray(inputs), options)
+    return inference
+
+
+def _options(schema: type[Settings], target: str, settings: Mapping[str, Any]) -> Settings:
+    from twin.scenario.files import nested
+    from twin.scenario.messages import explain
+    from twin.scenario.schema import Written
+
+    if target == "all":
+        values = nested(settings)
+    else:
+        # As in a scenario's table: aie.link is as good as link, and a layer's name keeps its capitals.
+        prefix = f"{target}."
+        values = nested({prefix + key.removeprefix(prefix): value for key, value in settings.items()})[target]
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        raise InputError(explain(error, schema, values, Written("--set", values))) from None

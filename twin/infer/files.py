@@ -29,11 +29,8 @@ def read_inputs(path: Path) -> NDArray[Any]:
         raise InputError(f"--input {path}: {error.strerror}. Check the path.") from None
     except (ValueError, EOFError) as error:
         raise InputError(f"--input {path}: {error}. Save an array of numbers with numpy.save.") from None
-    if array.dtype.kind not in "fiub" or array.size > MAX_VALUES:
-        raise InputError(
-            f"--input {path} holds {array.size:,} values of the type {array.dtype}. "
-            f"Give at most {MAX_VALUES:,} real numbers."
-        )
+    if array.size > MAX_VALUES:
+        raise InputError(f"--input {path} holds {array.size:,} values. Give at most {MAX_VALUES:,}.")
     return np.array(array)
 
 

@@ -19,6 +19,8 @@ def samples_for(network: Network, inputs: NDArray[Any] | None, most_drawn: int =
     if inputs is None:
         count = min(most_drawn, max(4, _DRAWN_VALUES // size))
         return np.random.default_rng(0).uniform(-1, 1, (count, *shape)).astype(np.float32)
+    if inputs.dtype.kind not in "fiub":
+        raise InputError(f"--input holds values of the type {inputs.dtype}. Give real numbers.")
     own = [length for length in shape if length > 1]
     given = [length for length in inputs.shape if length > 1]
     flat = inputs.ndim == 1 or inputs.shape[1:] == (size,)
