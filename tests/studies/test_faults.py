@@ -224,3 +224,10 @@ def test_a_pipeline_without_a_beam_takes_faults_and_checks():
 def test_a_bad_fault_is_named(kind, values, message):
     with pytest.raises(twin.InputError, match=message):
         twin.run(faulty(kind, **values))
+
+
+def test_ranges_randomise_a_training():
+    values = {"episode.steps": 200, "training.episodes": 3}
+    scenario = faulty("scatter", "betatron", values, key="beam.current_ma", value=[0.3, 0.6])
+    currents = [row["current_ma"] for row in twin.train(scenario).history]
+    assert all(0.29 < current < 0.6 for current in currents) and np.ptp(currents) > 0.02
