@@ -81,12 +81,16 @@ VARIANTS = {
         },
     ),
     "network": (NETWORK, {"episode.steps": 8, "resampling.decimation": 18, "controller.noise_sigma": 2}),
-    "one word a step": (NETWORK, {"resampling.decimation": 6, "controller.noise_sigma": 0.3}),
-    "amplitude and frequency": (
+    "deltas, one word a step": (
+        NETWORK,
+        {"resampling.decimation": 6, "controller.noise_sigma": 0.3, "controller.delta_limit": 0.5},
+    ),
+    "deltas of amplitude and frequency": (
         NETWORK,
         {
             "episode.steps": 3,
             "controller.action_mode": "amplitude_frequency",
+            "controller.delta_limit": 0.9,
             "controller.noise_sigma": 0.3,
         },
     ),
