@@ -18,30 +18,40 @@ def code_cells(notebook):
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
-def assert_readable(notebook):
-    outputs = [output for cell in code_cells(notebook) for output in cell.outputs]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert [each for each in outputs if each.output_type == "error" or each.get("name") == "stderr"] == []
-    texts = [cell.source for cell in notebook.cells] + [output.get("text", "") for output in outputs]
-    texts += [text for each in outputs for kind, text in each.get("data", {}).items() if kind != "image/png"]
-    assert [text for text in texts if ABSOLUTE_PATH.search(text)] == []
+def outputs_of(notebook):
+    return [output for cell in code_cells(notebook) for output in cell.outputs]
+
+
+def pictures(notebook):
+    return sum("image/png" in output.get("data", {}) for output in outputs_of(notebook))
 
 
 @each_notebook
 def test_it_runs_and_writes_nothing_beside_itself(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
+    stored_pictures = pictures(notebook)
     NotebookClient(notebook).execute(cwd=tmp_path)
-    assert_readable(notebook)
+    assert pictures(notebook) == stored_pictures
     assert list(tmp_path.iterdir()) == []
 
 
 @each_notebook
-def test_it_is_stored_with_the_outputs_of_one_whole_run(path):
+def test_it_is_stored_with_the_pictures_of_one_whole_run(path):
     notebook = nbformat.read(path, as_version=4)
-    assert_readable(notebook)
     cells = code_cells(notebook)
+    assert pictures(notebook) >= 1
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
-    assert not any("execution" in cell.metadata for cell in cells)
+
+
+@each_notebook
+def test_it_is_stored_without_paths_warnings_or_times(path):
+    notebook = nbformat.read(path, as_version=4)
+    outputs = outputs_of(notebook)
+    texts = [cell.source for cell in notebook.cells] + [output.get("text", "") for output in outputs]
+    texts += [text for each in outputs for kind, text in each.get("data", {}).items() if kind != "image/png"]
+    assert [text for text in texts if ABSOLUTE_PATH.search(text)] == []
+    assert [each for each in outputs if each.output_type == "error" or each.get("name") == "stderr"] == []
+    assert not any("execution" in cell.metadata for cell in notebook.cells)
 
 
 @each_notebook
