@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 
 from twin.analysis.betatron import cost_mm2
 from twin.controllers.fir import FirFilter
+from twin.cosim.settings import RtlSettings
 from twin.models.beams.betatron import BetatronBeam
 from twin.models.part import Controller, Setup
 from twin.running import run
@@ -16,6 +17,7 @@ from twin.scenario import RingScenario
 
 _SCAN_PHASES_DEG = range(0, 360, 60)
 _MOST_TRIALS = 28
+_BUNDLED_CORES = RtlSettings()
 EPISODES = 4
 """At high gain a filter rattles on the noise, and one episode's least cost would be luck."""
 
@@ -27,8 +29,8 @@ class TunedFilters(NamedTuple):
 
 
 def with_controller(scenario: RingScenario, controller: Controller) -> RingScenario:
-    """For running only: the copy's origins and files are still those of the original."""
-    return scenario.model_copy(update={"controller": controller})
+    """A baseline, on the bundled cores. For running only: the copy's origins are still the original's."""
+    return scenario.model_copy(update={"controller": controller, "rtl": _BUNDLED_CORES})
 
 
 def centred_filter(tune: float) -> FirFilter:
