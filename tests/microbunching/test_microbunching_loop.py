@@ -60,8 +60,9 @@ def test_proportional_control_calms_the_bursts_in_the_thesiss_window():
     assert summary["dropped"] == 0
 
 
-def test_the_wrong_sign_makes_the_bursts_worse():
-    assert proportional({"episode.steps": 30_000, "controller.gain": 55}).summary["attenuation"] > 1
+def test_too_much_gain_for_the_current_makes_the_bursts_worse():
+    values = {"episode.steps": 40_000, "beam.current_ma": 0.14, "controller.gain": -110}
+    assert proportional(values).summary["attenuation"] > 2
 
 
 def test_without_a_controller_the_run_is_as_long_and_drops_nothing():
