@@ -67,7 +67,7 @@ STUDIES = {
     "gain-current": Study(
         "Attenuation of the low-bursting against gain and current (thesis figure 6.12)",
         "microbunching-proportional",
-        {"beam.current_ma": "0.135:0.195:7", "controller.gain": [-110, -55, -28, 28, 55]},
+        {"beam.current_ma": "0.135:0.195:7", "controller.gain": [-110, -55, -28, -14, 0]},
         ("attenuation", "fair_test.valid"),
     ),
     "fibre-length": Study(
