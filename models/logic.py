@@ -54,7 +54,7 @@ class GainOffset(Settings):
 
     @property
     def gain_word(self) -> int:
-        return round(self.gain * 2**GAIN_FRACTION_BITS)
+        return round(self.gain * (1 << GAIN_FRACTION_BITS))
 
     def build(self, setup: Setup) -> list[Block]:
         state = _Scaling(float(self.offset_code), self.gain_word / (2**GAIN_FRACTION_BITS * MID_CODE))
