@@ -29,7 +29,7 @@ types:
 	find $(VIEW)/twin -type l ! -exec test -e {} \; -delete
 	for path in twin/* aie models rtl scenarios; do ln -sfn ../../../$$path $(VIEW)/twin/; done
 	cd $(VIEW) && $(BIN)/mypy --config-file ../../pyproject.toml -p twin
-	cd $(VIEW) && $(BIN)/lint-imports --no-cache --config ../../pyproject.toml
+	cd $(VIEW) && $(BIN)/lint-imports --no-logo --no-cache --config ../../pyproject.toml
 
 bench: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
