@@ -116,7 +116,7 @@ def test_bad_input_is_refused_before_any_work(cli, tmp_path, words, named):
 
 
 def test_the_table_is_the_same_on_any_cluster_and_local_ones_stay_on_loopback(scheduler):
-    addresses = set()
+    addresses, environment = set(), dict(os.environ)
 
     def note_addresses(done, total):
         for process in (
@@ -128,7 +128,7 @@ def test_the_table_is_the_same_on_any_cluster_and_local_ones_stay_on_loopback(sc
     tables = [sweep("betatron-fir", GRID, seeds=2, **place).table for place in places]
     for table in tables[1:]:
         pd.testing.assert_frame_equal(table, tables[0], check_exact=True)
-    assert addresses == {"127.0.0.1"}
+    assert addresses == {"127.0.0.1"} and os.environ == environment
     alone = twin.run(
         twin.load("betatron-fir", {"controller.phase_deg": 300, "controller.gain": 0.3, "seed": 1})
     )

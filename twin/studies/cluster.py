@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import Any
+from unittest.mock import patch
 
 import dask
 from dask.system import CPU_COUNT
@@ -15,22 +16,27 @@ from distributed import Client, KilledWorker, LocalCluster, as_completed
 
 from twin.models.errors import InputError
 from twin.studies.jobs import Points, encoded_row
+from twin.studies.journal import Row
 
 LOOPBACK = "127.0.0.1"
 MOST_WORKERS = 1024
-BATCH_S = 0.25
+BATCH_S = 0.5
 """Points that are quicker than this travel together."""
 _MOST_BATCH = 512
 _CONNECT_S = 10
 _QUIET_WORKERS = {
-    # Profiling and watching the memory cost a tenth of the time of short points.
+    # No dashboard shows what these collect.
     "distributed.worker.profile.enabled": False,
-    "distributed.worker.memory.pause": False,
     "distributed.admin.tick.interval": "500ms",
-    "distributed.nanny.pre-spawn-environ.NUMBA_NUM_THREADS": 1,
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.scheduler.active-memory-manager.start": False,
+    # Dask's default also makes malloc return memory at once, and the page faults slow short points by half.
+    "distributed.nanny.pre-spawn-environ": {
+        f"{library}_NUM_THREADS": 1 for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")
+    },
 }
 
-Rows = list[tuple[int, str]]
+Rows = list[Row]
 Evaluate = Callable[[Points], tuple[Rows, float]]
 
 
@@ -58,6 +64,8 @@ def connected(scheduler: str | None, workers: int | None, points: int) -> Iterat
         else:
             stack.enter_context(dask.config.set(_QUIET_WORKERS))
             stack.enter_context(_main_hidden())
+            # Dask sets the workers' variables in this process, and leaves them.
+            stack.enter_context(patch.dict(os.environ))
             cluster = LocalCluster(
                 n_workers=min(workers or CPU_COUNT, points),
                 threads_per_worker=1,
@@ -83,10 +91,10 @@ def _main_hidden() -> Iterator[None]:
         names.update(hidden)
 
 
-def finished_rows(client: Any, evaluate: Evaluate, points: Iterator[Any]) -> Iterator[Rows]:
+def finished_rows(client: Any, evaluate: Evaluate, points: Iterator[Any], unsent: int) -> Iterator[Rows]:
     """Batches of rows as they finish. A point that kills its worker time after time becomes a row too."""
     try:
-        yield from _dispatch(client, evaluate, points)
+        yield from _dispatch(client, evaluate, points, unsent)
     except Exception as error:
         # `evaluate` makes a row of every point's error, so this one is the cluster's.
         raise InputError(
@@ -95,7 +103,7 @@ def finished_rows(client: Any, evaluate: Evaluate, points: Iterator[Any]) -> Ite
         ) from error
 
 
-def _dispatch(client: Any, evaluate: Evaluate, points: Iterator[Any]) -> Iterator[Rows]:
+def _dispatch(client: Any, evaluate: Evaluate, points: Iterator[Any], unsent: int) -> Iterator[Rows]:
     flying: dict[Any, Points] = {}
     suspects: deque[Any] = deque()
     arrivals, size, alone = as_completed(loop=client.loop), 1, False
@@ -103,8 +111,11 @@ def _dispatch(client: Any, evaluate: Evaluate, points: Iterator[Any]) -> Iterato
         if suspects and not flying:
             batches, alone = [[suspects.popleft()]], True
         elif not suspects:
-            room = 2 * max(sum(client.nthreads().values()), 1) - len(flying)
-            batches, alone = [list(islice(points, size)) for _ in range(room)], False
+            places = 2 * max(sum(client.nthreads().values()), 1)
+            # The last batches shrink, so that the workers finish together.
+            size = min(size, unsent // places + 1)
+            batches, alone = [list(islice(points, size)) for _ in range(places - len(flying))], False
+            unsent -= sum(map(len, batches))
         else:
             batches = []
         for batch in filter(None, batches):

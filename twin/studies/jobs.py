@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from pydantic_core import to_json
@@ -11,6 +12,7 @@ from twin.models.errors import InputError, SimulationError
 from twin.running import run
 from twin.scenario import Scenario
 from twin.studies.checking import check
+from twin.studies.journal import Row
 from twin.studies.quantities import quantities, run_quantities
 
 Job = Callable[[Scenario, str | None], dict[str, Any]]
@@ -41,10 +43,8 @@ def _train(scenario: Scenario, engine: str | None) -> dict[str, Any]:
 JOBS: dict[str, Job] = {"run": _run, "check": _check, "train": _train}
 
 
-def evaluate(
-    job: Job, scenario: Scenario, engine: str | None, points: Points
-) -> tuple[list[tuple[int, str]], float]:
-    """Each point's row as JSON, and the seconds that they took together."""
+def evaluate(job: Job, scenario: Scenario, engine: str | None, points: Points) -> tuple[list[Row], float]:
+    """Each point's row, and the seconds that they took together."""
     start, rows = time.perf_counter(), []
     for number, values in points:
         try:
@@ -59,9 +59,16 @@ def evaluate(
     return rows, time.perf_counter() - start
 
 
-def encoded_row(number: int, values: dict[str, Any], results: dict[str, Any]) -> tuple[int, str]:
+def encoded_row(number: int, values: dict[str, Any], results: dict[str, Any]) -> Row:
     """Lists are left out of the results, and become text in the settings."""
     row = {key: value for key, value in results.items() if value is None or isinstance(value, _SINGLE)}
     for key, value in values.items():
         row[key] = json.dumps(value, default=str) if isinstance(value, list | tuple | dict) else value
-    return number, to_json(row | {"point": number}, inf_nan_mode="null", fallback=str).decode()
+    row["point"] = number
+    return Row(number, _shared(tuple(row)), to_json(list(row.values()), inf_nan_mode="null", fallback=str))
+
+
+@lru_cache(maxsize=16)
+def _shared(keys: tuple[str, ...]) -> tuple[str, ...]:
+    """One object for equal keys, so that a batch carries them once."""
+    return keys

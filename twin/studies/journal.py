@@ -3,34 +3,60 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from twin.models.errors import InputError
 from twin.output import claim_folder
 
 FILE = "sweep.sqlite"
 FORMAT_VERSION = 1
+_ROWS_AT_ONCE = 1000
 
-Row = dict[str, Any]
+
+class Row(NamedTuple):
+    point: int
+    keys: tuple[str, ...]
+    """Most rows have the same, which are stored once."""
+    values: bytes
+    """A JSON list."""
 
 
 class Journal:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        listed = database.execute("SELECT keys FROM layouts ORDER BY layout")
+        self._layouts = {tuple(from_json(keys)): layout for layout, (keys,) in enumerate(listed)}
 
     def finished(self) -> set[int]:
         return {point for (point,) in self._database.execute("SELECT point FROM rows")}
 
-    def add(self, rows: Iterable[tuple[int, str]]) -> None:
-        """Points' numbers with their rows as JSON."""
+    def add(self, rows: Iterable[Row]) -> None:
         with self._database:
-            self._database.executemany("INSERT INTO rows VALUES (?, ?)", rows)
+            for point, keys, values in rows:
+                if keys not in self._layouts:
+                    self._database.execute(
+                        "INSERT INTO layouts VALUES (?, ?)", (len(self._layouts), to_json(keys))
+                    )
+                    self._layouts[keys] = len(self._layouts)
+                self._database.execute(
+                    "INSERT INTO rows VALUES (?, ?, ?)", (point, self._layouts[keys], values)
+                )
 
-    def rows(self) -> Iterator[Row]:
-        return (from_json(row) for (row,) in self._database.execute("SELECT row FROM rows ORDER BY point"))
+    def parts(self) -> Iterator[tuple[tuple[str, ...], list[list[Any]]]]:
+        """Keys, with the values of some rows that have them. The order does not depend on that of finishing."""
+        layouts = list(self._layouts)
+        rows = self._database.execute(
+            "SELECT layout, data FROM rows JOIN (SELECT layout, min(point) AS first FROM rows GROUP BY layout) "
+            "USING (layout) ORDER BY first, point"
+        )
+        for layout, group in groupby(rows, itemgetter(0)):
+            while part := [from_json(values) for _, values in islice(group, _ROWS_AT_ONCE)]:
+                yield layouts[layout], part
 
 
 @contextmanager
@@ -45,7 +71,8 @@ def open_journal(folder: Path | None, fingerprint: str) -> Iterator[Journal]:
             if not database.execute("SELECT name FROM sqlite_master").fetchall():
                 database.executescript(
                     f"PRAGMA journal_mode = WAL; BEGIN; PRAGMA user_version = {FORMAT_VERSION};"
-                    "CREATE TABLE rows (point INTEGER PRIMARY KEY, row TEXT NOT NULL);"
+                    "CREATE TABLE rows (point INTEGER PRIMARY KEY, layout INTEGER, data BLOB);"
+                    "CREATE TABLE layouts (layout INTEGER PRIMARY KEY, keys BLOB);"
                     "CREATE TABLE sweep AS SELECT '' AS fingerprint; COMMIT"
                 )
             _check_identity(database, folder, fingerprint)

@@ -5,10 +5,12 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
 from importlib.metadata import version
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,6 @@ from twin.studies.plan import Plan, make_plan
 
 HEADLINES = ("passed", "cost_vs_fir", "damping_rate_per_turn", "attenuation", "latency_ns.max", "dropped")
 """What is printed and plotted unless metrics are named, as far as the table has it."""
-_ROWS_AT_ONCE = 1000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -89,27 +90,31 @@ def sweep(
     plan = make_plan(scenario, vary or {}, draws, seeds)
     groups = [[name.strip() for name in group.split(",")] for group in metrics]
     _check_request(scenario, plan, job, engine)
-    with open_journal(folder, _fingerprint(scenario, plan, job, engine)) as journal:
+    fingerprint = _fingerprint(scenario, plan, job, engine)
+    with (
+        open_journal(folder, fingerprint) as journal,
+        ExitStack() as cluster,
+        ThreadPoolExecutor(1) as background,
+    ):
         finished = journal.finished()
-        if len(finished) < len(plan):
+        if left := len(plan) - len(finished):
             from twin.studies.cluster import connected, finished_rows
 
+            client = cluster.enter_context(connected(scheduler, workers, left))
             points = ((number, plan.point(number)) for number in range(len(plan)) if number not in finished)
             work = partial(evaluate, JOBS[job] if isinstance(job, str) else job, scenario, engine)
-            done, unchecked = len(finished), list(chain(*groups))
-            with connected(scheduler, workers, len(plan) - done) as client:
-                for rows in finished_rows(client, work, points):
-                    journal.add(rows)
-                    if (
-                        unchecked
-                        and "error" not in (row := json.loads(rows[0][1]))
-                        and not _varies_a_kind(plan)
-                    ):
-                        _check_metrics(unchecked, row)
-                        unchecked.clear()
-                    done += len(rows)
-                    if progress:
-                        progress(done, len(plan))
+            # A misspelt metric shows at the first good row, not after hours.
+            unchecked = [] if _varies_a_kind(plan) else list(chain(*groups))
+            for rows in finished_rows(client, work, points, left):
+                journal.add(rows)
+                if "error" not in rows[0].keys:
+                    _check_metrics(unchecked, rows[0].keys)
+                    unchecked = []
+                left -= len(rows)
+                if progress:
+                    progress(len(plan) - left, len(plan))
+            # Workers take a second to stop, in which the table can be made.
+            background.submit(cluster.close)
         table = _table(journal, plan)
         if table["error"].isna().any():
             _check_metrics(chain(*groups), table.columns)
@@ -168,10 +173,8 @@ def _fingerprint(scenario: Scenario, plan: Plan, job: str | Job, engine: str | N
 
 
 def _table(journal: Journal, plan: Plan) -> pd.DataFrame:
-    rows, parts = journal.rows(), []
-    while part := list(islice(rows, _ROWS_AT_ONCE)):
-        parts.append(pd.DataFrame(part))
-    table = pd.concat(parts, ignore_index=True).infer_objects()
+    parts = [pd.DataFrame(rows, columns=keys) for keys, rows in journal.parts()]
+    table = pd.concat(parts).sort_values("point", ignore_index=True).infer_objects()
     first = ["point", *plan.keys, "error"]
     others = sorted(
         (name for name in table if name not in first), key=lambda name: name.startswith("blocks.")
