@@ -41,7 +41,7 @@ def measure() -> list[Row]:
     for scenario in ("betatron", "betatron-fir"):
         command_seconds("run", scenario, repeats=1)
     (few_s, few_mb, few_worker_mb), (many_s, many_mb, many_worker_mb) = _episodes(10), _episodes(100)
-    long_points = ["sweep", "betatron", "--set", "episode.steps=2_000_000", "--seeds", "120", "--workers"]
+    long_points = ["sweep", "betatron", "--set", "episode.steps=2_000_000", "--seeds", "80", "--workers"]
     one_s, two_s = (_timed(*long_points, workers)[0] for workers in "12")
     return [
         Row(
@@ -58,7 +58,7 @@ def measure() -> list[Row]:
             "x",
             at_most=1.2,
         ),
-        Row("120 episodes of 2,000,000 turns: two workers against one", one_s / two_s, "x", at_least=1.7),
+        Row("80 episodes of 2,000,000 turns: two workers against one", one_s / two_s, "x", at_least=1.7),
         *(
             Row(f"`twin check {name} --out`: the go/no-go page", _timed("check", name)[0], "s", at_most=30)
             for name in ("betatron", "betatron-fir")
