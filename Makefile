@@ -8,7 +8,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 run: setup
@@ -29,8 +29,8 @@ types:
 	find $(VIEW)/twin -type l ! -exec test -e {} \; -delete
 	for path in twin/* aie models rtl scenarios; do ln -sfn ../../../$$path $(VIEW)/twin/; done
 	cd $(VIEW) && $(BIN)/mypy --config-file ../../pyproject.toml -p twin
-	cd $(VIEW) && $(BIN)/lint-imports --no-logo --no-cache --config ../../pyproject.toml
+	cd $(VIEW) && $(BIN)/lint-imports --no-logo --no-cache ../../pyproject.toml
 
 bench: setup
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[bench]"
 	$(BIN)/python benchmarks/run.py

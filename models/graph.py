@@ -1,14 +1,14 @@
 """A pipeline resolved into its handshakes, and what every engine reports about it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twin.models.clock import Clock
 from twin.models.errors import InputError, SimulationError, suggest
-from twin.models.timing import UNBOUNDED, Pipeline, Source, Stage
+from twin.models.timing import UNBOUNDED, Pipeline, Stage
 
 Rows = NDArray[np.int64]
 """A log of watched items, a row each, with the columns below."""
@@ -29,7 +29,7 @@ class Counts(NamedTuple):
     """What happened in one stage. Latency and stalls are those of watched items."""
 
     items: int
-    latency_sum_fs: float
+    latency_sum_fs: int
     latency_min_fs: int
     latency_max_fs: int
     stall_cycles: int
@@ -77,6 +77,13 @@ class Graph:
         assert isinstance(node, Stage)
         return node
 
+    def path_to(self, name: str) -> list[Any]:
+        """The source and the stages that a word passes, up to this one. At a join it is the first feeder's."""
+        numbers = [self.index[name]]
+        while feeders := self.feeders[numbers[-1]]:
+            numbers.append(feeders[0])
+        return [self.nodes[number] for number in reversed(numbers)]
+
     def check_for_deadlock(self, offering: list[bool], full: list[bool]) -> None:
         """Raise if, with nothing left to happen, items are on offer to a stage that stays full."""
         waits = [
@@ -107,13 +114,14 @@ class Graph:
                 )
         if number == 0:
             raise InputError(f"Stage '{stage.name}' has nothing before it. Start the pipeline with a source.")
-        return tuple(self.index[name] for name in stage.after) or (number - 1,)
+        return tuple(self.index[name] for name in stage.after) if stage.after else (number - 1,)
 
     def _check_handshakes(self) -> None:
         for handshake in self.handshakes:
-            sources = [feeder for feeder in handshake.feeders if isinstance(self.nodes[feeder], Source)]
-            for number in (*sources, *handshake.takers[1:]):
-                if self.nodes[number].clock != handshake.clock:
+            for number in handshake.feeders + handshake.takers[1:]:
+                # A stage may leave on any clock; a source, and the other takers of a fork, have no choice.
+                bound = number in handshake.takers or not self.feeders[number]
+                if bound and self.nodes[number].clock != handshake.clock:
                     raise InputError(
                         f"'{self.nodes[number].name}' shakes hands on clock '{handshake.clock.name}' but runs on "
                         f"'{self.nodes[number].clock.name}'. Put a crossing between them."

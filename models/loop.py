@@ -37,7 +37,7 @@ class Loop:
             raise InputError("The block 'controller' needs both stages and a step function.")
         self.latch = self.graph.nodes[self.graph.ends[0]].name
         """The stage that words leave on their latch edge."""
-        self.actuator = next(b for b in self.blocks if any(s.name == self.latch for s in b.stages))
+        self.actuator = {stage.name: block for block in self.blocks for stage in block.stages}[self.latch]
         self.recorder = self.graph.nodes[self.graph.ends[1]].name if self.graph.ends[1:] else None
         """The stage that the trainer's records leave."""
 
@@ -65,29 +65,26 @@ class Loop:
 
     def most_words(self, block: Block) -> int:
         """An upper bound on how many words a block makes in the episode."""
-        return self._most_items(self.graph.index[block.stages[0].name]) if block.stages else self.turns
+        if not block.stages:
+            return self.turns
+        source, *stages = self.graph.path_to(block.stages[0].name)
+        items, other_bunches = self.turns, source.beats > 1
+        for stage in stages:
+            items, other_bunches = (
+                min(items, stage.most_items or items),
+                other_bunches and not stage.watched_only,
+            )
+            if len(stage.emits) == 1 or other_bunches:
+                items *= max(stage.emits)
+            else:
+                cycles, rest = divmod(items, len(stage.emits))
+                items = cycles * sum(stage.emits) + sum(stage.emits[:rest])
+        return items
 
     def prepare(self, first_turn: int, turns: int) -> None:
         for block in self.blocks:
             if block.prepare:
                 block.prepare(first_turn, turns)
-
-    def _most_items(self, number: int) -> int:
-        if not self.graph.feeders[number]:
-            return self.turns
-        stage = self.graph.stage(number)
-        entries = self._most_items(self.graph.feeders[number][0])
-        entries = min(entries, stage.most_items or entries)
-        if self._sees_other_bunches(number):
-            return entries * max(stage.emits)
-        cycles, rest = divmod(entries, len(stage.emits))
-        return cycles * sum(stage.emits) + sum(stage.emits[:rest])
-
-    def _sees_other_bunches(self, number: int) -> bool:
-        node = self.graph.nodes[number]
-        if isinstance(node, Source):
-            return node.beats > 1
-        return not node.watched_only and self._sees_other_bunches(self.graph.feeders[number][0])
 
 
 def find_block(blocks: list[Block], name: str) -> Block:

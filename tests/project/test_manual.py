@@ -40,7 +40,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 def test_commands_take_the_options_that_the_manual_gives_them(page):
     text = "\n".join(blocks(page, "sh|bash|console")).replace("\\\n", " ")
     for line in re.findall(r"^(?:\$ )?twin (.*)", text, re.MULTILINE):
-        command, *words = shlex.split(line.partition(" > ")[0], comments=True)
+        command, *words = shlex.split(re.split(" [>&|]", line)[0], comments=True)
         assert command in COMMANDS, line
         parser = ArgumentParser()
         import_module(f"twin.cli.{command}").configure(parser)

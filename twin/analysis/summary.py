@@ -63,12 +63,11 @@ def _spread(slices: Any) -> dict[str, float | None]:
 
 def _recording_branch(record: Record) -> set[str]:
     """The stages that lead to the recorder and not to the actuator."""
-    graph, names = record.loop.graph, set()
-    number = graph.index[record.loop.recorder] if record.loop.recorder else None
-    while number is not None and len(graph.exit[number].takers) < 2:
-        names.add(graph.nodes[number].name)
-        number = next(iter(graph.feeders[number]), None)
-    return names
+    loop = record.loop
+    recording, acting = (
+        {node.name for node in loop.graph.path_to(end)} for end in (loop.recorder or loop.latch, loop.latch)
+    )
+    return recording - acting
 
 
 def _stage(node: Source | Stage, record: Record) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class Track:
             least = int(latencies_fs.min())
             counts = counts._replace(
                 items=counts.items + len(left),
-                latency_sum_fs=counts.latency_sum_fs + float(latencies_fs.sum()),
+                latency_sum_fs=counts.latency_sum_fs + int(latencies_fs.sum()),
                 latency_min_fs=min(counts.latency_min_fs, least) if counts.items else least,
                 latency_max_fs=max(counts.latency_max_fs, int(latencies_fs.max())),
                 stall_cycles=counts.stall_cycles + int(stalls.sum()),

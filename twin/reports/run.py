@@ -68,12 +68,8 @@ def settings_section(scenario: Scenario) -> Section:
 
 
 def _budget(run: Run) -> Section:
-    graph, blocks = run.record.loop.graph, run.summary["blocks"]
-    path, number = [], graph.index[run.record.loop.latch]
-    while graph.feeders[number]:
-        path.append(graph.nodes[number].name)
-        number = graph.feeders[number][0]
-    names = [graph.nodes[number].name, *reversed(path)]
+    loop, blocks = run.record.loop, run.summary["blocks"]
+    names = [node.name for node in loop.graph.path_to(loop.latch)]
     latencies = [blocks[name]["latency_ns"] for name in names]
     low, mean, high = (np.array([each[key] or 0.0 for each in latencies]) for key in ("min", "mean", "max"))
     figure, axes = new_figure(height_in=1.0 + 0.24 * len(names))
