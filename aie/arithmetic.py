@@ -84,8 +84,15 @@ def perceptron(network: Network) -> Perceptron:
             scaling.inverse_deviation,
             scaling.limit,
         )
-    values = np.zeros(layers[0][0] + sum(layer[1] for layer in layers), np.float32)
-    return Perceptron(np.array(layers, np.uint32), np.concatenate(parameters), normalization, values)
+    values = _aligned(padded(layers[0][0]) + sum(layer[1] for layer in layers))
+    packed = np.concatenate(parameters, out=_aligned(sum(map(len, parameters))))
+    return Perceptron(np.array(layers, np.uint32), packed, normalization, values)
+
+
+def _aligned(count: int) -> Floats:
+    """Zeros in which no vector straddles a cache line."""
+    room = np.zeros(count + LANES, np.float32)
+    return room[-room.ctypes.data // 4 % LANES :][:count]
 
 
 @inlined
@@ -97,7 +104,11 @@ def evaluate(network: Perceptron, observation: Floats) -> int:
         values[index] = min(max(scaled, -network.normalization[2, index]), network.normalization[2, index])
         inputs = values
     # Signed, as numba would make a float of a sum of signed and unsigned numbers.
-    parameter, start, written = np.int64(0), np.int64(0), np.int64(network.layers[0, 0])
+    parameter, start, written = (
+        np.int64(0),
+        np.int64(0),
+        (np.int64(network.layers[0, 0]) + LANES - 1) & -LANES,
+    )
     for layer in range(len(network.layers)):
         count, activation = network.layers[layer, 0], network.layers[layer, 2]
         outputs = np.int64(network.layers[layer, 1])

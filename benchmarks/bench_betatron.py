@@ -23,10 +23,10 @@ UNTUNED = {
 }
 
 
-def turns_per_s(values, turns, engine="compiled"):
+def turns_per_s(values, turns, engine="compiled", repeats=5):
     scenario = twin.load("betatron", values | {"episode.steps": turns, "controller.noise_sigma": 0.3})
     twin.run(scenario.with_values({"episode.steps": 10}), engine)
-    return turns / best_seconds(lambda: twin.run(scenario, engine)), scenario.machine.turn_s
+    return turns / best_seconds(lambda: twin.run(scenario, engine), repeats), scenario.machine.turn_s
 
 
 def mbtrack2_turns_per_s(turns=5000):
@@ -37,7 +37,10 @@ def mbtrack2_turns_per_s(turns=5000):
         184, optics, Electron(), L=110.4, E0=0.5e9, ac=8e-3, tune=np.array([6.228, 2.69]), chro=[0, 0]
     )
     bunch = Bunch(ring, mp_number=1, current=1e-3)
-    elements = TransverseMap(ring), FIRDamper(ring, "x", 0.228, 7, 9, 0.01, 90, max_kick=2e-6)
+    elements = (
+        TransverseMap(ring),
+        FIRDamper(ring, "x", tune=0.228, turn_delay=7, tap_number=9, gain=0.01, phase=90, max_kick=2e-6),
+    )
 
     def track():
         bunch["x"] = 2e-3
@@ -73,11 +76,12 @@ def measure():
     memory = Row(
         "Peak memory of a run of 20 M turns, with its summary", peak_gb_of_a_long_run(), "GB", at_most=1.5
     )
-    rate, turn_s = turns_per_s({}, 2_000_000)
+    rate, turn_s = turns_per_s({}, 500_000, repeats=40)
     peer = mbtrack2_turns_per_s()
     rows = [
-        Row("`twin.run`, 8-16-1 network, timing and noise included, 2 M turns", rate / 1e6, "M turns/s"),
+        Row("`twin.run`, 8-16-1 network, timing and noise included, 500,000 turns", rate / 1e6, "M turns/s"),
         Row("The same against the accelerator", rate * turn_s, "x", at_least=2),
+        Row("The same over 10 M turns", turns_per_s({}, 10_000_000, repeats=3)[0] * turn_s, "x", at_least=2),
         Row("mbtrack2: one particle, `TransverseMap` and `FIRDamper`", peer / 1e3, "k turns/s"),
         Row("The twin against mbtrack2", rate / peer, "x", at_least=200),
     ]
@@ -89,7 +93,7 @@ def measure():
     scenario = twin.load("betatron")
     source, policy = TwinSource(scenario), scenario.controller.policy(Setup(scenario))
     interaction_s = best_seconds(
-        lambda: [source.record(policy, episode) for episode in range(100)], repeats=5
+        lambda: [source.record(policy, episode) for episode in range(100)], repeats=30
     )
     twin.train(scenario.with_values({"training.episodes": 1}))
     ours_s, stock_s = best_seconds(lambda: twin.train(scenario).summary, 2), best_seconds(stock_training, 1)

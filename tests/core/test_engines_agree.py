@@ -91,7 +91,7 @@ def test_across_chunks():
     assert_same(*(twin.run(scenario, engine, trace=True).record for engine in ("compiled", "event")))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(140))
 def test_leaving_out_idle_beats_changes_nothing(seed, monkeypatch):
     draw = random.Random(seed)
     bunches = draw.choice([184, draw.randint(5, 184)])

@@ -1,12 +1,18 @@
 """The fast engine: for each chunk of turns, first the schedule, then the data on that schedule."""
 
+import numpy as np
+
 from twin.engines import Options
 from twin.engines.driver import Driver
 from twin.engines.record import Record
-from twin.engines.schedule import Schedule
+from twin.engines.schedule import BATCH, Schedule
 from twin.models.block import CHUNK_TURNS
 from twin.models.errors import InputError
 from twin.models.loop import Loop
+
+# Freeing one large block teaches glibc to keep smaller ones. Otherwise it hands every episode's buffers back to the
+# system, and faulting them in again takes longer than the episode.
+np.empty(30 << 20, np.uint8)
 
 
 class Episode:
@@ -14,7 +20,11 @@ class Episode:
 
     def __init__(self, loop: Loop, trace: bool = False, pause: bool = False) -> None:
         self.record = record = Record(loop, trace)
-        self.schedule = Schedule(loop.graph, loop.processing, record.logged_entries, record.logged_exits)
+        # Longer batches are faster only while their rings are in the cache.
+        batch = 120 if pause else BATCH
+        self.schedule = Schedule(
+            loop.graph, loop.processing, record.logged_entries, record.logged_exits, batch
+        )
         self.driver = Driver(record, pause)
         self.until_turn = 0
 

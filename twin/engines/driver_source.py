@@ -43,7 +43,15 @@ def driver_kernel(topology: Topology) -> Callable[..., bool]:
     series = iter(range(sum(len(call.probes) for call in calls)))
     analogue = _analogue(topology, series)
     body = [line for number in range(len(topology.timed)) for line in _timed(topology, number, series)]
-    body += ["if made0 >= until_turn:", "    break", *_latch(topology.latch_reads), *analogue, "made0 += 1"]
+    # The beam runs ahead until it needs a word that is not made yet, so that each block works on several in a
+    # row, which the processor overlaps. An agent must not learn of a lost beam early.
+    turn = [
+        *_latch(topology.latch_reads),
+        *analogue,
+        "made0 += 1",
+        *([] if topology.pause_after is None else ["break"]),
+    ]
+    body += ["if made0 >= until_turn:", "    break", "while made0 < until_turn:", *_indented(turn)]
     lines = [
         "def drive(until_turn, counters, clock, delay_fs, states, signals, series, rings, logs):",
         *(f"{name} = counters[{ring}, {at}]" for name, (ring, at) in counters.items()),
@@ -90,12 +98,17 @@ def _timed(topology: Topology, number: int, series: Any) -> list[str]:
 def _latch(ring: int) -> list[str]:
     entry = "logs[0][row0 & 0x7FFFFFFF"
     return [
-        "sampled_fs = edge_time_fs(clock[0], made0)",
+        "sampled_fs, unmade = edge_time_fs(clock[0], made0), False",
         f"while row0 < len(logs[0]) and {entry}, {TIME}] + delay_fs < sampled_fs:",
+        f"    unmade = {entry}, {WORD}] >= made{ring}",
+        "    if unmade:",
+        "        break",
         f"    read0 = {entry}, {WORD}]",
         "    for column in range(len(signals[0])):",
         f"        signals[0][column] = rings[{ring}][read0 & mask{ring}, column]",
         "    row0 += 1",
+        "if unmade:",
+        "    break",
     ]
 
 

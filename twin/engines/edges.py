@@ -52,9 +52,22 @@ _scale = intrinsic(_define_scale)
 
 
 @inlined
-def edge_time_fs(clock: Any, edge: int) -> int:
-    time_fs: int = clock.phase_fs + edge * clock.whole_fs + _scale(edge, clock.part_high, clock.part_low)
+def _time_fs(phase_fs: int, whole_fs: int, part_high: int, part_low: int, edge: int) -> int:
+    time_fs: int = phase_fs + edge * whole_fs + _scale(edge, part_high, part_low)
     return time_fs
+
+
+@inlined
+def edge_time_fs(clock: Any, edge: int) -> int:
+    return _time_fs(clock.phase_fs, clock.whole_fs, clock.part_high, clock.part_low, edge)
+
+
+@inlined
+def fill_times_fs(clock: Any, edges: NDArray[Any], times_fs: NDArray[np.int64], count: int) -> None:
+    # In locals, as the compiler cannot know that writing a time leaves the clock alone.
+    period = clock.phase_fs, clock.whole_fs, clock.part_high, clock.part_low
+    for index in range(count):
+        times_fs[index] = _time_fs(*period, edges[index])
 
 
 @inlined
@@ -74,8 +87,7 @@ def edge_times_fs(clock: Clock, edges: NDArray[Any], times_fs: NDArray[np.int64]
 
 @kernel
 def _fill_times(clocks: Any, edges: NDArray[Any], times_fs: NDArray[np.int64]) -> None:
-    for index in range(len(edges)):
-        times_fs[index] = edge_time_fs(clocks[0], edges[index])
+    fill_times_fs(clocks[0], edges, times_fs, len(edges))
 
 
 def edge_after_times(clock: Clock, rows: NDArray[np.int64], delay_fs: int, column: int) -> None:

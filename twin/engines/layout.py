@@ -14,8 +14,6 @@ from twin.models.graph import Graph
 from twin.models.timing import UNBOUNDED, Source, Stage
 
 NEVER = 2**62
-BATCH = 250
-"""The most items that one handshake works out at a time, and the least that a stage's ring holds."""
 
 
 def _numbers(names: str) -> list[tuple[str, Any]]:
@@ -65,9 +63,12 @@ class Tables(NamedTuple):
 
 
 def pack(
-    graph: Graph, renumbering: Collection[str], entries: Collection[str], exits: Collection[str]
+    graph: Graph, renumbering: Collection[str], entries: Collection[str], exits: Collection[str], batch: int
 ) -> Tables:
-    """`renumbering` stages make words of their own. `entries` and `exits` are logged."""
+    """`renumbering` stages make words of their own. `entries` and `exits` are logged.
+
+    Each ring holds at least `batch` items, which is about how many a handshake works out at a time.
+    """
     lists: list[int] = []
 
     def listed(values: Iterable[int]) -> tuple[int, int]:
@@ -85,7 +86,7 @@ def pack(
             stage = Stage(stage.name, stage.clock, capacity=UNBOUNDED)
         leaving_clock, most_emitted = graph.exit[number].clock, max(1, *stage.emits)
         same_clock = leaving_clock is stage.clock or leaving_clock == stage.clock
-        size = 1 << (max(stage.capacity, stage.frame_items, BATCH) + most_emitted + 1).bit_length()
+        size = 1 << (max(stage.capacity, stage.frame_items, batch) + most_emitted + 1).bit_length()
         irregular = tuple(stage.emits) != (1,) or len(stage.intervals) > 1 or stage.frame_items > 1
         gated = bool(stage.watched_only or stage.opens_fs or stage.most_items or stage.lost_turns)
         waits, drops = bool(stage.pauses or stage.stalls_fs), stage.when_full == "drop"

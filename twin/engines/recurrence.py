@@ -8,8 +8,8 @@ recurrence can also run *hopefully*, as if nothing ever filled, and say afterwar
 from typing import Any
 
 from twin.engines.edges import edge_time_fs
-from twin.engines.layout import BATCH, ENTERED_FS, LEFT, LEFT_FS, READY, TURN_TAG, WORD_TAG, Tables
-from twin.engines.skipping import next_needed_cycle
+from twin.engines.layout import ENTERED_FS, LEFT, LEFT_FS, NEVER, READY, TURN_TAG, WORD_TAG, Tables
+from twin.engines.skipping import long_window, queued_ahead
 from twin.engines.stage_moves import (
     at,
     credit_edge,
@@ -23,7 +23,7 @@ from twin.engines.stage_moves import (
 from twin.models.graph import Rows
 from twin.models.jit import inlined, kernel
 
-DONE, LOG_FULL, OVERFILLED = range(3)
+DONE, LOG_FULL, HOPED_IN_VAIN = range(3)
 
 
 @kernel
@@ -33,7 +33,7 @@ def advance(tables: Tables, until_turn: int, log: Rows, hopeful: bool) -> int:
     while moved:
         moved = False
         for index in range(len(tables.sources)):
-            moved |= _emit(tables, tables.sources[index], until_turn)
+            moved |= _emit(tables, tables.sources[index], until_turn, hopeful)
         for index in range(len(tables.handshakes)):
             count = _movable(tables, tables.handshakes[index], hopeful)
             if count < 0:
@@ -41,13 +41,13 @@ def advance(tables: Tables, until_turn: int, log: Rows, hopeful: bool) -> int:
             if count:
                 _shake(tables, tables.handshakes[index], count, log, hopeful)
                 moved = True
-        if hopeful and _overfilled(tables, settled=not moved):
-            return OVERFILLED
+        if hopeful and _hoped_in_vain(tables, settled=not moved):
+            return HOPED_IN_VAIN
     return DONE
 
 
 @inlined
-def _overfilled(tables: Tables, settled: bool) -> bool:
+def _hoped_in_vain(tables: Tables, settled: bool) -> bool:
     for index in range(len(tables.stages)):
         stage, state = tables.stages[index], tables.progress[index]
         # Once settled, an entry that needed a credit which is still unknown counts too.
@@ -58,6 +58,10 @@ def _overfilled(tables: Tables, settled: bool) -> bool:
             fill = max(state.peak_fill, state.created - state.left if settled else 0)
             overfilled = fill + stage.gated > stage.capacity
         if overfilled and stage.capacity:
+            return True
+    for index in range(len(tables.sources) if settled else 0):
+        skipping = tables.sources[index].skipping
+        if skipping.hopeful and tables.progress[skipping.fifo].peak_fill < skipping.safe_fill:
             return True
     return False
 
@@ -75,7 +79,7 @@ def copy_live_items(tables: Tables, source: Any, target: Any) -> None:
 @inlined
 def _movable(tables: Tables, handshake: Any, hopeful: bool) -> int:
     """How many items can pass with what is known now; -1 if a log has no room for them."""
-    count, log_rows = 1 if handshake.coupled else BATCH, BATCH
+    count, log_rows = 1 if handshake.coupled else NEVER, NEVER
     for member in range(at(handshake.feeders), at(handshake.takers)):
         stage, state = tables.stages[at(tables.lists[member])], tables.progress[at(tables.lists[member])]
         count = min(count, state.visible - state.left, stage.mask + 1 - (state.left & stage.mask))
@@ -137,28 +141,36 @@ def _edge_for_all(tables: Tables, handshake: Any, edge: int, hopeful: bool) -> i
 
 
 @kernel
-def _emit(tables: Tables, source: Any, until_turn: int) -> bool:
+def _emit(tables: Tables, source: Any, until_turn: int, hopeful: bool) -> bool:
     stage, state, items = tables.stages[source.stage], tables.progress[source.stage], tables.items
-    skips = tables.progress[source.skipping.fifo].peak_fill >= source.skipping.safe_fill
-    turn, beat, created = source.turn, source.beat, state.created
-    while created < state.left + BATCH and turn < until_turn:
-        burst = turn * source.period
-        if skips:
-            watched_cycle = burst + source.watched + (source.period if beat > source.watched else 0)
-            beat = next_needed_cycle(source.skipping, burst + beat, watched_cycle) - burst
-            if beat >= source.beats:
-                turn, beat, burst = turn + 1, max(beat - source.period, 0), burst + source.period
-                if turn >= until_turn:
-                    break
-        item, edge = place(stage, created), source.first_cycle + burst + beat
-        items[READY, item], items[LEFT, item], items[ENTERED_FS, item] = (
-            edge,
-            edge,
-            edge_time_fs(stage.clock, edge),
+    turn, beat, created, most = source.turn, source.beat, state.created, state.left + stage.mask - 2
+    period, beats, watched, skipping = source.period, source.beats, source.watched, source.skipping
+    # All beats from `dense_from` to `dense_to` are needed.
+    dense_from, dense_to = 0, NEVER
+    if (hopeful and skipping.hopeful) or tables.progress[skipping.fifo].peak_fill >= skipping.safe_fill:
+        dense_from, dense_to = long_window(skipping, turn * period + beat)
+    following = period + watched - queued_ahead(skipping, turn * period + watched)
+    while turn < until_turn and created < most:
+        burst = turn * period
+        own, following = (
+            following - period,
+            period + watched - queued_ahead(skipping, burst + period + watched),
         )
-        items[TURN_TAG, item], items[WORD_TAG, item] = turn, turn if beat == source.watched else -1
-        created += 1
-        turn, beat = (turn, beat + 1) if beat + 1 < source.beats else (turn + 1, 0)
+        while created < most:
+            if burst + beat > dense_to:
+                dense_from, dense_to = long_window(skipping, burst + beat)
+            beat = max(beat, min(own if beat <= watched else following, dense_from - burst))
+            if beat >= beats:
+                turn, beat = turn + 1, 0
+                break
+            item, edge = place(stage, created), source.first_cycle + burst + beat
+            items[READY, item], items[LEFT, item], items[ENTERED_FS, item] = (
+                edge,
+                edge,
+                edge_time_fs(stage.clock, edge),
+            )
+            items[TURN_TAG, item], items[WORD_TAG, item] = turn, turn if beat == watched else -1
+            created, beat = created + 1, beat + 1
     moved: bool = created > state.created
     source.turn, source.beat, state.created, state.visible = turn, beat, created, created
     return moved

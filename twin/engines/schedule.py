@@ -10,6 +10,7 @@ from twin.models.block import CHUNK_TURNS
 from twin.models.errors import SimulationError
 from twin.models.graph import COLUMNS, Counts, Graph, Logs
 
+BATCH = 1000
 _COUNTS = ["items", "latency_high", "latency_low", *Counts._fields[2:]]
 _SPARE_ROWS = 256
 _MOST_ROWS_AT_ONCE = 2**18
@@ -22,10 +23,11 @@ class Schedule:
         renumbering: Collection[str] = (),
         entries: Collection[str] = (),
         exits: Collection[str] = (),
+        batch: int = BATCH,
     ) -> None:
         """`entries` and `exits` name the stages to log. Of the `entries`, `renumbering` make words of their own."""
         self.graph = graph
-        self.tables = pack(graph, renumbering, entries, exits)
+        self.tables = pack(graph, renumbering, entries, exits, batch)
         self._entries = {name: graph.index[name] for name in entries}
         self._exits = {name: graph.index[name] for name in exits}
         self._saved_items = np.empty_like(self.tables.items)

@@ -20,11 +20,12 @@ SKIPPING = np.dtype(
     [
         ("fifo", np.int64),
         ("safe_fill", np.int64),
+        ("hopeful", np.int64),
         *[(name, np.float64) for name in ("short_origin", "short_rate", "short_busy", "short_period")],
         *[(name, np.float64) for name in ("long_start", "long_period", "long_length")],
     ]
 )
-NO_SKIPPING = (0, 2**62, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+NO_SKIPPING = (0, 2**62, 0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 _MARGIN_CYCLES = 0.01
 
 
@@ -46,14 +47,17 @@ def plan_skipping(graph: Graph, number: int) -> tuple[float, ...]:
         math.ceil((fifo.latency_cycles + short.length + _MARGIN_CYCLES) / spacing) + fifo.credit_cycles
     )
     lead = short_busy + safe_fill * spacing + 1
-    length = lead + (long.length + 2 * short.length + 2) / drain + safe_fill * spacing
+    length = lead + (long.length + 1.5 * short.length + 1) / drain + safe_fill * spacing
     if short_busy + 2 >= short.period or length >= long.period or fifo.capacity < safe_fill:
         return NO_SKIPPING
+    # Skipping is exact once the peak has reached `safe_fill`. In an unbroken stream the first long pause should
+    # see to that, so a hopeful schedule may skip from the start and check afterwards.
+    hopeful = source.beats == source.period_cycles and long.length - short.length >= 2 + 2 * spacing
     since_fs = source.clock.time_fs(source.first_cycle) - link.clock.phase_fs
     origin = since_fs / link_period_fs + fifo.latency_cycles
     long_start = (long.first - lead - origin) % long.period - long.period
     return (
-        *(graph.index[fifo.name], safe_fill, (origin - short.first + _MARGIN_CYCLES) / short.period),
+        *(graph.index[fifo.name], safe_fill, hopeful, (origin - short.first + _MARGIN_CYCLES) / short.period),
         *(spacing / short.period, (short_busy + 2 * _MARGIN_CYCLES) / short.period, short.period / spacing),
         *(long_start / spacing, long.period / spacing, length / spacing),
     )
@@ -85,11 +89,16 @@ def _head(graph: Graph, number: int) -> tuple[Stage, Stage] | None:
 
 
 @inlined
-def next_needed_cycle(skipping: Any, cycle: int, watched_cycle: int) -> int:
-    """The first source cycle from `cycle` on whose beat matters, given the next watched one."""
-    while cycle > skipping.long_start + skipping.long_length:
-        skipping.long_start += skipping.long_period
+def queued_ahead(skipping: Any, watched_cycle: int) -> int:
+    """How many beats a short pause may have queued up before the watched one."""
     periods = skipping.short_origin + watched_cycle * skipping.short_rate
     since_pause = periods - np.floor(periods)
-    queued = int(since_pause * skipping.short_period) if since_pause < skipping.short_busy else 0
-    return max(cycle, min(watched_cycle - queued, int(skipping.long_start)))
+    return int(since_pause * skipping.short_period) if since_pause < skipping.short_busy else 0
+
+
+@inlined
+def long_window(skipping: Any, cycle: int) -> tuple[int, int]:
+    """The first and last cycle around the next long pause that is not over by `cycle`."""
+    while cycle > skipping.long_start + skipping.long_length:
+        skipping.long_start += skipping.long_period
+    return int(skipping.long_start), int(skipping.long_start + skipping.long_length)

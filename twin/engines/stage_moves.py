@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from twin.engines.edges import edge_after, edge_time_fs
+from twin.engines.edges import edge_after, edge_time_fs, fill_times_fs
 from twin.engines.layout import (
     ASKED,
     CREDIT,
@@ -50,10 +50,7 @@ def first_open_edge(stage: Any, state: Any, edge: int, lists: Any) -> int:
     while True:
         before, pause = edge, stage.pauses
         while pause < stage.pauses_end:
-            period, length, offset = lists[at(pause)], lists[at(pause + 1)], lists[at(pause + 2)]
-            into = np.int64(at(edge + offset) % at(period))
-            if into < length:
-                edge += length - into
+            edge = _after_pause(lists[at(pause)], lists[at(pause + 1)], lists[at(pause + 2)], edge)
             pause += 3
         while (
             state.stalls_at < stage.stalls_end and edge_time_fs(stage.clock, edge) >= lists[state.stalls_at]
@@ -62,6 +59,34 @@ def first_open_edge(stage: Any, state: Any, edge: int, lists: Any) -> int:
             state.stalls_at += 2
         if edge == before:
             return edge
+
+
+@inlined
+def _after_pause(period: int, length: int, offset: int, edge: int) -> int:
+    into = int(np.int64(at(edge + offset) % at(period)))
+    return edge + length - into if into < length else edge
+
+
+@inlined
+def _settle(stage: Any, state: Any, lists: Any, edges: Any, count: int, earliest: int) -> int:
+    """Move each edge to the first that is open and free. Returns the earliest for the next item."""
+    interval, pauses, first = stage.interval, (stage.pauses_end - stage.pauses) // 3, stage.pauses
+    stalling = state.stalls_at < stage.stalls_end
+    if not (pauses or stalling):
+        for index in range(count):
+            edges[index] = edge = max(edges[index], earliest)
+            earliest = edge + interval
+        return earliest
+    # With its first and last pause in locals, most edges need no look at the lists.
+    last = stage.pauses_end - 3
+    one = (lists[first], lists[first + 1], lists[first + 2]) if pauses else (1, 0, 0)
+    other = (lists[last], lists[last + 1], lists[last + 2]) if pauses else (1, 0, 0)
+    for index in range(count):
+        edge = _after_pause(*one, max(edges[index], earliest))
+        if stalling or pauses > 2 or (pauses == 2 and _after_pause(*other, edge) != edge):
+            edge = first_open_edge(stage, state, edge, lists)
+        edges[index], earliest = edge, edge + interval
+    return earliest
 
 
 @kernel
@@ -121,7 +146,7 @@ def _ask(stage: Any, state: Any, items: Any, created: int, edge: int, hopeful: b
 
 @inlined
 def takes_all(tables: Tables, taker: int, offer: int, count: int) -> bool:
-    """Whether, while it has room, a stage is sure to make one item of each of these."""
+    """Whether, while it has room, a stage is sure to make one item of each of these that it wants."""
     stage, state, items = tables.stages[taker], tables.progress[taker], tables.items
     if not (stage.regular and stage.gated):
         return bool(stage.regular)
@@ -132,25 +157,23 @@ def takes_all(tables: Tables, taker: int, offer: int, count: int) -> bool:
         edge_time_fs(stage.clock, items[LEFT, offer]) < stage.opens_fs
         or state.entries + count > stage.most_items
     )
-    return not (losing or shut or (stage.watched_only and not _all_watched(items, offer, count)))
+    return not (losing or shut or (stage.watched_only and (stage.interval > 1 or stage.capacity)))
 
 
 @kernel
 def enter_all(tables: Tables, taker: int, offer: int, count: int, earliest: int, log: Rows) -> None:
     """What `enter_each` does when the stage `takes_all` and has room, in short loops that vectorise."""
     stage, state, items = tables.stages[taker], tables.progress[taker], tables.items
-    new, interval, latency = stage.ring + (state.created & stage.mask), stage.interval, stage.latency_cycles
+    new, latency = stage.ring + (state.created & stage.mask), stage.latency_cycles
     edges, times_fs, turns, words = (
         items[LEFT, offer:],
         items[LEFT_FS, offer:],
         items[TURN_TAG, offer:],
         items[WORD_TAG, offer:],
     )
-    ready, earliest, waits = items[READY, new:], max(earliest, state.next_entry), stage.waits
-    for index in range(count):
-        edge = max(edges[index], earliest)
-        edges[index] = edge = first_open_edge(stage, state, edge, tables.lists) if waits else edge
-        times_fs[index], earliest = edge_time_fs(stage.clock, edge), edge + interval
+    ready = items[READY, new:]
+    earliest = _settle(stage, state, tables.lists, edges, count, max(earliest, state.next_entry))
+    fill_times_fs(stage.clock, edges, times_fs, count)
     if stage.converts:
         for index in range(count):
             ready[index] = _ready_edge(stage, edges[index], times_fs[index])
@@ -161,6 +184,10 @@ def enter_all(tables: Tables, taker: int, offer: int, count: int, earliest: int,
     _copy(times_fs, items[ENTERED_FS, new:], count, 0)
     _copy(turns, items[TURN_TAG, new:], count, 0)
     _copy(words, items[WORD_TAG, new:], count, 0)
+    if stage.watched_only:
+        count = _keep_watched(items, new, count)
+        edges, times_fs = items[ENTERED, new:], items[ENTERED_FS, new:]
+        turns, words = items[TURN_TAG, new:], items[WORD_TAG, new:]
     row, number, renumbers = state.entry_row, state.words, stage.renumbers
     for index in range(count if stage.logs_entry else 0):
         if words[index] >= 0:
@@ -261,11 +288,13 @@ def _ready_edge(stage: Any, edge: int, time_fs: int) -> int:
 
 
 @inlined
-def _all_watched(items: Any, offer: int, count: int) -> bool:
-    words, signs = items[WORD_TAG, offer:], 0
-    for index in range(count):
-        signs |= words[index]
-    return signs >= 0
+def _keep_watched(items: Any, first: int, count: int) -> int:
+    kept = first
+    for item in range(at(first), at(first + count)):
+        for field in (ENTERED, ENTERED_FS, READY, LEFT, TURN_TAG, WORD_TAG):
+            items[field, at(kept)] = items[field, item]
+        kept += items[WORD_TAG, item] >= 0
+    return kept - first
 
 
 @inlined

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from twin.learning.recording import Recording, recording_of
@@ -24,8 +25,12 @@ class TwinSource:
     scenario: RingScenario
     engine: str | None = None
 
+    @cached_property
+    def _cycle_s(self) -> float:
+        return cycle_s(self.scenario)
+
     def record(self, policy: Policy, episode: int) -> Recording:
-        elapsed_s = episode * cycle_s(self.scenario)
+        elapsed_s = episode * self._cycle_s
         result = run(self.scenario, self.engine, episode=episode, elapsed_s=elapsed_s, policy=policy)
         return recording_of(result, math.prod(policy.network.input_shape), policy.sigma)
 

@@ -58,10 +58,7 @@ def latency_budget(loop: Loop) -> dict[str, dict[str, Any]]:
 
 def loop_path(loop: Loop) -> list[int]:
     """The stages that a sample's word passes, in order."""
-    path = [loop.graph.index[loop.latch]]
-    while feeders := loop.graph.feeders[path[-1]]:
-        path.append(feeders[0])
-    return path[::-1]
+    return [loop.graph.index[node.name] for node in loop.graph.path_to(loop.latch)]
 
 
 def _affordable_turns(graph: Graph, path: list[int]) -> int:
