@@ -146,9 +146,9 @@ def _emit(tables: Tables, source: Any, until_turn: int, hopeful: bool) -> bool:
     turn, beat, created, most = source.turn, source.beat, state.created, state.left + stage.mask - 2
     period, beats, watched, skipping = source.period, source.beats, source.watched, source.skipping
     # All beats from `dense_from` to `dense_to` are needed.
-    dense_from, dense_to = 0, NEVER
-    if (hopeful and skipping.hopeful) or tables.progress[skipping.fifo].peak_fill >= skipping.safe_fill:
-        dense_from, dense_to = long_window(skipping, turn * period + beat)
+    dense_from, dense_to, peak_fill = 0, NEVER, tables.progress[skipping.fifo].peak_fill
+    if (hopeful and skipping.hopeful) or peak_fill >= skipping.safe_fill:
+        dense_from, dense_to = long_window(source, turn * period + beat, peak_fill)
     following = period + watched - queued_ahead(skipping, turn * period + watched)
     while turn < until_turn and created < most:
         burst = turn * period
@@ -158,7 +158,7 @@ def _emit(tables: Tables, source: Any, until_turn: int, hopeful: bool) -> bool:
         )
         while created < most:
             if burst + beat > dense_to:
-                dense_from, dense_to = long_window(skipping, burst + beat)
+                dense_from, dense_to = long_window(source, burst + beat, peak_fill)
             beat = max(beat, min(own if beat <= watched else following, dense_from - burst))
             if beat >= beats:
                 turn, beat = turn + 1, 0

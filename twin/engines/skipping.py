@@ -18,14 +18,13 @@ from twin.models.timing import UNBOUNDED, Source, Stage
 # is a share of that period; the rest is in cycles of the source.
 SKIPPING = np.dtype(
     [
-        ("fifo", np.int64),
-        ("safe_fill", np.int64),
-        ("hopeful", np.int64),
+        *[(name, np.int64) for name in ("fifo", "safe_fill", "most_fill", "hopeful")],
         *[(name, np.float64) for name in ("short_origin", "short_rate", "short_busy", "short_period")],
-        *[(name, np.float64) for name in ("long_start", "long_period", "long_length")],
+        *[(name, np.float64) for name in ("long_start", "long_period", "long_busy", "fill_cycles")],
     ]
 )
-NO_SKIPPING = (0, 2**62, 0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+_UNREACHABLE = 2**62
+NO_SKIPPING = (0, _UNREACHABLE, _UNREACHABLE, 0, *[0.0] * 8)
 _MARGIN_CYCLES = 0.01
 
 
@@ -42,13 +41,18 @@ def plan_skipping(graph: Graph, number: int) -> tuple[float, ...]:
         return NO_SKIPPING
     # Each beat behind a pause makes up `spacing - 1` cycles of it.
     short_busy = short.length + math.ceil((short.length + _MARGIN_CYCLES / 10) / (spacing - 1)) - 1
-    # Away from long pauses no beat stays longer than this, in cycles of the source.
-    safe_fill = (
-        math.ceil((fifo.latency_cycles + short.length + _MARGIN_CYCLES) / spacing) + fifo.credit_cycles
+    lead = short_busy + 1
+    long_busy = lead + (long.length + 1.5 * short.length + 1) / drain
+    # The longest that a beat can keep its place, in cycles of the source: away from long pauses, and at all.
+    safe_fill, most_fill = (
+        int((fifo.latency_cycles + delay + _MARGIN_CYCLES) / spacing) + fifo.credit_cycles
+        for delay in (short.length, short.length + long.length)
     )
-    lead = short_busy + safe_fill * spacing + 1
-    length = lead + (long.length + 1.5 * short.length + 1) / drain + safe_fill * spacing
-    if short_busy + 2 >= short.period or length >= long.period or fifo.capacity < safe_fill:
+    # That bound holds if a long pause can add to only one short one, and is of use if nothing is dropped.
+    apart = (short.period - short.length - long.length) * (1 - 1 / spacing) >= short.length + 1
+    most_fill = most_fill if apart and most_fill < fifo.capacity else _UNREACHABLE
+    window = long_busy + 2 * (safe_fill + 1) * spacing
+    if short_busy + 2 >= short.period or window >= long.period or fifo.capacity <= safe_fill:
         return NO_SKIPPING
     # Skipping is exact once the peak has reached `safe_fill`. In an unbroken stream the first long pause should
     # see to that, so a hopeful schedule may skip from the start and check afterwards.
@@ -57,9 +61,10 @@ def plan_skipping(graph: Graph, number: int) -> tuple[float, ...]:
     origin = since_fs / link_period_fs + fifo.latency_cycles
     long_start = (long.first - lead - origin) % long.period - long.period
     return (
-        *(graph.index[fifo.name], safe_fill, hopeful, (origin - short.first + _MARGIN_CYCLES) / short.period),
-        *(spacing / short.period, (short_busy + 2 * _MARGIN_CYCLES) / short.period, short.period / spacing),
-        *(long_start / spacing, long.period / spacing, length / spacing),
+        *(graph.index[fifo.name], safe_fill, most_fill, hopeful),
+        *((origin - short.first + _MARGIN_CYCLES) / short.period, spacing / short.period),
+        *((short_busy + 2 * _MARGIN_CYCLES) / short.period, short.period / spacing),
+        *(long_start / spacing, long.period / spacing, long_busy / spacing, safe_fill + 1),
     )
 
 
@@ -97,8 +102,18 @@ def queued_ahead(skipping: Any, watched_cycle: int) -> int:
 
 
 @inlined
-def long_window(skipping: Any, cycle: int) -> tuple[int, int]:
-    """The first and last cycle around the next long pause that is not over by `cycle`."""
-    while cycle > skipping.long_start + skipping.long_length:
+def long_window(source: Any, cycle: int, peak_fill: int) -> tuple[int, int]:
+    """The first and last cycle of the next stretch around a long pause in which all beats are needed."""
+    skipping = source.skipping
+    while cycle > skipping.long_start + skipping.long_busy + skipping.fill_cycles:
         skipping.long_start += skipping.long_period
-    return int(skipping.long_start), int(skipping.long_start + skipping.long_length)
+    start = skipping.long_start
+    if peak_fill < skipping.most_fill:
+        return int(start - skipping.fill_cycles), int(start + skipping.long_busy + skipping.fill_cycles)
+    # The peak can rise no further, so only the beats ahead of a watched one matter.
+    while True:
+        end = int(start + skipping.long_busy)
+        last_watched = end - (end - source.watched) % source.period
+        if last_watched >= cycle:
+            return int(start), last_watched
+        start += skipping.long_period

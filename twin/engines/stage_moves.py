@@ -243,11 +243,16 @@ def _return_credits(stage: Any, state: Any, items: Any, own: int, offer: int, co
         _copy(items[LEFT, offer:], credits, count, stage.credit_cycles)
     # Of an entry and an earlier item's credit, whichever is worked out last updates the peak.
     later, created, mask = state.left + state.peak_fill, state.created, stage.mask
-    for index in range(count):
-        while later < created and entered[at(later & mask)] < credits[index]:
+    known = min(count, created - later)
+    unwrapped = min(known, mask + 1 - (later & mask))
+    if _any_below(entered[later & mask :], credits, unwrapped) or _any_below(
+        entered, credits[max(unwrapped, 0) :], known - unwrapped
+    ):
+        for index in range(count):
+            while later < created and entered[at(later & mask)] < credits[index]:
+                later += 1
             later += 1
-        later += 1
-    state.peak_fill = later - state.left - count
+        state.peak_fill = later - state.left - count
     for index in range(min(count, state.asked - state.left - stage.capacity)):
         state.overfilled |= items[ASKED, place(stage, state.left + index + stage.capacity)] < credits[index]
 
@@ -295,6 +300,14 @@ def _keep_watched(items: Any, first: int, count: int) -> int:
             items[field, at(kept)] = items[field, item]
         kept += items[WORD_TAG, item] >= 0
     return kept - first
+
+
+@inlined
+def _any_below(values: Any, limits: Any, count: int) -> bool:
+    signs = 0
+    for index in range(count):
+        signs |= values[index] - limits[index]
+    return signs < 0
 
 
 @inlined
