@@ -26,7 +26,7 @@ class Track:
         self.words = 0
         self.peak_fill = 0
         self.last_left_fs = 0
-        self.counts = Counts(0, 0.0, 0, 0, 0, 0, 0, -1)
+        self.counts = Counts(0, 0, 0, 0, 0, 0, 0, -1)
         self.entered: list[tuple[int, int, int, int]] = []
         self._left: list[tuple[int, int, int, int]] = []
 

@@ -50,7 +50,7 @@ def first_open_edge(stage: Any, state: Any, edge: int, lists: Any) -> int:
     while True:
         before, pause = edge, stage.pauses
         while pause < stage.pauses_end:
-            edge = _after_pause(lists[at(pause)], lists[at(pause + 1)], lists[at(pause + 2)], edge)
+            edge = _after_pause((lists[at(pause)], lists[at(pause + 1)], lists[at(pause + 2)]), edge)
             pause += 3
         while (
             state.stalls_at < stage.stalls_end and edge_time_fs(stage.clock, edge) >= lists[state.stalls_at]
@@ -62,7 +62,8 @@ def first_open_edge(stage: Any, state: Any, edge: int, lists: Any) -> int:
 
 
 @inlined
-def _after_pause(period: int, length: int, offset: int, edge: int) -> int:
+def _after_pause(pause: tuple[int, int, int], edge: int) -> int:
+    period, length, offset = pause
     into = int(np.int64(at(edge + offset) % at(period)))
     return edge + length - into if into < length else edge
 
@@ -82,8 +83,8 @@ def _settle(stage: Any, state: Any, lists: Any, edges: Any, count: int, earliest
     one = (lists[first], lists[first + 1], lists[first + 2]) if pauses else (1, 0, 0)
     other = (lists[last], lists[last + 1], lists[last + 2]) if pauses else (1, 0, 0)
     for index in range(count):
-        edge = _after_pause(*one, max(edges[index], earliest))
-        if stalling or pauses > 2 or (pauses == 2 and _after_pause(*other, edge) != edge):
+        edge = _after_pause(one, max(edges[index], earliest))
+        if stalling or pauses > 2 or (pauses == 2 and _after_pause(other, edge) != edge):
             edge = first_open_edge(stage, state, edge, lists)
         edges[index], earliest = edge, edge + interval
     return earliest
