@@ -198,3 +198,9 @@ def test_four_lanes_carry_the_digitisers_stream_and_a_slower_line_does_not():
         for factor in (1.002, 0.998)
     )
     assert fast == 0 < slow
+
+
+def test_a_dip_before_a_blow_up_is_not_reported_as_damping():
+    turns = np.arange(400)
+    assert betatron.damping_rate_per_turn(np.exp(-0.2 * turns) + 1e-4 * np.exp(0.03 * turns)) < 0
+    assert betatron.damping_rate_per_turn(np.exp(-0.2 * turns) + 1e-4) == pytest.approx(0.2, rel=0.01)

@@ -70,7 +70,9 @@ def damping_rate_per_turn(envelope: Signal) -> float | None:
     if len(envelope) < _LEAST_FIT_TURNS or not envelope[0] > 0:
         return None
     fallen = np.flatnonzero(envelope < _FIT_DOWN_TO * envelope[0])
-    fitted = envelope[: max(fallen[0], 2)] if len(fallen) else envelope
+    # An unstable loop can cancel the kick before it grows. A dip like that is no damping.
+    regrown = envelope[-_LEAST_FIT_TURNS:].mean() > envelope[0]
+    fitted = envelope[: max(fallen[0], 2)] if len(fallen) and not regrown else envelope
     # Weighted so, a straight line through the logarithm is close to least squares on the envelope itself.
     weights, turns = fitted**2, np.arange(len(fitted), dtype=float)
     turns -= weights @ turns / weights.sum()
