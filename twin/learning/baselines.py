@@ -48,7 +48,7 @@ def tune_fir(scenario: RingScenario, elapsed_s: float = 0.0, episode: int = 0) -
         shape = centred_filter(Setup(scenario).table("beam", BetatronBeam).tune_at(elapsed_s))
     trials: list[tuple[float, float, FirFilter]] = []
 
-    def trial(log_gain: float, phase_deg: float) -> tuple[float, float]:
+    def trial(log_gain: float, phase_deg: float, episodes: int = 1) -> tuple[float, float]:
         """The logarithm of the cost, and the peak action."""
         candidate = shape.model_copy(update={"gain": math.exp(log_gain), "phase_deg": float(phase_deg) % 360})
         numbers = range(episode, episode - episodes, -1)
@@ -65,9 +65,11 @@ def tune_fir(scenario: RingScenario, elapsed_s: float = 0.0, episode: int = 0) -
         )
         return trials[-1][:2]
 
-    def descend(log_gain: float, phase_deg: float, step: float, saturation_penalty: float) -> None:
+    def descend(
+        log_gain: float, phase_deg: float, step: float, saturation_penalty: float, episodes: int = 1
+    ) -> None:
         def objective(point: list[float]) -> float:
-            cost, peak = trial(*point)
+            cost, peak = trial(point[0], point[1], episodes)
             return cost + saturation_penalty * math.log(max(peak, 1))
 
         simplex = [[log_gain, phase_deg], [log_gain + step, phase_deg], [log_gain, phase_deg + 12]]
@@ -80,17 +82,17 @@ def tune_fir(scenario: RingScenario, elapsed_s: float = 0.0, episode: int = 0) -
         return min((each for each in trials if each[1] <= most_peak), key=lambda each: each[0])[2]
 
     # So faint a filter leaves the beam alone, which gives the gain at which the kick just saturates.
-    faint, episodes = -30.0, 1
+    faint = -30.0
     limit = faint - math.log(max(trial(faint, 0)[1], 1e-20) / 0.97)
     for log_gain in (limit, limit - 2.5):
         for phase_deg in _SCAN_PHASES_DEG:
             trial(min(log_gain, 15), phase_deg)
     start = least(1.5)
     descend(math.log(start.gain), start.phase_deg, -0.2, saturation_penalty=3)
-    unsaturated, episodes = least(1), EPISODES
+    unsaturated = least(1)
     trials.clear()
     for step in range(7):
-        trial(math.log(unsaturated.gain) + 0.8 * step, unsaturated.phase_deg)
+        trial(math.log(unsaturated.gain) + 0.8 * step, unsaturated.phase_deg, EPISODES)
     start = least(math.inf)
-    descend(math.log(start.gain), start.phase_deg, 0.4, saturation_penalty=0)
+    descend(math.log(start.gain), start.phase_deg, 0.4, saturation_penalty=0, episodes=EPISODES)
     return TunedFilters(unsaturated, least(math.inf))
