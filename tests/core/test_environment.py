@@ -140,3 +140,14 @@ def test_stock_ppo_learns_from_a_batch_and_sees_its_episodes_end():
     )
     model.learn(256)
     assert [episode["l"] for episode in model.ep_info_buffer] == [30] * 8
+
+
+def test_reset_options_reach_the_gain_and_the_reward_and_cannot_resize_the_spaces():
+    options = {"controller.gain": -0.5, "training.reward": "l1", "training.reward_target": 0.2}
+    changed, made = make(), make(**options)
+    changed.reset(seed=1, options=options)
+    made.reset(seed=1)
+    for action in np.random.default_rng(0).uniform(-1, 1, (40, 1)).astype(np.float32):
+        np.testing.assert_equal(changed.step(action), made.step(action))
+    with pytest.raises(twin.InputError, match="size of the observation"):
+        changed.reset(options={"controller.observed_samples": 4})

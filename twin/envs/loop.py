@@ -12,7 +12,7 @@ from twin.engines.compiled import Episode
 from twin.engines.parking import Parking, parking_for
 from twin.envs.agent import hand_over, watch_for_loss
 from twin.learning.rewards import POINTWISE, Reward, evaluate, find_reward
-from twin.models.errors import SimulationError
+from twin.models.errors import InputError, SimulationError
 from twin.models.loop import Loop
 from twin.models.network import Floats
 from twin.models.part import Setup
@@ -35,19 +35,23 @@ class LoopEnv(gymnasium.Env[Floats, Floats]):
         reward: str | Reward | None = None,
         render_mode: None = None,
     ) -> None:
-        self.scenario = agent_scenario(scenario, overrides)
+        self._chosen_reward = reward
+        self._adopt(agent_scenario(scenario, overrides))
         self.observation_space, self.action_space = spaces_of(self.scenario)
-        training = self.scenario.training
-        reward = reward or training.reward
-        self.pointwise = POINTWISE.get(reward.lower()) if isinstance(reward, str) else None
-        self._reward, self._target = find_reward(reward, training.reward_target), training.reward_target
         self.observation = np.zeros(self.observation_space.shape or (), np.float32)
         self.lost_turn = np.full(1, -1)
-        self.gain = Setup(self.scenario).table("controller", PolicyController).gain
         self._single = self.scenario.controller.actions == 1
-        self.parking: Parking | None = None
         self._number = -1
         self._steps_left = 0
+
+    def _adopt(self, scenario: RingScenario) -> None:
+        """Take a scenario, with all that is read from it only once."""
+        self.scenario, training = scenario, scenario.training
+        reward = self._chosen_reward or training.reward
+        self.pointwise = POINTWISE.get(reward.lower()) if isinstance(reward, str) else None
+        self._reward, self._target = find_reward(reward, training.reward_target), training.reward_target
+        self.gain = Setup(scenario).table("controller", PolicyController).gain
+        self.parking: Parking | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -58,8 +62,13 @@ class LoopEnv(gymnasium.Env[Floats, Floats]):
             seed = int(self.np_random.integers(2**63)) if seed is None else seed
             self.scenario, self._number = self.scenario.model_copy(update={"seed": seed}), -1
         if options:
-            kept = {"seed": self.scenario.seed}
-            self.scenario, self.parking = agent_scenario(self.scenario, kept | options), None
+            changed = agent_scenario(self.scenario, {"seed": self.scenario.seed} | options)
+            if spaces_of(changed) != spaces_of(self.scenario):
+                raise InputError(
+                    f"reset(options={options}) would change the size of the observation or the action. "
+                    "Make a new environment with these as `overrides`."
+                )
+            self._adopt(changed)
         self._number += 1
         self._steps_left = self.scenario.episode.steps
         # The last action needs an observation after it.

@@ -44,7 +44,6 @@ class MicrobunchingEnv(LoopEnv):
         if not 4 <= window <= 2**20:
             raise InputError(f"window = {window}: use 4 to {2**20} steps.")
         self._sort, self._history = observation, np.zeros((2, window))
-        self._about_the_mean = self._reward in ABOUT_THE_MEAN.values()
         self._free: tuple[float, float] | None = None
         self._sum, self._count = 0.0, 0
         if observation != "samples":
@@ -72,7 +71,7 @@ class MicrobunchingEnv(LoopEnv):
         return self._observed(samples), reward, terminated, truncated, info
 
     def reward(self, observation: Floats, action: Floats) -> float:
-        if not self._about_the_mean:
+        if self._reward not in ABOUT_THE_MEAN.values():
             return super().reward(observation, action)
         sample = observation.item(0)
         mean = (self._sum + sample) / (self._count + 1)
