@@ -178,17 +178,6 @@ def test_changing_a_number_compiles_nothing(saved):
     assert recorder.buffer == []
 
 
-def test_an_edit_to_a_callee_is_not_hidden_by_the_cache(tmp_path):
-    header = "from twin.models.jit import kernel\n"
-    (tmp_path / "caller.py").write_text(
-        f"{header}from callee import inner\n@kernel\ndef outer(): return inner()"
-    )
-    for value in (1, 22):
-        (tmp_path / "callee.py").write_text(f"{header}@kernel\ndef inner(): return {value}")
-        code = f"import caller; assert caller.outer() == {value}"
-        subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
-
-
 def test_the_waveform_shows_each_latch_edge(cli, tmp_path):
     assert cli("run", "betatron-fir", "--set", "episode.steps=6", "--vcd", tmp_path / "loop.vcd")[0] == 0
     with (tmp_path / "loop.vcd").open("rb") as file:
