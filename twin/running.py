@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from twin.analysis.summary import summarise
 from twin.engines import ENGINES, Options
 from twin.engines.edges import edge_times_fs
-from twin.engines.record import Record, allocate
+from twin.engines.record import Record
+from twin.engines.spill import allocate
 from twin.models.errors import InputError, suggest
 from twin.models.part import Policy, Setup
 from twin.scenario import Scenario, load

@@ -12,7 +12,7 @@ import pytest
 from vcd.reader import TokenKind, tokenize
 
 import twin
-from twin.engines import record
+from twin.engines import spill
 from twin.output import replacing
 
 
@@ -136,7 +136,8 @@ def test_truncated_foreign_and_newer_files_are_named_as_such(saved, tmp_path):
 def test_a_long_run_goes_to_disk_with_the_same_result(monkeypatch):
     scenario = twin.load("betatron-fir", {"episode.steps": 20_000})
     in_memory = twin.run(scenario)
-    monkeypatch.setattr(record, "MOST_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(spill, "MOST_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(spill, "SHORT_BYTES", 1000)
     on_disk = twin.run(scenario)
     base = on_disk.sample
     while not isinstance(base, np.memmap):

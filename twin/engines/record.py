@@ -1,26 +1,20 @@
 """What an engine collects during one episode."""
 
-import os
-import shutil
-import tempfile
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from twin.engines.edges import edge_time_fs, packed_clock
 from twin.engines.schedule import join_logs
+from twin.engines.spill import allocate
 from twin.models.block import Block, Probe, Word
-from twin.models.cache import cache_folder
 from twin.models.clock import FS_PER_NS
 from twin.models.errors import InputError
 from twin.models.graph import EMITTED, TIME, TURN, WORD, Counts, Logs, Rows
 from twin.models.jit import kernel
 from twin.models.loop import Loop
-
-MOST_BYTES_IN_MEMORY = 2**28
-"""A longer series is kept in a temporary file, so that a run may be larger than the memory."""
 
 
 @dataclass
@@ -112,30 +106,6 @@ class Record:
         if block.stages:
             self.turns_of[block.name] = allocate(words, np.int32)
             self._probed.append(block)
-
-
-def allocate(shape: int | tuple[int, int], dtype: DTypeLike, fill: float | None = None) -> NDArray[Any]:
-    size_bytes = (shape if isinstance(shape, int) else shape[0] * shape[1]) * np.dtype(dtype).itemsize
-    array = (
-        np.empty(shape, dtype) if size_bytes <= MOST_BYTES_IN_MEMORY else _on_disk(shape, dtype, size_bytes)
-    )
-    if fill is not None:
-        array.fill(fill)
-    return array
-
-
-def _on_disk(shape: int | tuple[int, int], dtype: DTypeLike, size_bytes: int) -> NDArray[Any]:
-    folder = cache_folder("spill")
-    if shutil.disk_usage(folder).free < size_bytes:
-        raise InputError(
-            f"episode.steps: a series of this run needs {size_bytes / 1e9:.1f} GB more than fits in {folder}. "
-            "Shorten the run or free disk space."
-        )
-    with tempfile.TemporaryFile(dir=folder) as file:
-        # Reserved now, a full disk is an error here and not a crash in mid-run.
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(file.fileno(), 0, size_bytes)
-        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 
 @kernel

@@ -1,0 +1,55 @@
+"""Arrays as long as a run. What does not fit a fixed share of the memory is kept in temporary files."""
+
+import math
+import os
+import shutil
+import tempfile
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from twin.models.cache import cache_folder
+from twin.models.errors import InputError
+
+MOST_BYTES_IN_MEMORY = 2**28
+"""For the long arrays of all runs that this process holds."""
+SHORT_BYTES = 2**20
+"""An array up to this size is not worth a file."""
+
+_in_memory: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
+
+
+def allocate(shape: int | tuple[int, ...], dtype: DTypeLike, fill: float | None = None) -> NDArray[Any]:
+    size_bytes = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
+    if size_bytes <= SHORT_BYTES:
+        array = np.empty(shape, dtype)
+    elif size_bytes + _bytes_in_memory() <= MOST_BYTES_IN_MEMORY:
+        array = np.empty(shape, dtype)
+        _in_memory[id(array)] = array
+    else:
+        array = _on_disk(shape, dtype, size_bytes)
+    if fill is not None:
+        array.fill(fill)
+    return array
+
+
+def _bytes_in_memory() -> int:
+    # The references come as a copy, so other threads may allocate meanwhile.
+    arrays = (reference() for reference in _in_memory.valuerefs())
+    return sum(array.nbytes for array in arrays if array is not None)
+
+
+def _on_disk(shape: int | tuple[int, ...], dtype: DTypeLike, size_bytes: int) -> NDArray[Any]:
+    folder = cache_folder("spill")
+    if shutil.disk_usage(folder).free < size_bytes:
+        raise InputError(
+            f"episode.steps: a series of this run needs {size_bytes / 1e9:.1f} GB more than fits in {folder}. "
+            "Shorten the run or free disk space."
+        )
+    with tempfile.TemporaryFile(dir=folder) as file:
+        # Reserved now, a full disk is an error here and not a crash in mid-run.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size_bytes)
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
