@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 VIEW := build/view
 
+# Bytecode is written on first use, not at installation. Without any, each process starts seconds later.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup run test lint types bench
 
 setup: .venv/installed

@@ -1,6 +1,7 @@
 """Numba's disk cache, keyed by content so that it is never stale, and safe to share between processes."""
 
 import hashlib
+import importlib
 import pickle
 import re
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, types
+from numba.core.runtime import rtsys
 
 from twin.models.cache import cache_folder
 
@@ -40,22 +42,26 @@ def _read(path: Path) -> tuple[bytes, str]:
 
 @cache
 def _imported_files(path: Path) -> list[Path]:
-    modules = []
+    found = []
     for package, names, module in _IMPORT.findall(_read(path)[1]):
-        modules += [module or package, *(f"{package}.{name}" for name in re.findall(r"\w+", names))]
-    found = (_module_file(module, path.parent) for module in modules)
+        place = _place_of(module or package, path.parent)
+        found.append(Path(f"{place}.py"))
+        if place.is_dir():
+            found += [place / f"{name}.py" for name in re.findall(r"\w+", names)]
     return [file for file in found if file.is_file()]
 
 
-def _module_file(module: str, neighbourhood: Path) -> Path:
+@cache
+def _place_of(module: str, neighbourhood: Path) -> Path:
+    """A package's folder, or a module's file without its suffix."""
     parts = module.split(".")
     if parts[0] != "twin":
         own_package = parts[0] in ("", neighbourhood.name)
-        return Path(f"{neighbourhood.joinpath(*parts[own_package:])}.py")
+        return neighbourhood.joinpath(*parts[own_package:])
     # In a checkout the mapped folders lie beside `twin`; once installed, inside it.
     root = Path(__file__).parents[1]
     mapped = root.joinpath(*parts[1:2]).is_dir() or root.name == "twin"
-    return Path(f"{root.joinpath(*parts[mapped:])}.py")
+    return root.joinpath(*parts[mapped:])
 
 
 class _Locator(caching._CacheLocator):  # type: ignore[misc]
@@ -103,12 +109,19 @@ class _Files(caching.IndexDataCacheFile):  # type: ignore[misc]
 class CodeCache(caching.FunctionCache):  # type: ignore[misc]
     _impl_class = _CacheImplementation
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         super().__init__(function)
+        self._options = sorted(options.items())
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _Files(self._cache_path, self._impl.filename_base, stamp)
         self.origin = (function.__module__, function.__qualname__, stamp)
         """Cached code imports its module by name, so the same file under another name is another function."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first load its whole compiler, and SciPy with it. Finished code needs only these symbols.
+        rtsys.initialize(target_context)
+        importlib.import_module("numba.cpython.hashing")
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         # A full disk costs the next run its head start, and this run nothing.
@@ -117,7 +130,8 @@ class CodeCache(caching.FunctionCache):  # type: ignore[misc]
 
     def _index_key(self, sig: Any, codegen: Any) -> str:
         _, *target_and_code = super()._index_key(sig, codegen)
-        key = (numba.__version__, self.origin, [_described(kind) for kind in sig], target_and_code)
+        kinds = [_described(kind) for kind in sig]
+        key = (numba.__version__, self.origin, self._options, kinds, target_and_code)
         return hashlib.sha256(repr(key).encode()).hexdigest()[:24]
 
 

@@ -2,10 +2,14 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numba
+from numba import types
+from numba.core.dispatcher import Dispatcher
+from numba.core.registry import CPUDispatcher
 
 from twin.models.code_cache import CodeCache
 
@@ -44,17 +48,37 @@ def generated(source: str, name: str, names: dict[str, Any], decorate: Any = ker
     namespace = {**names, "__name__": __name__}
     exec(compile(source.replace(f"def {name}(", f"def {unique}("), f"<{digest}>", "exec"), namespace)
     dispatcher = decorate(namespace[unique])
-    if cacheable and is_compiled(dispatcher):
-        dispatcher._cache = CodeCache(namespace[unique])
+    if cacheable:
+        dispatcher.enable_caching()
     return cast(Callable[..., Any], dispatcher)
 
 
 def is_compiled(function: object) -> bool:
-    return isinstance(function, numba.core.dispatcher.Dispatcher)
+    return isinstance(function, Dispatcher)
+
+
+class _Compiled(CPUDispatcher):  # type: ignore[misc]
+    def enable_caching(self) -> None:
+        # Where no cache folder can be made, each process compiles for itself.
+        with suppress(OSError):
+            self._cache = CodeCache(self.py_func, self.targetoptions)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return types.Dispatcher(self._callee)
+
+    @cached_property
+    def _callee(self) -> Any:
+        """What other compiled code calls. An entry from Python takes as long to compile as most functions."""
+        callee = _Compiled(self.py_func, targetoptions=self.targetoptions | {"no_cpython_wrapper": True})
+        if isinstance(self._cache, CodeCache):
+            callee.enable_caching()
+        return callee
 
 
 def _compile(function: Function, **options: bool) -> Function:
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
-    if is_compiled(dispatcher) and Path(function.__code__.co_filename).is_file():
-        dispatcher._cache = CodeCache(function)
+    strict = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher = _Compiled(function, targetoptions=strict | options)
+    if Path(function.__code__.co_filename).is_file():
+        dispatcher.enable_caching()
     return cast(Function, dispatcher)

@@ -49,4 +49,12 @@ def test_the_cache_is_used_and_a_truncated_entry_is_compiled_again(tmp_path):
     (entry,) = tmp_path.rglob("*.nbc")
     entry.write_bytes(entry.read_bytes()[:200])
     python(call.format(0), tmp_path, **cache)
-    python(call.format(1), tmp_path, **cache)
+    python(call.format(1) + "; import sys; assert 'scipy.linalg' not in sys.modules", tmp_path, **cache)
+
+
+def test_a_kernel_runs_where_no_cache_can_be_kept(tmp_path):
+    (tmp_path / "double.py").write_text(f"{HEADER}@kernel\ndef twice(x): return 2 * x")
+    no_folder = str(tmp_path / "double.py")
+    python(
+        "from double import twice; assert twice(4) == 8", tmp_path, XDG_CACHE_HOME=no_folder, HOME=no_folder
+    )

@@ -69,13 +69,14 @@ def import_user_module(name: str, key: str) -> ModuleType:
             return importlib.import_module(name)
         path = Path(name).resolve()
         # An edited file is a new module, as it would be in a new process.
-        unique = f"twin_plugin_{sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]}"
+        source = path.read_bytes()
+        unique = f"twin_plugin_{sha256(bytes(path) + source).hexdigest()[:16]}"
         if unique not in sys.modules:
-            specification = importlib.util.spec_from_file_location(unique, path)
-            assert specification and specification.loader
-            sys.modules[unique] = module = importlib.util.module_from_spec(specification)
+            sys.modules[unique] = module = ModuleType(unique)
+            module.__file__ = str(path)
             try:
-                specification.loader.exec_module(module)
+                # Not through stored bytecode, which misses an edit of the same length within a second.
+                exec(compile(source, path, "exec", dont_inherit=True), vars(module))
             except BaseException:
                 del sys.modules[unique]
                 raise
