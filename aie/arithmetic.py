@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 from twin.models.jit import inlined, kernel
 from twin.models.lanes import lane, load, maximum, minimum, splat, store
-from twin.models.network import CUBICS, Activation, Floats, Network
+from twin.models.network import CUBICS, Activation, Floats, LeakyRelu, Network
 
 LANES = 8
+_CODES = {name: code for code, name in enumerate(get_args(Activation))}
 _RELU, _TANH, _SIGMOID, _CUBIC_TANH, _CUBIC_SIGMOID = (
-    get_args(Activation).index(name) for name in ("relu", "tanh", "sigmoid", "cubic_tanh", "cubic_sigmoid")
+    _CODES[name] for name in ("relu", "tanh", "sigmoid", "cubic_tanh", "cubic_sigmoid")
 )
+_LEAKY_RELU = len(_CODES)
 _TANH_CUBIC, _SIGMOID_CUBIC = CUBICS["cubic_tanh"], CUBICS["cubic_sigmoid"]
 
 
@@ -60,11 +62,10 @@ class Perceptron(NamedTuple):
     """A network of dense layers as the kernels hold it."""
 
     layers: NDArray[np.uint32]
-    """A row each: inputs, padded outputs and activation."""
+    """A row each: inputs, padded outputs, activation, and the bits of a leaky ReLU's slope."""
     parameters: Floats
     """For each layer and each vector of its outputs: the bias, then the weights of each input in turn."""
     normalization: Floats
-    """Rows of means, inverse deviations and limits; no columns if there is none."""
     values: Floats
     """Room for the input and every layer's output."""
 
@@ -76,17 +77,28 @@ def perceptron(network: Network) -> Perceptron:
         columns = np.zeros((1 + inputs, padded(outputs)), np.float32)
         columns[0, :outputs], columns[1:, :outputs] = layer.bias, layer.weights.T
         parameters.append(columns.reshape(1 + inputs, -1, LANES).swapaxes(0, 1).ravel())
-        layers.append((inputs, padded(outputs), get_args(Activation).index(layer.activation)))
-    normalization = np.zeros((3, layers[0][0] if network.normalization else 0), np.float32)
-    if scaling := network.normalization:
-        normalization[0], normalization[1], normalization[2] = (
-            scaling.mean,
-            scaling.inverse_deviation,
-            scaling.limit,
-        )
+        if isinstance(layer.activation, LeakyRelu):
+            activation = _LEAKY_RELU, np.float32(layer.activation.slope).view(np.uint32).item()
+        else:
+            activation = _CODES[layer.activation], 0
+        layers.append((inputs, padded(outputs), *activation))
     values = _aligned(padded(layers[0][0]) + sum(layer[1] for layer in layers))
     packed = np.concatenate(parameters, out=_aligned(sum(map(len, parameters))))
-    return Perceptron(np.array(layers, np.uint32), packed, normalization, values)
+    return Perceptron(np.array(layers, np.uint32), packed, normalization_rows(network), values)
+
+
+def normalization_rows(network: Network) -> Floats:
+    """Means, inverse deviations and limits; no columns if there is no normalisation."""
+    if not (given := network.normalization):
+        return np.empty((3, 0), np.float32)
+    return np.array(np.broadcast_arrays(given.mean, given.inverse_deviation, given.limit), np.float32)
+
+
+@inlined
+def normalize(rows: Floats, observation: Floats, result: Floats) -> None:
+    for index in range(rows.shape[1]):
+        scaled = (observation[index] - rows[0, index]) * rows[1, index]
+        result[index] = min(max(scaled, -rows[2, index]), rows[2, index])
 
 
 def _aligned(count: int) -> Floats:
@@ -99,9 +111,8 @@ def _aligned(count: int) -> Floats:
 def evaluate(network: Perceptron, observation: Floats) -> int:
     """Return where in `values` the outputs start. They are not yet limited."""
     values, parameters, inputs = network.values, network.parameters, observation
-    for index in range(network.normalization.shape[1]):
-        scaled = (observation[index] - network.normalization[0, index]) * network.normalization[1, index]
-        values[index] = min(max(scaled, -network.normalization[2, index]), network.normalization[2, index])
+    if network.normalization.shape[1]:
+        normalize(network.normalization, observation, values)
         inputs = values
     # Signed, as numba would make a float of a sum of signed and unsigned numbers.
     parameter, start, written = (
@@ -120,8 +131,8 @@ def evaluate(network: Perceptron, observation: Floats) -> int:
                 parameter += LANES
             store(values, first, activate(sums, activation))
         inputs = values[written : written + outputs]
-        if activation in (_TANH, _SIGMOID):
-            _activate_exactly(inputs, activation)
+        if activation in (_TANH, _SIGMOID, _LEAKY_RELU):
+            _activate_each(inputs, activation, np.uint32(network.layers[layer, 3]).view(np.float32))
         start, written = written, written + outputs
     return int(start)
 
@@ -146,7 +157,10 @@ def _cubic(sums: Any, limit: float, constant: float, linear: float, cubic: float
 
 
 @kernel
-def _activate_exactly(values: Floats, activation: int) -> None:
+def _activate_each(values: Floats, activation: int, slope: np.float32) -> None:
     for index in range(len(values)):
         x = float(values[index])
-        values[index] = math.tanh(x) if activation == _TANH else 1 / (1 + math.exp(-x))
+        if activation == _LEAKY_RELU:
+            values[index] = max(values[index], slope * values[index])
+        else:
+            values[index] = math.tanh(x) if activation == _TANH else 1 / (1 + math.exp(-x))

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from twin.aie.dense_stage import dense_stage
+from twin.aie.elementwise_stages import elementwise_stage
 from twin.aie.graph import End, Graph, Kernel
 from twin.aie.gru_graph import add_gru
 from twin.aie.hardware import FLOAT_LANES, VC1902, Hardware
@@ -19,7 +21,7 @@ from twin.aie.settings import AieSettings
 from twin.aie.simulation import Simulation
 from twin.aie.stages import Stage, add_stage, check_size, check_work
 from twin.aie.vectors import Link
-from twin.models.network import Activation, Dense, Gru, Network
+from twin.models.network import AnyActivation, Dense, Gru, Network, Normalization
 
 _MOST_UNCOMPILED_STEPS = 2000
 """Port accesses in one inference. Beyond it, loading the compiled engine pays."""
@@ -37,6 +39,26 @@ class GraphTiming:
     """The least time from one input sample to the next."""
     capacity: int
     """Input samples that the graph holds before it pushes back."""
+
+
+class Outline(NamedTuple):
+    """All of a policy's dense layers that its timing depends on."""
+
+    widths: tuple[int, ...]
+    activations: tuple[AnyActivation, ...]
+    """One for each layer."""
+    normalized: bool = False
+
+
+def plain_outline(widths: tuple[int, ...], activation: AnyActivation) -> Outline:
+    """With one activation in all hidden layers, and a linear output."""
+    return Outline(widths, (*[activation] * (len(widths) - 2), "linear"))
+
+
+def outline_of(network: Network) -> Outline:
+    layers = network.dense_layers()
+    widths = (layers[0].weights.shape[1], *(len(layer.bias) for layer in layers))
+    return Outline(widths, tuple(layer.activation for layer in layers), network.normalization is not None)
 
 
 @cache
@@ -57,19 +79,18 @@ def interpolator_timing(taps: int, factor: int, settings: AieSettings) -> GraphT
 
 
 @cache
-def policy_timing(widths: tuple[int, ...], activation: Activation, settings: AieSettings) -> GraphTiming:
+def policy_timing(outline: Outline, settings: AieSettings) -> GraphTiming:
     """The network's own activation counts, as the loop computes it exactly."""
     exact = settings.model_copy(update={"activations": "exact"})
-    return timing_of(policy_graph(blank_network(widths, activation), exact))
+    return timing_of(policy_graph(blank_network(outline), exact))
 
 
 @cache
-def gru_timing(
-    widths: tuple[int, ...], activation: Activation, reset_after: bool, settings: AieSettings
-) -> GraphTiming:
-    """`widths` are the GRU's inputs and states, then the outputs of each layer of its head."""
-    layers = (blank_gru(widths[0], widths[1], reset_after), *blank_network(widths[1:], activation).layers)
-    return timing_of(recurrent_policy_graph(Network(layers), settings))
+def gru_timing(inputs: int, reset_after: bool, head: Outline, settings: AieSettings) -> GraphTiming:
+    """The head's first width is the GRU's state. A normalisation is that of the GRU's inputs."""
+    layers = (blank_gru(inputs, head.widths[0], reset_after), *blank_network(head).layers)
+    network = Network(layers, _blank_normalization(inputs) if head.normalized else None)
+    return timing_of(recurrent_policy_graph(network, settings))
 
 
 def blank_gru(inputs: int, hidden: int, reset_after: bool = False) -> Gru:
@@ -78,20 +99,24 @@ def blank_gru(inputs: int, hidden: int, reset_after: bool = False) -> Gru:
     return Gru(w, u, b, b[0] if reset_after else None, name="gru")
 
 
-def blank_network(widths: tuple[int, ...], activation: Activation) -> Network:
+def blank_network(outline: Outline) -> Network:
     """Timing does not depend on the weights."""
+    widths = outline.widths
     check_size("The network", sum(inputs * outputs for inputs, outputs in pairwise(widths)), 32, VC1902)
-    return Network(
-        tuple(
-            Dense(
-                np.zeros((outputs, inputs), np.float32),
-                np.zeros(outputs, np.float32),
-                activation if number < len(widths) - 1 else "linear",
-                name=f"layer {number}",
-            )
-            for number, (inputs, outputs) in enumerate(pairwise(widths), 1)
+    layers = tuple(
+        Dense(
+            np.zeros((widths[number], widths[number - 1]), np.float32),
+            np.zeros(widths[number], np.float32),
+            activation,
+            name=f"layer {number}",
         )
+        for number, activation in enumerate(outline.activations, 1)
     )
+    return Network(layers, _blank_normalization(widths[0]) if outline.normalized else None)
+
+
+def _blank_normalization(inputs: int) -> Normalization:
+    return Normalization(np.zeros(inputs, np.float32), np.ones(inputs, np.float32), limit=1)
 
 
 def _check_filter(taps: int) -> None:
@@ -124,7 +149,8 @@ def windowed_network(
 ) -> End:
     """A shift register on the port "sample", and a kernel or more for each dense layer."""
     window = network.input_shape[0]
-    stages = [dense_stage(layer, settings, graph.hardware) for layer in network.dense_layers()]
+    stages = _normalizing(network, settings, graph.hardware)
+    stages += [dense_stage(layer, settings, graph.hardware) for layer in network.dense_layers()]
     links = [*_links(stages, settings), last_link]
     return _add_stages(graph, stages, _add_shift_register(graph, window, links[0]), links, window * carry)
 
@@ -145,7 +171,10 @@ def recurrent_policy_graph(network: Network, settings: AieSettings) -> Graph:
     assert isinstance(gru, Gru)
     graph = Graph(settings.clock_mhz)
     observation = _add_shift_register(graph, window, "stream")
-    states = add_gru(graph, gru, observation, settings)
+    inputs = observation
+    for stage in _normalizing(network, settings, graph.hardware):
+        inputs = _add_stages(graph, [stage], inputs, ["stream", "stream"], 0)
+    states = add_gru(graph, gru, inputs, settings)
     head = [
         dense_stage(layer, settings, graph.hardware) for layer in Network(network.layers[1:]).dense_layers()
     ]
@@ -153,6 +182,13 @@ def recurrent_policy_graph(network: Network, settings: AieSettings) -> Graph:
     kernel = _add_explorer(graph, end, window, network.output_shape[0], 0, forwarded=False)
     graph.connect(observation, kernel["observation"])
     return graph
+
+
+def _normalizing(network: Network, settings: AieSettings, hardware: Hardware) -> list[Stage]:
+    """The kernel that normalises the observation, if the network needs one."""
+    layers = Network((), network.normalization).all_layers()
+    order = np.arange(network.widths[0])
+    return [elementwise_stage(layers, order, (None, None), settings.activations, hardware)] if layers else []
 
 
 def _links(stages: list[Stage], settings: AieSettings) -> list[Link]:

@@ -57,7 +57,9 @@ def apply(layer: n.Layer, batch: Floats) -> Floats:
     return np.asarray(y, np.float32).reshape(len(batch), *layer.output_shape(batch.shape[1:]))
 
 
-def activate(x: Doubles, activation: n.Activation) -> Doubles:
+def activate(x: Doubles, activation: n.AnyActivation) -> Doubles:
+    if isinstance(activation, n.LeakyRelu):
+        return np.where(x > 0, x, activation.slope * x)
     if activation.endswith("sigmoid"):
         return 0.5 + 0.5 * activate(x / 2, "tanh" if activation == "sigmoid" else "cubic_tanh")
     if activation == "cubic_tanh":

@@ -27,6 +27,20 @@ CUBICS: dict[Activation, tuple[float, float, float, float]] = {
 
 
 @dataclass(frozen=True)
+class LeakyRelu:
+    """The one activation with a parameter: the larger of x and `slope * x`."""
+
+    slope: float = 0.01
+    """Between 0 and 1. The default is PyTorch's."""
+
+    def __str__(self) -> str:
+        return f"leaky_relu({self.slope:g})"
+
+
+AnyActivation = Activation | LeakyRelu
+
+
+@dataclass(frozen=True)
 class Grid:
     """The values `scale * (n - zero_point)` for the integers n from `low` to `high`."""
 
@@ -68,7 +82,7 @@ class Dense(Layer):
     weights: Floats
     """Shaped (outputs, inputs). An image enters flattened."""
     bias: Floats
-    activation: Activation = "linear"
+    activation: AnyActivation = "linear"
     name: str = field(default="dense", kw_only=True)
     weight_grid: Grid | None = field(default=None, kw_only=True)
     """Set where the weights are quantised; they then lie on it."""
@@ -82,7 +96,7 @@ class Conv(Layer):
     weights: Floats
     """Shaped (output channels, input channels, height, width)."""
     bias: Floats
-    activation: Activation = "linear"
+    activation: AnyActivation = "linear"
     stride: tuple[int, int] = (1, 1)
     padding: tuple[int, int, int, int] = (0, 0, 0, 0)
     """Zeros at the top, left, bottom and right."""
@@ -138,7 +152,7 @@ class Gru(Layer):
 class Activate(Layer):
     """An activation that no layer before it could take."""
 
-    activation: Activation
+    activation: AnyActivation
 
 
 @dataclass(frozen=True)
@@ -227,6 +241,11 @@ class Network:
     @property
     def output_shape(self) -> Shape:
         return self.shapes[-1]
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """How many values the input has, then each layer's output."""
+        return tuple(map(math.prod, self.shapes))
 
     @property
     def recurrent(self) -> bool:

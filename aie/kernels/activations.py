@@ -9,7 +9,7 @@ from numpy.polynomial import Polynomial
 
 from twin.aie.program import Program
 from twin.aie.vectors import Region, Vector
-from twin.models.network import CUBICS, Activation, Floats
+from twin.models.network import CUBICS, AnyActivation, Floats, LeakyRelu
 
 Method = Literal["exact", "table", "polynomial"]
 
@@ -20,11 +20,14 @@ _TANH_LIMIT = 9.0
 """Beyond it tanh is 1 in float32."""
 
 
-def table_bytes(activation: Activation, method: Method) -> int:
+def table_bytes(activation: AnyActivation, method: Method) -> int:
     return 4 * TABLE_ENTRIES * (method == "table" and activation in TABLE_RANGES)
 
 
-def activate(k: Program, xs: Sequence[Vector], activation: Activation, method: Method) -> list[Vector]:
+def activate(k: Program, xs: Sequence[Vector], activation: AnyActivation, method: Method) -> list[Vector]:
+    if isinstance(activation, LeakyRelu):
+        leaked = [k.fpmul(x, k.constant(activation.slope)) for x in xs]
+        return list(map(k.fpmax, xs, leaked))
     if activation == "linear":
         return list(xs)
     if activation == "relu":

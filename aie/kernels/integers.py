@@ -9,7 +9,7 @@ from twin.aie.kernels.activations import Method, activate, clamp
 from twin.aie.kernels.links import spans
 from twin.aie.program import Program
 from twin.aie.vectors import Vector
-from twin.models.network import Activation, Floats, Grid
+from twin.models.network import AnyActivation, Floats, Grid
 
 
 def type_of(grid: Grid | None) -> DataType:
@@ -37,7 +37,7 @@ class Requantization:
     """The value of one unit of the sum, for each channel."""
     grid: Grid | None
     """Of the result; none for floats. With one, the activation is linear or ReLU."""
-    activation: Activation
+    activation: AnyActivation
     method: Method
 
     @property

@@ -2,7 +2,7 @@
 
 from twin.aie.graph import Graph
 from twin.aie.hardware import Hardware
-from twin.aie.loop import blank_gru, blank_network, windowed_network
+from twin.aie.loop import blank_gru, blank_network, plain_outline, windowed_network
 from twin.aie.mapping import Deployment
 from twin.aie.settings import AieSettings
 from twin.aie.simulation import Simulation
@@ -20,7 +20,9 @@ def _latency_ns(graph: Graph) -> float:
 def thesis_latency_ns(link: Link, hardware: Hardware, accumulators: int = _THESIS.accumulators) -> float:
     settings = _THESIS.model_copy(update={"link": link, "accumulators": accumulators})
     graph = Graph(settings.clock_mhz, hardware=hardware)
-    end = windowed_network(graph, blank_network((64, 64, 64, 2), "relu"), settings, "stream", carry=False)
+    end = windowed_network(
+        graph, blank_network(plain_outline((64, 64, 64, 2), "relu")), settings, "stream", carry=False
+    )
     graph.output("action", end, 2)
     return _latency_ns(graph)
 
@@ -29,7 +31,9 @@ def deep_latency_ns(hardware: Hardware) -> float:
     """The thesis gives no input width. The controller that this network comes from observes eight values."""
     settings = _THESIS.model_copy(update={"link": "buffer"})
     return _latency_ns(
-        Deployment(blank_network((8, 64, 64, 64, 64, 2), "relu"), settings, hardware=hardware).graph
+        Deployment(
+            blank_network(plain_outline((8, 64, 64, 64, 64, 2), "relu")), settings, hardware=hardware
+        ).graph
     )
 
 

@@ -58,7 +58,7 @@ class Assembler:
         pair: tuple[ArrayLike, ArrayLike],
         cast: Cast = EXACT,
     ) -> Integers:
-        """A step with two constants for each element: `CLAMP` or `AFFINE`."""
+        """A step with two constants for each element: `CLAMP`, `AFFINE`, or `LEAK`'s factors by sign."""
         constants = np.column_stack([np.broadcast_to(each, tensor.size) for each in pair])
         return self.step(owner, operation, tensor.reshape(-1, 1), tensor.shape, constants, 0, (EXACT, cast))
 

@@ -19,12 +19,13 @@ from twin.models.fabric.hls_settings import Formats, HlsSettings, check_layer_na
 from twin.models.forward import activate
 from twin.models.network import (
     Activate,
-    Activation,
+    AnyActivation,
     Clip,
     Conv,
     Dense,
     Floats,
     Layer,
+    LeakyRelu,
     Network,
     Pool,
     Quantize,
@@ -164,7 +165,10 @@ class _Builder:
             logic_levels=tree_levels(len(weights) + 1),
         )
 
-    def _activate(self, activation: Activation) -> None:
+    def _activate(self, activation: AnyActivation) -> None:
+        if isinstance(activation, LeakyRelu):
+            self._leak(activation.slope)
+            return
         if activation in ("relu", "linear"):
             self._clip(np.array(0 if activation == "relu" else -np.inf), np.array(np.inf), activation)
             return
@@ -179,6 +183,23 @@ class _Builder:
         reads = self.tensor.reshape(-1, 1)
         self.tensor = self.code.step(self.name, program.TABLE, reads, self.tensor.shape, table, 0, casts)
         self._cost(activation, multiplier_levels=1)
+
+    def _leak(self, slope: float) -> None:
+        """The slope has the weights' type."""
+        weight = self.formats.weight
+        factors = 1 << weight.fraction_bits, self._constants("weight", np.array([slope], np.float32))
+        bits = self.format.bits + max(weight.bits, weight.fraction_bits + 1)
+        cast = self._cast(self.formats.result, bits, self.format.fraction_bits + weight.fraction_bits)
+        self.tensor = self.code.paired(self.name, program.LEAK, self.tensor, factors, cast)
+        # A power of two is only wiring.
+        products = self.tensor.size * int(np.bitwise_count(factors[1][0]) > 1)
+        self._cost(
+            "leaky_relu",
+            multiplications=products,
+            dsp=products * dsp_per_multiplier(self.format.bits, weight.bits),
+            multiplier_levels=int(products > 0),
+            logic_levels=1,
+        )
 
     def _clip(self, low: Floats, high: Floats, kind: str = "clip") -> None:
         form = self.format
@@ -247,11 +268,13 @@ class _Builder:
         self._cost("quantize", logic_levels=1)
 
     def _cost(self, kind: str, **cost: Any) -> None:
-        """An activation shares its layer's name, and adds to that layer's delay."""
+        """An activation shares its layer's name, and adds to that layer's delay and size."""
         kernel = Kernel(self.name, kind, str(self.formats.result), **cost)
         if before := self.kernels.get(self.name):
             kernel = replace(
                 before,
+                multiplications=before.multiplications + kernel.multiplications,
+                dsp=before.dsp + kernel.dsp,
                 multiplier_levels=before.multiplier_levels + kernel.multiplier_levels,
                 logic_levels=before.logic_levels + kernel.logic_levels,
             )

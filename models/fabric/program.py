@@ -13,7 +13,7 @@ from twin.models.jit import inlined, kernel
 
 Reals = NDArray[np.float64]
 
-FIXED_INPUT, FLOAT_INPUT, MATRIX, AFFINE, CLAMP, TABLE, THRESHOLD, MAXIMUM, SUM = range(9)
+FIXED_INPUT, FLOAT_INPUT, MATRIX, AFFINE, CLAMP, TABLE, THRESHOLD, MAXIMUM, SUM, LEAK = range(10)
 OPERATION, TARGET, ROWS, COLUMNS, GATHER, CONSTANTS, NUMBER, FIRST_CAST = range(8)
 """A step reads `ROWS` x `COLUMNS` values, by the addresses at `GATHER`, and writes from `TARGET` on."""
 SECOND_CAST = FIRST_CAST + len(Cast._fields)
@@ -112,6 +112,8 @@ def _elementwise(program: Program, row: int, operation: int, step: Step, first: 
             value = min(max(value, constants[2 * i]), constants[2 * i + 1])
         elif operation == AFFINE:
             value = value * constants[2 * i] + constants[2 * i + 1]
+        elif operation == LEAK:
+            value *= constants[2 * i + (value < 0)]
         elif operation == TABLE:
             value = constants[fitted(rounded(value, first), first) - first.low]
         elif operation == THRESHOLD:

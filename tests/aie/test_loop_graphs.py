@@ -15,7 +15,7 @@ from twin.aie.mapping import Deployment
 from twin.aie.settings import AieSettings
 from twin.aie.simulation import Simulation
 from twin.models.errors import InputError
-from twin.models.network import Network
+from twin.models.network import LeakyRelu, Network
 
 LINKS = ["buffer", "stream", "cascade"]
 
@@ -34,13 +34,18 @@ def filled(layer, rng):
         ((8, 16, 1), "relu"),
         ((13, 20, 9, 2), "cubic_tanh"),
         ((40, 5, 1), "cubic_sigmoid"),
+        ((8, 9, 1), LeakyRelu(0.3)),
         ((8, 160, 120, 1), "relu"),
         ((13, 1100, 13, 1), "relu"),
     ],
 )
 def test_the_policy_s_kernels_equal_the_loop_s_arithmetic_bit_for_bit(widths, activation, link):
     rng, actions = np.random.default_rng(0), widths[-1]
-    network = Network(tuple(filled(layer, rng) for layer in loop.blank_network(widths, activation).layers))
+    network = Network(
+        tuple(
+            filled(layer, rng) for layer in loop.blank_network(loop.plain_outline(widths, activation)).layers
+        )
+    )
     samples, draws = rng.standard_normal(50, np.float32), rng.random((50, actions, 16), np.float32)
     graph = loop.policy_graph(network, AieSettings(link=link), sigma=0.25)
     run = Simulation(graph).run({"sample": samples, "draws": draws}, stop_after=[49], free_running=["draws"])
@@ -92,8 +97,10 @@ def test_the_gru_s_kernels_equal_the_loop_s_arithmetic(method, after):
 @pytest.mark.parametrize("link", LINKS)
 def test_latency_interval_and_capacity_describe_the_full_simulation(link):
     settings = AieSettings(link=link)
-    timing = loop.policy_timing((32, 48, 1), "relu", settings)
-    simulation = Simulation(loop.policy_graph(loop.blank_network((32, 48, 1), "relu"), settings))
+    timing = loop.policy_timing(loop.plain_outline((32, 48, 1), "relu"), settings)
+    simulation = Simulation(
+        loop.policy_graph(loop.blank_network(loop.plain_outline((32, 48, 1), "relu")), settings)
+    )
 
     def cycles(period):
         run = simulation.run(200, period, free_running=["draws"]).word_cycles
@@ -108,14 +115,15 @@ def test_latency_interval_and_capacity_describe_the_full_simulation(link):
 
 def test_a_policy_too_large_for_the_array_is_refused_at_once():
     with pytest.raises(InputError, match=r"bytes of data memory on all tiles, [\d,]+ more than"):
-        loop.policy_timing((8, 60_000, 60_000, 1), "relu", AieSettings())
+        loop.policy_timing(loop.plain_outline((8, 60_000, 60_000, 1), "relu"), AieSettings())
     with pytest.raises(InputError, match="vector operations in the simulator"):
-        loop.policy_timing((8, 50_000, 1), "relu", AieSettings())
+        loop.policy_timing(loop.plain_outline((8, 50_000, 1), "relu"), AieSettings())
 
 
 def test_timing_a_loop_needs_no_compiler():
     code = (
-        "import sys; from twin.aie.loop import *; policy_timing((8, 16, 1), 'relu', AieSettings());"
+        "import sys; from twin.aie.loop import *; "
+        "policy_timing(plain_outline((8, 16, 1), 'relu'), AieSettings());"
         "assert not {'numba', 'scipy', 'onnx'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -60,6 +60,7 @@ MODULES = {
         (4, 5),
     ),
     "cubic": lambda: (nn.Sequential(nn.Linear(5, 9), CubicTanh(), nn.Linear(9, 4), CubicSigmoid()), (4, 5)),
+    "leaky": lambda: (nn.Sequential(nn.Linear(5, 9), nn.LeakyReLU(0.2), nn.Linear(9, 4), nn.PReLU()), (4, 5)),
     "conv1d": lambda: (nn.Sequential(nn.Conv1d(2, 5, 3, 2, 1), nn.ReLU6(), nn.AvgPool1d(2)), (4, 2, 12)),
     "conv2d": lambda: (
         nn.Sequential(
@@ -180,6 +181,7 @@ def test_onnxruntime_s_quantised_models_match_it_exactly(style, per_channel, tmp
     ("module", "shape", "message"),
     [
         (nn.Sequential(nn.Linear(4, 4), nn.ELU()), (1, 4), r"operator Elu \(node '1/Elu'\) is not supported"),
+        (nn.Sequential(nn.Linear(4, 4), nn.LeakyReLU(-1)), (1, 4), r"has the slopes \[-1.0\]"),
         (Function(lambda d, x: d(x).exp() + 1, nn.Linear(4, 4)), (1, 4), "operator Exp"),
         (Function(lambda g, x: g(x)[0], nn.LSTM(4, 4)), (3, 1, 4), "operator LSTM"),
         (Function(lambda d, x: x + d(x), nn.Linear(4, 4)), (1, 4), "joins two branches"),
@@ -225,7 +227,7 @@ OBSERVATIONS = np.random.default_rng(0).standard_normal((1000, 8), np.float32)
     ("algorithm", "options"),
     [
         (PPO, {}),
-        (A2C, {"policy_kwargs": {"activation_fn": nn.ReLU, "net_arch": [16]}}),
+        (A2C, {"policy_kwargs": {"activation_fn": nn.LeakyReLU, "net_arch": [16]}}),
         (SAC, {"policy_kwargs": {"net_arch": [16, 16]}, "buffer_size": 1}),
         (TD3, {"policy_kwargs": {"net_arch": [16] * 6}, "buffer_size": 1}),
     ],

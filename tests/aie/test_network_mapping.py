@@ -83,7 +83,7 @@ def samples_of(rng, network, count=12):
 @pytest.mark.parametrize("seed", range(24))
 def test_dense_networks_match_onnxruntime(seed, by_onnxruntime):
     rng = np.random.default_rng(seed)
-    activation = ["linear", "relu", "tanh", "sigmoid", "cubic_tanh", "cubic_sigmoid"][seed % 6]
+    activation = ["linear", "relu", "tanh", "sigmoid", "cubic_tanh", "cubic_sigmoid", n.LeakyRelu()][seed % 7]
     network = perceptron(rng, rng.integers(1, 70, rng.integers(2, 5)).tolist(), activation)
     if seed % 4 == 0:
         network = replace(network, layers=(*network.layers, n.Softmax()))

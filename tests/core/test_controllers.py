@@ -10,7 +10,7 @@ import twin
 from twin.models import pcg
 from twin.models.kapture import bunch_codes, quantum
 from twin.models.loop import find_block
-from twin.models.network import Dense, Network, Normalization
+from twin.models.network import Dense, LeakyRelu, Network, Normalization
 from twin.models.part import Policy, Setup
 
 SHORT = {"episode.steps": 300, "beam.kick_turn": 20}
@@ -73,14 +73,16 @@ def test_a_dense_layer_goes_by_columns_from_its_bias_in_unfused_float32():
     np.testing.assert_array_equal(run.action, values[:, 0])
 
 
-@pytest.mark.parametrize("activation", ["linear", "relu", "tanh", "sigmoid", "cubic_tanh", "cubic_sigmoid"])
+@pytest.mark.parametrize(
+    "activation", ["linear", "relu", "tanh", "sigmoid", "cubic_tanh", "cubic_sigmoid", LeakyRelu(0.2)]
+)
 def test_the_host_network_agrees_with_the_deployed_one(activation):
     import torch
 
-    from twin.learning.torch_networks import MODULES, copy_weights
+    from twin.learning.torch_networks import copy_weights, module_maker
 
     network = random_network((8, 12, 1), activation)
-    host = torch.nn.Sequential(torch.nn.Linear(8, 12), MODULES[activation](), torch.nn.Linear(12, 1))
+    host = torch.nn.Sequential(torch.nn.Linear(8, 12), module_maker(activation)(), torch.nn.Linear(12, 1))
     copy_weights(network, host)
     run = deployed(network, {"scale.gain": 3})
     np.testing.assert_allclose(
@@ -172,3 +174,13 @@ def test_a_slow_dma_loses_recordings_and_never_stalls_the_loop():
     assert slow.summary["dropped"] == fast.summary["recordings_lost"] == 0
     assert slow.summary["recordings_lost"] == pytest.approx(2048 / 2 - 64, abs=2)
     assert slow.summary["blocks"]["spy.fifo"]["peak_fill"] == 64
+
+
+def test_a_squashed_output_and_a_normalisation_take_their_time():
+    plain = random_network((8, 16, 1), "relu")
+    squashed = replace(plain, layers=(plain.layers[0], replace(plain.layers[1], activation="tanh")))
+    normalised = replace(plain, normalization=Normalization(*np.ones((2, 8), np.float32)))
+    first, *others = (
+        deployed(each).record.before_actuator_ns.mean() for each in (plain, squashed, normalised)
+    )
+    assert min(others) > first + 10

@@ -10,7 +10,8 @@ import torch
 
 import twin
 from twin.learning import rewards as rewards_module
-from twin.learning.learners.ppo import PpoLearner, advantages_of
+from twin.learning.learners.on_policy import advantages_of
+from twin.learning.learners.ppo import PpoLearner
 from twin.learning.recording import Recording, load_recording
 from twin.learning.rewards import find_reward, rescore, score
 from twin.learning.source import TwinSource

@@ -18,7 +18,7 @@ from twin.models.fabric.quantise import quantised
 from twin.models.fabric.reference import apply_all
 from twin.models.fabric.streamline import streamline
 from twin.models.fabric.topologies import baler_encoder, finn_topology
-from twin.models.network import Conv, Dense, Network, Pool, Quantize
+from twin.models.network import Conv, Dense, LeakyRelu, Network, Pool, Quantize
 
 GRID = symmetric_grid(2, np.ones(1, np.float32))
 ONE_CYCLE_A_NS = 1000
@@ -162,7 +162,7 @@ def test_more_bits_bring_a_float_network_closer():
     assert results[0].summary["quantised_here"] == [layer.name for layer in baler_encoder("tiny").layers]
 
 
-@pytest.mark.parametrize("activation", ["relu", "tanh", "cubic_sigmoid"])
+@pytest.mark.parametrize("activation", ["relu", "tanh", "cubic_sigmoid", LeakyRelu(0.2)])
 def test_thresholds_compute_what_the_quantised_layers_do_in_floats(activation):
     generator = np.random.default_rng(0)
     weights = [generator.normal(size=shape).astype(np.float32) for shape in ((9, 4), (9,), (2, 9), (2,))]

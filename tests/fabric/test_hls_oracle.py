@@ -7,7 +7,7 @@ import pytest
 
 from twin.models.fabric.hls import build_hls
 from twin.models.fabric.hls_settings import HlsSettings
-from twin.models.network import Conv, Dense, Network, Pool, Scale
+from twin.models.network import Conv, Dense, LeakyRelu, Network, Pool, Scale
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="hls4ml's C simulation needs g++")
 GENERATOR = np.random.default_rng(1)
@@ -54,8 +54,11 @@ def hls4ml_layers(layer, shape):
             own |= dict(zip(("pool_height", "pool_width"), layer.window, strict=True))
             own |= {"class_name": f"{layer.kind.title()}Pooling2D"}
     yield own | {"name": layer.name}
-    if (activation := getattr(layer, "activation", "linear")) != "linear":
-        yield {"class_name": "Activation", "name": f"{layer.name}_activation", "activation": activation}
+    activation, named = getattr(layer, "activation", "linear"), {"name": f"{layer.name}_activation"}
+    if isinstance(activation, LeakyRelu):
+        yield named | {"class_name": "LeakyReLU", "activation": "LeakyReLU", "activ_param": activation.slope}
+    elif activation != "linear":
+        yield named | {"class_name": "Activation", "activation": activation}
 
 
 def simulated_by_hls4ml(network, settings, samples, folder):
@@ -69,7 +72,9 @@ def simulated_by_hls4ml(network, settings, samples, folder):
         layers += hls4ml_layers(layer, shape)
         types = {role: str(form) for role, form in settings.formats(layer.name)._asdict().items()}
         named[layer.name] = {"Precision": types | {"scale": types["weight"]}}
-        named[f"{layer.name}_activation"] = {"Precision": {"result": types["result"]}}
+        named[f"{layer.name}_activation"] = {
+            "Precision": {"result": types["result"], "param": types["weight"]}
+        }
     model = {
         "Precision": settings.precision,
         "ReuseFactor": settings.reuse_factor,
@@ -83,13 +88,13 @@ def simulated_by_hls4ml(network, settings, samples, folder):
     return np.moveaxis(outputs.reshape(-1, *image, channels), -1, 1)
 
 
-PERCEPTRON = Network((dense("a", 12, 24, "relu"), dense("b", 24, 16, "relu"), dense("c", 16, 5)))
+PERCEPTRON = Network((dense("a", 12, 24, "relu"), dense("b", 24, 16, LeakyRelu(0.3)), dense("c", 16, 5)))
 SMOOTH = Network(
     (
         dense("a", 8, 16, "tanh"),
         Scale(drawn(16), drawn(16), name="b"),
         dense("c", 16, 12, "sigmoid"),
-        dense("d", 12, 4),
+        dense("d", 12, 4, LeakyRelu(0.1)),
     )
 )
 CONVOLUTION = Network(

@@ -1,21 +1,29 @@
 """A recurrent policy on the AI Engine: a GRU and a dense head (Sapkas's design)."""
 
 import math
-from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from twin.aie.arithmetic import Perceptron, ShiftRegister, evaluate, perceptron, shift, shift_register
+from twin.aie.arithmetic import (
+    Perceptron,
+    ShiftRegister,
+    evaluate,
+    normalization_rows,
+    normalize,
+    perceptron,
+    shift,
+    shift_register,
+)
 from twin.aie.gru_arithmetic import Cell, advance, cell_of
-from twin.aie.loop import GraphTiming, gru_timing
+from twin.aie.loop import GraphTiming, gru_timing, outline_of, plain_outline
 from twin.controllers.policy import Explorer, PolicyController, Width, explore
 from twin.controllers.timing import graph_stage
 from twin.models.block import Block, Word
 from twin.models.errors import InputError
 from twin.models.jit import inlined
-from twin.models.network import Activation, Dense, Floats, Gru, Network, Scale
+from twin.models.network import Dense, Floats, Gru, Network, Scale
 from twin.models.part import Setup, register
 
 
@@ -59,53 +67,39 @@ class GruController(PolicyController):
         return gru, Network(tuple(head)).dense_layers()
 
     def build(self, setup: Setup) -> list[Block]:
-        if not (self.weights or setup.policy):
-            # Refuse a network that is too large before making its weights.
-            activation = self.activation if self.hidden else "linear"
-            self._timing(
-                setup, (self.observed_samples, *self.widths), activation, self.convention == "pytorch"
-            )
+        # A network that is too large is refused before its weights are made.
+        stage = graph_stage("controller", self._timing(setup), setup)
         policy = self.policy(setup)
         gru, head = self.split(policy.network)
-        widths = tuple(math.prod(shape) for shape in policy.network.shapes)
-        timing = self._timing(setup, widths, head[0].activation, gru.candidate_hidden_bias is not None)
+        inputs = policy.network.widths[0]
         kernels = _Kernels(
-            shift_register(widths[0]),
-            _normalization(policy.network),
-            np.zeros(widths[0], np.float32),
+            shift_register(inputs),
+            normalization_rows(policy.network),
+            np.zeros(inputs, np.float32),
             cell_of(gru, setup.scenario.aie.activations),
-            perceptron(replace(policy.network, layers=head, normalization=None)),
+            perceptron(Network(head)),
             self.explorer(setup, policy),
         )
-        return [self.block([graph_stage("controller", timing, setup)], _infer, kernels)]
+        return [self.block([stage], _infer, kernels)]
 
-    def _timing(
-        self, setup: Setup, widths: tuple[int, ...], activation: Activation, after: bool
-    ) -> GraphTiming:
+    def _timing(self, setup: Setup) -> GraphTiming:
+        if network := self.given_network(setup):
+            gru, layers = self.split(network)
+            inputs, reset_after = network.widths[0], gru.candidate_hidden_bias is not None
+            head = outline_of(Network(layers, network.normalization))
+        else:
+            inputs, reset_after = self.observed_samples, self.convention == "pytorch"
+            head = plain_outline(self.widths, self.activation)
         try:
-            return gru_timing(widths, activation, after, setup.scenario.aie)
+            return gru_timing(inputs, reset_after, head, setup.scenario.aie)
         except InputError as error:
-            sizes = f"states = {self.states}" + f", hidden = {list(self.hidden)}" * bool(self.hidden)
-            culprit = f"weights = '{self.weights}'" if self.weights else sizes
-            raise InputError(
-                f"controller.{culprit}, as the network {'-'.join(map(str, widths))}: {error}"
-            ) from None
-
-
-def _normalization(network: Network) -> Floats:
-    rows = np.empty((3, math.prod(network.input_shape)), np.float32)
-    given = network.normalization
-    rows[0], rows[1], rows[2] = (
-        (given.mean, given.inverse_deviation, given.limit) if given else (0, 1, math.inf)
-    )
-    return rows
+            raise self.too_large((inputs, *head.widths), error, f"states = {self.states}, ") from None
 
 
 class _Kernels(NamedTuple):
     register: ShiftRegister
     normalization: Floats
-    """Rows of means, inverse deviations and limits."""
-    observation: Floats
+    normalized: Floats
     cell: Cell
     head: Perceptron
     explorer: Explorer
@@ -113,9 +107,9 @@ class _Kernels(NamedTuple):
 
 @inlined
 def _infer(kernels: _Kernels, turn: int, x: Word, y: Word) -> None:
-    window, rows = kernels.register.samples[shift(kernels.register, x[0]) :], kernels.normalization
-    for index in range(len(kernels.observation)):
-        scaled = (window[index] - rows[0, index]) * rows[1, index]
-        kernels.observation[index] = min(max(scaled, -rows[2, index]), rows[2, index])
-    advance(kernels.cell, kernels.observation)
+    window = kernels.register.samples[shift(kernels.register, x[0]) :][: len(kernels.normalized)]
+    if kernels.normalization.shape[1]:
+        normalize(kernels.normalization, window, kernels.normalized)
+        window = kernels.normalized
+    advance(kernels.cell, window)
     explore(kernels.explorer, kernels.head.values[evaluate(kernels.head, kernels.cell.state) :], y)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from twin.aie.arithmetic import Perceptron, ShiftRegister, evaluate, perceptron, shift, shift_register
-from twin.aie.loop import GraphTiming, policy_timing
+from twin.aie.loop import Outline, outline_of, plain_outline, policy_timing
 from twin.controllers.policy import Explorer, PolicyController, Width, explore
 from twin.controllers.timing import graph_stage
 from twin.models.block import Block, Word
@@ -35,30 +35,18 @@ class Mlp(PolicyController):
     def actions(self) -> int:
         return 2 if self.action_mode == "amplitude_frequency" else 1
 
-    def timing(self, setup: Setup, widths: tuple[int, ...], activation: str) -> GraphTiming:
-        built = (
-            *(max(pair) for pair in zip_longest(widths[:-1], self.deployed_widths, fillvalue=0)),
-            widths[-1],
-        )
-        try:
-            return policy_timing(built, "relu" if activation == "linear" else activation, setup.scenario.aie)
-        except InputError as error:
-            culprit = f"weights = '{self.weights}'" if self.weights else f"hidden = {list(self.hidden)}"
-            raise InputError(
-                f"controller.{culprit}, as the network {'-'.join(map(str, built))}: {error}"
-            ) from None
-
     def build(self, setup: Setup) -> list[Block]:
-        if not (self.weights or setup.policy):
-            # Refuse a network that is too large before making its weights.
-            self.timing(setup, self.widths, self.activation)
+        # A network that is too large is refused before its weights are made.
+        given = self.given_network(setup)
+        built = self._firmware(outline_of(given) if given else plain_outline(self.widths, self.activation))
+        try:
+            stage = graph_stage("controller", policy_timing(built, setup.scenario.aie), setup)
+        except InputError as error:
+            raise self.too_large(built.widths, error) from None
         policy = self.policy(setup)
-        layers = policy.network.dense_layers()
-        widths = (layers[0].weights.shape[1], *(len(layer.bias) for layer in layers))
-        stage = graph_stage("controller", self.timing(setup, widths, layers[0].activation), setup)
         network = perceptron(policy.network)
         kernels = Kernels(
-            shift_register(widths[0]),
+            shift_register(int(network.layers[0, 0])),
             network,
             self.explorer(setup, policy),
             network.parameters,
@@ -71,6 +59,13 @@ class Mlp(PolicyController):
                 Block("delta", [fifo("delta", setup.fabric_clock, 2)], _accumulate, sums, self.actions)
             )
         return blocks
+
+    def _firmware(self, own: Outline) -> Outline:
+        """What the network is embedded in. A ReLU that is switched off still takes its time."""
+        widths = tuple(map(max, zip_longest(own.widths[:-1], self.deployed_widths, fillvalue=0)))
+        hidden = ["relu" if each == "linear" else each for each in own.activations[:-1]]
+        hidden += ["relu"] * (len(widths) - 1 - len(hidden))
+        return Outline((*widths, own.widths[-1]), (*hidden, own.activations[-1]), own.normalized)
 
 
 class Kernels(NamedTuple):

@@ -53,6 +53,15 @@ class PolicyController(Controller):
         network = self.stored_network() or self.untrained_network(setup)
         return Policy(network, np.full(self.actions, self.noise_sigma, np.float32))
 
+    def given_network(self, setup: Setup) -> Network | None:
+        """That of `policy`, unless it would have to be made."""
+        return setup.policy.network if setup.policy else self.stored_network()
+
+    def too_large(self, widths: tuple[int, ...], error: InputError, sizes: str = "") -> InputError:
+        """A target's refusal, with the keys that led to it. `sizes` are those besides `hidden`."""
+        culprit = f"weights = '{self.weights}'" if self.weights else f"{sizes}hidden = {list(self.hidden)}"
+        return InputError(f"controller.{culprit}, as the network {'-'.join(map(str, widths))}: {error}")
+
     def stored_network(self) -> Network | None:
         if self.weights is None:
             return None
@@ -61,7 +70,7 @@ class PolicyController(Controller):
             network = _read(path, path.stat().st_mtime_ns if path.exists() else 0)
         except InputError as error:
             raise InputError(f"controller.weights = '{self.weights}': {error}") from None
-        if (outputs := math.prod(network.output_shape)) != self.actions:
+        if (outputs := network.widths[-1]) != self.actions:
             raise InputError(
                 f"controller.weights = '{self.weights}': the network has {outputs} outputs, but this loop takes "
                 f"{self.actions}. Use a policy that was trained for it."

@@ -26,7 +26,7 @@ class FabricController(PolicyController):
         raise NotImplementedError
 
     def build(self, setup: Setup) -> list[Block]:
-        if not (self.weights or setup.policy):
+        if not self.given_network(setup):
             weights = sum(inputs * outputs for inputs, outputs in pairwise(self.widths))
             check_size(f"controller.hidden = {list(self.hidden)}: the network", weights)
         # The limits apply after the noise.

@@ -2,14 +2,16 @@
 
 import json
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
-from twin.learning.learners import State
+from twin.learning.learners import Learner, State
 from twin.models.errors import InputError
+from twin.models.network import Layer, Network
 from twin.output import flatten, to_json
 from twin.scenario import Scenario
 from twin.storage import creating, opening
@@ -17,29 +19,46 @@ from twin.storage import creating, opening
 _MAY_CHANGE = ("training.episodes", "description", "origins.", "expect.", "rtl.")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Checkpoint:
     learner: State
-    best: State
-    """The learner as it was when it recorded its best episode."""
-    history: list[dict[str, Any]] = field(default_factory=list)
-    """A row for each finished episode."""
+    best: Network
+    """The policy that recorded the best episode."""
+    episodes: int = 0
 
-    def save(self, path: Path, scenario: Scenario) -> None:
+    def save(self, path: Path, scenario: Scenario, history: list[dict[str, Any]]) -> None:
         with creating(path, "checkpoint") as file:
-            file["scenario"], file["history"] = scenario.to_toml(), to_json(self.history)
-            for group, state in (("learner", self.learner), ("best", self.best)):
-                for name, value in state.items():
-                    file[f"{group}/{name}"] = value
+            file["scenario"], file["history"] = scenario.to_toml(), to_json(history[: self.episodes])
+            for name, values in self.learner.items():
+                file[f"learner/{name}"] = values
+            for number, layer in enumerate(self.best.layers):
+                for name, values in _arrays(layer).items():
+                    file[f"best/{number}/{name}"] = values
 
 
-def load_checkpoint(path: Path, scenario: Scenario) -> Checkpoint:
+def resume_from(path: Path, scenario: Scenario, learner: Learner) -> tuple[Checkpoint, list[dict[str, Any]]]:
+    """Restores the learner, and gives the checkpoint with its history."""
     with opening(path, "checkpoint") as file:
-        stored = flatten(tomllib.loads(file["scenario"][()].decode()))
-        checkpoint = Checkpoint(
-            _state(file["learner"]), _state(file["best"]), json.loads(file["history"][()])
-        )
-    current = flatten(scenario.values())
+        datasets = _datasets(file)
+        try:
+            # Nothing is stored compressed, so only a foreign file can be smaller than what it declares.
+            if sum(dataset.nbytes for dataset in datasets.values()) > path.stat().st_size:
+                raise ValueError("its arrays are larger than the file")
+            _check_same_settings(path, tomllib.loads(file["scenario"].asstr()[()]), scenario)
+            history = json.loads(file["history"][()])
+            if not all(isinstance(row["return"], float) for row in history):
+                raise ValueError("its history lacks a return")
+            learner.restore({name: dataset[...] for name, dataset in _datasets(file["learner"]).items()})
+            best = _with_weights(learner.policy().network, file["best"])
+        except InputError:
+            raise
+        except (ValueError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged ({error}). Restore it, or start a new training.") from None
+    return Checkpoint(learner.state(), best, len(history)), history
+
+
+def _check_same_settings(path: Path, values: dict[str, Any], scenario: Scenario) -> None:
+    stored, current = flatten(values), flatten(scenario.values())
     # Keys that a later release added are not in the checkpoint, and are at their defaults.
     given = {key for key, origin in scenario.origins().items() if origin.startswith("given")}
     for key in sorted(stored.keys() | given):
@@ -48,15 +67,24 @@ def load_checkpoint(path: Path, scenario: Scenario) -> Checkpoint:
                 f"{key} = {current.get(key)!r}, but {path} was trained with {stored.get(key)!r}. Resume with the "
                 "same settings, or start a new training from its policy with controller.weights."
             )
-    return checkpoint
 
 
-def _state(group: h5py.Group) -> State:
-    state: State = {}
+def _with_weights(network: Network, group: h5py.Group) -> Network:
+    layers = []
+    for number, layer in enumerate(network.layers):
+        arrays: dict[str, Any] = {
+            name: group[f"{number}/{name}"][...].astype(np.float32).reshape(values.shape)
+            for name, values in _arrays(layer).items()
+        }
+        layers.append(replace(layer, **arrays))
+    return replace(network, layers=tuple(layers))
 
-    def take(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset):
-            state[name] = item[...]
 
-    group.visititems(take)
-    return state
+def _arrays(layer: Layer) -> State:
+    return {name: value for name, value in vars(layer).items() if isinstance(value, np.ndarray)}
+
+
+def _datasets(group: h5py.Group) -> dict[str, h5py.Dataset]:
+    names: list[str] = []
+    group.visit(names.append)
+    return {name: item for name in names if isinstance(item := group[name], h5py.Dataset)}

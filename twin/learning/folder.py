@@ -16,8 +16,8 @@ class FolderSource:
     def __init__(self, folder: str | Path) -> None:
         folder = Path(folder)
         # A training's own folder keeps them one level down.
-        self.folder = folder / "episodes" if (folder / "episodes").is_dir() else folder
-        found = [path for path in self.folder.glob("*.[hH]5") if not path.name.startswith(".")]
+        episodes = folder / "episodes" if (folder / "episodes").is_dir() else folder
+        found = [path for path in episodes.glob("*.[hH]5") if not path.name.startswith(".")]
         self.files = sorted(
             found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
         )
@@ -26,13 +26,4 @@ class FolderSource:
 
     def record(self, policy: Policy, episode: int) -> Recording:
         """After the last file it starts again, which only SAC and TD3 can use."""
-        path = self.files[episode % len(self.files)]
-        recording = load_recording(path)
-        recorded = recording.observation.shape[1:], recording.sigma.shape
-        if recorded != (policy.network.input_shape, policy.network.output_shape):
-            raise InputError(
-                f"{path} has {recorded[0][0]} inputs and {recorded[1][0]} actions, but the network has "
-                f"{policy.network.input_shape[0]} and {policy.network.output_shape[0]}. Use the scenario that it was "
-                "recorded with, or set controller.observed_samples."
-            )
-        return recording
+        return load_recording(self.files[episode % len(self.files)])

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.models.errors import InputError
-from twin.models.network import Floats
+from twin.models.network import Floats, Network
 from twin.output import to_json
 
 if TYPE_CHECKING:
+    import h5py
+
     from twin.running import Run
 
 _ROWS = ("step", "sample", "observation", "output", "noise")
+_REMEDY = "Write the recording as docs/training.md describes."
+_MOST_VALUES = 2**28
+_MOST_MACHINE_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -42,16 +46,26 @@ class Recording:
     """Whether the episode ends because the beam was lost or the RF tripped."""
     machine: dict[str, Any] = field(default_factory=dict)
     """The machine's state around the episode, such as its current. It is stored, and not learnt from."""
+    name: str = "The recording"
+    """For messages."""
 
     @property
     def action(self) -> Floats:
         """As sampled, before any clipping, which is what keeps PPO's probabilities right."""
         return self.output + self.sigma * self.noise
 
-    def stretches(self) -> Iterator[slice]:
-        """The runs of consecutive steps that hold at least one transition."""
-        edges = [0, *(np.flatnonzero(np.diff(self.step) != 1) + 1), len(self.step)]
-        return (slice(start, stop) for start, stop in pairwise(edges) if stop - start > 1)
+    @property
+    def transitions(self) -> NDArray[np.int64]:
+        """The rows whose next step was recorded too."""
+        return np.flatnonzero(np.diff(self.step) == 1)
+
+    def check_fits(self, network: Network) -> None:
+        recorded, widths = (self.observation.shape[1], len(self.sigma)), network.widths
+        if recorded != (widths[0], widths[-1]):
+            raise InputError(
+                f"{self.name} has {recorded[0]} inputs and {recorded[1]} actions, but the network has {widths[0]} "
+                f"and {widths[-1]}. Use the scenario that it was recorded with, or set controller.observed_samples."
+            )
 
     def save(self, path: Path) -> None:
         from twin.storage import creating
@@ -67,26 +81,44 @@ def load_recording(path: Path) -> Recording:
     from twin.storage import opening
 
     with opening(path, "recording") as file:
+        _check_layout(path, file)
         arrays = {name: file[name][()] for name in (*_ROWS, "sigma")}
-        machine = json.loads(file["machine"][()]) if "machine" in file else {}
-        beam_lost = bool(file.attrs.get("beam_lost", False))
-    rows, actions = np.size(arrays["step"]), np.size(arrays["sigma"])
-    expected = {"step": (rows,), "sample": (rows,), "output": (rows, actions), "noise": (rows, actions)}
-    expected |= {"observation": (rows, *np.shape(arrays["observation"])[-1:]), "sigma": (actions,)}
-    for name, values in arrays.items():
-        if (
-            np.shape(values) != expected[name]
-            or values.dtype.kind not in "fiu"
-            or not np.isfinite(values).all()
-        ):
+        try:
+            machine = dict(json.loads(file["machine"][()])) if "machine" in file else {}
+            beam_lost = bool(file.attrs.get("beam_lost", False))
+        except (ValueError, TypeError):
             raise InputError(
-                f"{path}: '{name}' has shape {np.shape(values)}, and should hold finite numbers of shape "
-                f"{expected[name]}. Write the recording as docs/training.md describes."
+                f"{path}: 'machine' should be a JSON object, and 'beam_lost' true or false. {_REMEDY}"
+            ) from None
+    with np.errstate(over="ignore"):
+        floats = {name: values.astype(np.float32) for name, values in arrays.items()}
+    for name, values in floats.items():
+        if len(wrong := np.argwhere(~np.isfinite(values))):
+            raise InputError(
+                f"{path}: '{name}' holds {arrays[name][tuple(wrong[0])]} in row {wrong[0, 0]}. Leave out such rows."
             )
-    typed = {
-        name: values.astype(np.int64 if name == "step" else np.float32) for name, values in arrays.items()
-    }
-    return Recording(**typed, beam_lost=beam_lost, machine=machine)
+    step = arrays["step"].astype(np.int64)
+    if (step != arrays["step"]).any():
+        raise InputError(f"{path}: 'step' should count the controller's steps in whole numbers. {_REMEDY}")
+    del floats["step"]
+    return Recording(step, **floats, beam_lost=beam_lost, machine=machine, name=str(path))
+
+
+def _check_layout(path: Path, file: h5py.File) -> None:
+    """Before anything is read, as a small file can declare huge datasets."""
+    shapes = {name: getattr(file.get(name), "shape", None) or () for name in (*_ROWS, "sigma")}
+    rows, inputs, actions = ((1, *shapes[name])[-1] for name in ("step", "observation", "sigma"))
+    expected = {"step": (rows,), "sample": (rows,), "observation": (rows, inputs), "sigma": (actions,)}
+    for name, shape in (expected | dict.fromkeys(("output", "noise"), (rows, actions))).items():
+        if shapes[name] != shape or file[name].dtype.kind not in "fiu":
+            found = f"has the shape {shapes[name]}" if name in file else "is missing"
+            raise InputError(f"{path}: '{name}' {found}, and should hold numbers of shape {shape}. {_REMEDY}")
+    if (values := sum(map(math.prod, shapes.values()))) > _MOST_VALUES:
+        raise InputError(
+            f"{path} holds {values:,} values, over the limit of {_MOST_VALUES:,}. Split the episode."
+        )
+    if "machine" in file and getattr(file["machine"], "nbytes", math.inf) > _MOST_MACHINE_BYTES:
+        raise InputError(f"{path}: 'machine' should be one text of at most 16 MiB. {_REMEDY}")
 
 
 def recording_of(run: Run, inputs: int, sigma: Floats) -> Recording:

@@ -1,13 +1,13 @@
 """The deployed network's twin on the host: torch modules, and weights in both directions."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import nn
 
-from twin.models.errors import InputError
-from twin.models.network import CUBICS, Activation, Dense, Network
+from twin.models.network import CUBICS, Activation, AnyActivation, Dense, LeakyRelu, Network
 
 
 class _Cubic(nn.Module):
@@ -33,7 +33,7 @@ class CubicSigmoid(_Cubic):
     shape = CUBICS["cubic_sigmoid"]
 
 
-MODULES: dict[Activation, type[nn.Module]] = {
+_MODULES: dict[Activation, type[nn.Module]] = {
     "linear": nn.Identity,
     "relu": nn.ReLU,
     "tanh": nn.Tanh,
@@ -41,7 +41,19 @@ MODULES: dict[Activation, type[nn.Module]] = {
     "cubic_tanh": CubicTanh,
     "cubic_sigmoid": CubicSigmoid,
 }
-_NAMES = {module: name for name, module in MODULES.items()}
+_NAMES = {module: name for name, module in _MODULES.items()}
+
+
+def module_maker(activation: AnyActivation) -> Callable[[], nn.Module]:
+    if isinstance(activation, LeakyRelu):
+        return partial(nn.LeakyReLU, activation.slope)
+    return _MODULES[activation]
+
+
+def _activation_of(module: nn.Module) -> AnyActivation:
+    if isinstance(module, nn.LeakyReLU):
+        return LeakyRelu(module.negative_slope)
+    return _NAMES.get(type(module), "linear")
 
 
 def dense_layers(modules: Iterable[nn.Module]) -> tuple[Dense, ...]:
@@ -52,27 +64,11 @@ def dense_layers(modules: Iterable[nn.Module]) -> tuple[Dense, ...]:
         Dense(
             each.weight.detach().numpy().copy(),
             each.bias.detach().numpy().copy(),
-            _NAMES.get(type(after), "linear"),
+            _activation_of(after),
             name=f"layer{number}",
         )
         for number, (each, after) in enumerate(linear, start=1)
     )
-
-
-def trainable_shape(network: Network) -> tuple[tuple[int, ...], Activation]:
-    """The widths and the hidden activation of a stored network from which training can go on."""
-    *hidden, last = layers = network.dense_layers()
-    if (
-        network.normalization
-        or last.activation != "linear"
-        or len({layer.activation for layer in hidden}) > 1
-    ):
-        raise InputError(
-            "controller.weights: training can go on only from a network with one kind of hidden activation, a "
-            "linear output and no normalisation. Leave the key out to start afresh."
-        )
-    widths = (layers[0].weights.shape[1], *(len(layer.bias) for layer in layers))
-    return widths, hidden[0].activation if hidden else "linear"
 
 
 def copy_weights(network: Network, modules: Iterable[nn.Module]) -> None:

@@ -13,15 +13,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from twin.controllers.policy import PolicyController
-from twin.learning.checkpoint import Checkpoint, load_checkpoint
-from twin.learning.learners import Learner
+from twin.learning.checkpoint import Checkpoint, resume_from
+from twin.learning.learners import Learner, State
 from twin.learning.recording import Recording
 from twin.learning.rewards import Reward, find_reward, score
 from twin.learning.source import EpisodeSource, TwinSource, cycle_s
 from twin.learning.tasks import EVALUATION_EPISODE, Judgement, without_noise
-from twin.models.errors import InputError
+from twin.models.errors import InputError, SimulationError
 from twin.models.network import Network
 from twin.models.part import Policy, Setup
 from twin.output import claim_folder
@@ -31,6 +32,8 @@ from twin.scenario.kinds import module_for
 
 CHECKPOINT = "checkpoint.h5"
 _SECONDS_BETWEEN_CHECKPOINTS = 2.0
+_WORK_PER_CHECKPOINT = 20
+"""A large checkpoint waits for this many times as long as it took to write."""
 
 
 @dataclass
@@ -45,6 +48,7 @@ class Training:
     """The policy after the last update."""
     history: list[dict[str, Any]]
     """A row for each episode."""
+    reward_name: str
 
     @cached_property
     def judgement(self) -> Judgement:
@@ -62,7 +66,7 @@ class Training:
     def summary(self) -> dict[str, Any]:
         """That of the trained policy's run, with the training's own figures."""
         summary = dict(next(iter(self.judgement.runs.values())).summary)
-        best = _best_episode(self.history)
+        best = max(self.history, key=_merit)["episode"]
         own = {
             "engine": self.engine,
             "episodes": len(self.history),
@@ -107,12 +111,14 @@ def train(
         raise InputError("--resume needs --out, naming the folder of the training to go on with.")
     # Building the loop once refuses what is wrong with it before any folder or network is made.
     ring.loop(Setup(ring))
-    trainer = _Trainer(ring, source or TwinSource(ring, engine), reward)
-    folder = None if out is None else Path(out) if resume else claim_folder(Path(out))
     with _isolated():
-        trainer.start(load_checkpoint(folder / CHECKPOINT, ring) if folder and resume else None)
-        trainer.run(folder, keep_episodes=report, on_episode=on_episode)
-        training = Training(ring, engine or ring.engine, *trainer.networks(), trainer.checkpoint.history)
+        trainer = _Trainer(ring, source or TwinSource(ring, engine), reward)
+        folder = None if out is None else Path(out) if resume else claim_folder(Path(out))
+        if folder and resume:
+            trainer.resume(folder / CHECKPOINT)
+        trainer.run(folder, folder / "episodes" if folder and report else None, on_episode)
+    reward_name = getattr(reward, "__name__", "own") if reward else ring.training.reward.rpartition(":")[2]
+    training = Training(ring, engine or ring.engine, *trainer.networks(), trainer.history, reward_name)
     if folder:
         from twin.saving import save_policies, save_training
 
@@ -121,65 +127,61 @@ def train(
 
 
 class _Trainer:
-    learner: Learner
-    checkpoint: Checkpoint
-
     def __init__(self, scenario: RingScenario, source: EpisodeSource, reward: Reward | None) -> None:
         self.scenario, self.source = scenario, source
         self.reward = find_reward(reward or scenario.training.reward, scenario.training.reward_target)
         self.replays = getattr(source, "replays", False)
         task = module_for("twin.learning.tasks", scenario.beam.kind)
         self.paired = getattr(task, "PAIRED", False) and not self.replays
-
-    def start(self, checkpoint: Checkpoint | None) -> None:
-        kinds = (self.scenario.controller.kind, self.scenario.training.algorithm)
+        kinds = (scenario.controller.kind, scenario.training.algorithm)
         module = next(filter(None, (module_for("twin.learning.learners", kind) for kind in kinds)))
         self._seed(-1)
-        self.learner = module.make(self.scenario)
-        if checkpoint:
-            self.learner.restore(checkpoint.learner)
-        self.checkpoint = checkpoint or Checkpoint(self.learner.state(), self.learner.state())
-        self._best_merit = max(map(_merit, self.checkpoint.history), default=-np.inf)
+        self.learner: Learner = module.make(scenario)
+        self.checkpoint = Checkpoint(self.learner.state(), self.learner.policy().network)
+        self.history: list[dict[str, Any]] = []
+        self._best_merit = -np.inf
 
-    def run(self, folder: Path | None, keep_episodes: bool, on_episode: Callable[..., object] | None) -> None:
-        saved_at = time.monotonic()
+    def resume(self, path: Path) -> None:
+        self.checkpoint, self.history = resume_from(path, self.scenario, self.learner)
+        self._best_merit = max(map(_merit, self.history), default=-np.inf)
+
+    def run(
+        self, folder: Path | None, recordings: Path | None, on_episode: Callable[..., object] | None
+    ) -> None:
+        due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
         try:
-            for episode in range(len(self.checkpoint.history), self.scenario.training.episodes):
-                recording = self._episode(episode)
-                if folder and keep_episodes:
-                    (folder / "episodes").mkdir(exist_ok=True)
-                    recording.save(folder / "episodes" / f"{episode:06}.h5")
-                if folder and time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
-                    self.checkpoint.save(folder / CHECKPOINT, self.scenario)
-                    saved_at = time.monotonic()
+            for episode in range(len(self.history), self.scenario.training.episodes):
+                recording = self._episode(episode, recordings)
+                if folder and (started := time.monotonic()) > due:
+                    self.checkpoint.save(folder / CHECKPOINT, self.scenario, self.history)
+                    now = time.monotonic()
+                    due = now + max(_SECONDS_BETWEEN_CHECKPOINTS, _WORK_PER_CHECKPOINT * (now - started))
                 if on_episode:
-                    on_episode(self.checkpoint.history[-1], recording)
+                    on_episode(self.history[-1], recording)
         except KeyboardInterrupt:
-            if folder is None or not self.checkpoint.history:
+            if folder is None or not self.checkpoint.episodes:
                 raise
-            done = len(self.checkpoint.history)
             raise KeyboardInterrupt(
-                f"{done} episodes are kept. To go on, add: --out {folder} --resume"
+                f"{self.checkpoint.episodes} episodes are kept. To go on, add: --out {folder} --resume"
             ) from None
         finally:
-            if folder and self.checkpoint.history:
-                self.checkpoint.save(folder / CHECKPOINT, self.scenario)
+            if folder and self.checkpoint.episodes:
+                self.checkpoint.save(folder / CHECKPOINT, self.scenario, self.history)
 
     def networks(self) -> tuple[Network, Network]:
+        """The one to keep, and the last."""
         last = self.learner.policy().network
-        if self.replays:
-            return last, last
-        self.learner.restore(self.checkpoint.best)
-        return self.learner.policy().network, last
+        return last if self.replays else self.checkpoint.best, last
 
-    def _episode(self, episode: int) -> Recording:
+    def _episode(self, episode: int, recordings: Path | None) -> Recording:
         policy = self.learner.policy()
         recording = self.source.record(policy, episode)
+        recording.check_fits(policy.network)
         rewards = score(recording, self.reward)
         row = {
             "episode": episode,
             "return": self._return(recording, rewards),
-            "sigma": float(policy.sigma.mean()),
+            "sigma": float(recording.sigma.mean()),
             "current_ma": recording.machine.get("current_ma"),
             "recorded_steps": len(recording.step),
             "beam_lost": recording.beam_lost,
@@ -187,17 +189,36 @@ class _Trainer:
         if self.paired:
             reference = self.source.record(_silenced(policy), episode)
             row["return_without_feedback"] = self._return(reference, score(reference, self.reward))
-        self._seed(episode)
-        self.learner.learn(recording, rewards * self.scenario.training.reward_scale)
+        state = self._learn(episode, recording, rewards)
+        if recordings:
+            recordings.mkdir(exist_ok=True)
+            recording.save(recordings / f"{episode:06}.h5")
+        self.history.append(row)
         # One assignment, so that an interruption leaves the checkpoint of this episode or of the one before.
-        best = self.checkpoint.learner if _merit(row) > self._best_merit else self.checkpoint.best
-        self.checkpoint = Checkpoint(self.learner.state(), best, [*self.checkpoint.history, row])
+        best = policy.network if _merit(row) > self._best_merit else self.checkpoint.best
+        self.checkpoint = Checkpoint(state, best, episode + 1)
         self._best_merit = max(self._best_merit, _merit(row))
         return recording
 
-    def _return(self, recording: Recording, rewards: Any) -> float:
+    def _learn(self, episode: int, recording: Recording, rewards: NDArray[np.float64]) -> State:
+        training = self.scenario.training
+        self._seed(episode)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.learner.learn(recording, rewards * training.reward_scale)
+        state = self.learner.state()
+        if not all(
+            np.isfinite(values).all() for name, values in state.items() if name.startswith("weights/")
+        ):
+            raise SimulationError(
+                f"The training diverged in episode {episode}: a weight is no longer finite. Lower "
+                f"training.reward_scale = {training.reward_scale:g} or training.learning_rate = "
+                f"{training.learning_rate:g}."
+            )
+        return state
+
+    def _return(self, recording: Recording, rewards: NDArray[np.float64]) -> float:
         """Scaled up to a whole episode, so that lost records do not pass for a better one."""
-        steps, transitions = self.scenario.episode.steps - 1, np.count_nonzero(np.diff(recording.step) == 1)
+        steps, transitions = self.scenario.episode.steps - 1, len(recording.transitions)
         if recording.beam_lost:
             return float(rewards.sum() + (steps - transitions) * rewards.min(initial=0))
         return float(rewards.sum() * steps / max(transitions, 1))
@@ -214,10 +235,6 @@ def _merit(row: dict[str, Any]) -> float:
     """Relative to the free beam where there is one, as a higher current has more to gain."""
     free = row.get("return_without_feedback", 0.0)
     return float((row["return"] - free) / (abs(free) or 1))
-
-
-def _best_episode(history: list[dict[str, Any]]) -> int:
-    return int(max(history, key=_merit)["episode"])
 
 
 def _silenced(policy: Policy) -> Policy:

@@ -80,6 +80,14 @@ def _activation(reader: Reader, node: Node) -> None:
     reader.tensors[node.outputs[0]] = reader.signal(node).activated(_ACTIVATIONS[node.op], node.name)
 
 
+def _leaky_relu(reader: Reader, node: Node) -> None:
+    slopes = np.unique(reader.constant(node, 1, node.attributes.get("alpha", 0.01)).astype(np.float32))
+    if len(slopes) != 1 or not 0 <= slopes[0] < 1:
+        raise node.refuse(f"has the slopes {slopes[:4].tolist()}", "Give it one, from 0 to below 1.")
+    activation: n.AnyActivation = n.LeakyRelu(slopes.item()) if slopes[0] else "relu"
+    reader.tensors[node.outputs[0]] = reader.signal(node).activated(activation, node.name)
+
+
 def _clip(reader: Reader, node: Node) -> None:
     low, high, index = np.array(-np.inf), np.array(np.inf), 0
     if node.op == "Clip":
@@ -189,6 +197,7 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow"), _arithmetic),
     **dict.fromkeys(_ACTIVATIONS, _activation),
     **dict.fromkeys(("Clip", "Min", "Max"), _clip),
+    **dict.fromkeys(("LeakyRelu", "PRelu"), _leaky_relu),
     "Neg": _negate,
     "BatchNormalization": _batch_normalization,
     "Softmax": _softmax,

@@ -94,8 +94,10 @@ class _Writer:
         if not isinstance(layer, n.Reorder | n.Pool):
             self._input_grid = layer.grid if isinstance(layer, n.Quantize) else None
 
-    def _activate(self, activation: n.Activation) -> None:
-        if activation.startswith("cubic"):
+    def _activate(self, activation: n.AnyActivation) -> None:
+        if isinstance(activation, n.LeakyRelu):
+            self._apply("LeakyRelu", alpha=activation.slope)
+        elif activation.startswith("cubic"):
             limit, offset, slope, cube = n.CUBICS[activation]
             x = self._apply("Clip", self._constant(-limit), self._constant(limit))
             line = self._node("Add", self._node("Mul", x, self._constant(slope)), self._constant(offset))

@@ -78,7 +78,7 @@ class Signal:
     def with_last(self, layer: n.Layer) -> "Signal":
         return Signal((*self.layers[:-1], layer), self.shape, self.view)
 
-    def activated(self, activation: n.Activation, name: str) -> "Signal":
+    def activated(self, activation: n.AnyActivation, name: str) -> "Signal":
         last = self.layers[-1] if self.layers else None
         if isinstance(last, n.Dense | n.Conv) and last.activation == "linear":
             return self.with_last(replace(last, activation=activation))

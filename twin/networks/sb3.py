@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from twin.models.errors import InputError
-from twin.models.network import Activation, Dense, Floats, Layer, Network, Normalization, Scale
+from twin.models.network import AnyActivation, Dense, Floats, Layer, LeakyRelu, Network, Normalization, Scale
 from twin.networks import MAX_FILE_BYTES, inert_pickle, read_bytes
 
-_ACTIVATIONS: dict[str, Activation] = {
-    "ReLU": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid", "Identity": "linear",
+_ACTIVATIONS: dict[str, AnyActivation] = {
+    "ReLU": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid", "Identity": "linear", "LeakyReLU": LeakyRelu(),
     "CubicTanh": "cubic_tanh", "CubicSigmoid": "cubic_sigmoid",
 }  # fmt: skip
 # The hidden layers' prefix and the last layer: PPO and A2C, then SAC, then TD3 and DDPG.
@@ -159,7 +159,7 @@ def _actor(data: dict[str, Any], tensors: dict[str, Floats]) -> Network:
     names += [last] * bool(last)
     hidden = _activation(options, "tanh" if on_policy else "relu")
     squashed = not on_policy or bool(options.get("squash_output"))
-    activations: list[Activation] = [*[hidden] * (len(names) - 1), "tanh" if squashed else "linear"]
+    activations: list[AnyActivation] = [*[hidden] * (len(names) - 1), "tanh" if squashed else "linear"]
     layers: list[Layer] = [
         Dense(tensors[f"{name}.weight"], tensors[f"{name}.bias"], activation, name=name)
         for name, activation in zip(names, activations, strict=True)
@@ -171,7 +171,7 @@ def _actor(data: dict[str, Any], tensors: dict[str, Floats]) -> Network:
     return Network(tuple(layers), action_limits=(low, high))
 
 
-def _activation(options: dict[str, Any], default: Activation) -> Activation:
+def _activation(options: dict[str, Any], default: AnyActivation) -> AnyActivation:
     if "activation_fn" not in options:
         return default
     name = str(options["activation_fn"]).rstrip("'>").rpartition(".")[2]

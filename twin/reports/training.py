@@ -36,11 +36,12 @@ def learning_curve(training: Training) -> Section:
         above.plot(
             column("return_without_feedback"), ".-", color="0.5", linewidth=1, label="without feedback"
         )
-    best = training.summary["best_episode"]
-    above.plot(
-        best, training.history[best]["return"], "o", fillstyle="none", markersize=10, label="the policy kept"
-    )
-    above.set(ylabel=f"return ({training.scenario.training.reward.rpartition(':')[2]})")
+    if training.network is not training.last_network:
+        best = training.history[training.summary["best_episode"]]
+        above.plot(
+            best["episode"], best["return"], "o", fillstyle="none", markersize=10, label="the policy kept"
+        )
+    above.set(ylabel=f"return ({training.reward_name})")
     above.legend(loc="lower right")
     middle.plot(column("sigma"))
     middle.set(ylabel="exploration\n(full scale)")

@@ -5,12 +5,12 @@ A module named after the controller's kind is used if there is one, else that of
 
 from typing import Any, Protocol
 
-import gymnasium
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from twin.learning.recording import Recording
+from twin.models.network import Floats, Layer, Network
 from twin.models.part import Policy
 
 State = dict[str, NDArray[Any]]
@@ -29,12 +29,10 @@ class Learner(Protocol):
     def restore(self, state: State) -> None: ...
 
 
-class Spaces(gymnasium.Env[Any, Any]):
-    """Tells Stable-Baselines3 the sizes. It is never stepped: experience comes from recordings."""
-
-    def __init__(self, inputs: int, actions: int) -> None:
-        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (inputs,), np.float32)
-        self.action_space = gymnasium.spaces.Box(-1, 1, (actions,), np.float32)
+def bounded_policy(layers: tuple[Layer, ...], sigma: Floats) -> Policy:
+    """With its actions limited to full scale."""
+    limit = np.ones_like(sigma)
+    return Policy(Network(layers, action_limits=(-limit, limit)), sigma)
 
 
 def torch_state(module: torch.nn.Module, optimizers: dict[str, torch.optim.Optimizer]) -> State:

@@ -13,10 +13,10 @@ from torch import nn
 
 from twin.aie.gru_arithmetic import cell_of, replay
 from twin.controllers.gru import GruController
-from twin.learning.learners import State, restore_torch_state, torch_state
-from twin.learning.learners.ppo import advantages_of, check_agreement
+from twin.learning.learners import State, bounded_policy, restore_torch_state, torch_state
+from twin.learning.learners.on_policy import advantages_of, check_agreement
 from twin.learning.recording import Recording
-from twin.learning.torch_networks import MODULES, copy_weights, dense_layers
+from twin.learning.torch_networks import copy_weights, dense_layers, module_maker
 from twin.models.errors import InputError
 from twin.models.forward import forward
 from twin.models.network import Floats, Gru, Network
@@ -42,12 +42,12 @@ class ActorCritic(nn.Module):
         self.gru = nn.ParameterDict(
             {name: nn.Parameter(torch.tensor(array)) for name, array in arrays.items()}
         )
-        self.sigmoid = MODULES["cubic_sigmoid" if cubic else "sigmoid"]()
-        self.tanh = MODULES["cubic_tanh" if cubic else "tanh"]()
+        self.sigmoid = module_maker("cubic_sigmoid" if cubic else "sigmoid")()
+        self.tanh = module_maker("cubic_tanh" if cubic else "tanh")()
         self.head = nn.Sequential()
         for layer in head.dense_layers():
             self.head.extend(
-                [nn.Linear(layer.weights.shape[1], len(layer.bias)), MODULES[layer.activation]()]
+                [nn.Linear(layer.weights.shape[1], len(layer.bias)), module_maker(layer.activation)()]
             )
         copy_weights(head, self.head)
         self.log_std = nn.Parameter(torch.full(head.output_shape, log_std))
@@ -116,18 +116,12 @@ class GruLearner:
         )
 
     def policy(self) -> Policy:
-        limit = np.ones(len(self.model.log_std), np.float32)
-        network = Network((self.model.layer(), *dense_layers(self.model.head)), action_limits=(-limit, limit))
-        return Policy(network, self.model.log_std.detach().exp().numpy())
+        layers = (self.model.layer(), *dense_layers(self.model.head))
+        return bounded_policy(layers, self.model.log_std.detach().exp().numpy())
 
     def replayed(self, recording: Recording) -> tuple[Floats, NDArray[np.bool_]]:
         """The state before each row, and whether it is the one that the hardware had."""
         policy, gru = self.policy(), self.model.layer()
-        if recording.observation.shape[1:] != policy.network.input_shape:
-            raise InputError(
-                f"The recording's observations have {recording.observation.shape[1]} values, but the GRU takes "
-                f"{policy.network.input_shape[0]}. Set controller.observed_samples to match."
-            )
         states = np.zeros((len(recording.step) + 1, gru.hidden), np.float32)
         replay(cell_of(gru, self.method), np.ascontiguousarray(recording.observation), states[1:])
         outputs = forward(Network(policy.network.layers[1:]), states)[1:]

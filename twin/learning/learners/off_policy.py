@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 from stable_baselines3 import SAC, TD3
 from stable_baselines3.common.logger import Logger
 
-from twin.controllers.policy import PolicyController
-from twin.learning.learners import Spaces, State, restore_torch_state, torch_state
+from twin.learning.learners import State, bounded_policy, restore_torch_state, torch_state
+from twin.learning.learners.stable_baselines import Spaces, first_actor
 from twin.learning.recording import Recording
-from twin.learning.torch_networks import MODULES, copy_weights, dense_layers
+from twin.learning.torch_networks import copy_weights, dense_layers, module_maker
 from twin.models.errors import InputError, SimulationError
-from twin.models.network import Network
-from twin.models.part import Policy, Setup
+from twin.models.part import Policy
 from twin.scenario import RingScenario
 
 _REPLAYED = ("observations", "next_observations", "actions", "rewards", "dones")
+_MOST_REPLAYED_VALUES = 10**8
 
 
 class OffPolicyLearner:
@@ -29,21 +29,12 @@ class OffPolicyLearner:
 
     def __init__(self, scenario: RingScenario) -> None:
         self.training = training = scenario.training
-        controller = Setup(scenario).table("controller", PolicyController)
-        widths, activation, stored = controller.widths, controller.activation, controller.stored_network()
-        if stored:
-            *hidden, last = layers = stored.dense_layers()
-            if (
-                stored.normalization
-                or last.activation != "tanh"
-                or len({each.activation for each in hidden}) != 1
-            ):
-                raise InputError(
-                    f"controller.weights: {training.algorithm} can go on only from a network with one kind of hidden "
-                    "activation, a tanh output and no normalisation. Leave the key out to start afresh."
-                )
-            widths = (layers[0].weights.shape[1], *(len(layer.bias) for layer in layers))
-            activation = hidden[0].activation
+        widths, activation, stored = first_actor(scenario, "tanh")
+        if (replayed := training.replay_steps * widths[0]) > _MOST_REPLAYED_VALUES:
+            raise InputError(
+                f"training.replay_steps = {training.replay_steps}: with {widths[0]} inputs that is {replayed:,} "
+                f"observed values, and at most {_MOST_REPLAYED_VALUES:,} are kept. Lower it."
+            )
         if activation == "linear":
             raise InputError(
                 f"controller.activation = 'linear': {training.algorithm} gives its critic the same one, which could "
@@ -58,7 +49,7 @@ class OffPolicyLearner:
             gamma=training.discount**training.return_steps,
             policy_kwargs={
                 "net_arch": {"pi": list(widths[1:-1]), "qf": list(training.critic_hidden)},
-                "activation_fn": MODULES[activation],
+                "activation_fn": module_maker(activation),
                 "optimizer_kwargs": {"fused": True},
             },
             device="cpu",
@@ -77,15 +68,9 @@ class OffPolicyLearner:
     def actor_loaded(self) -> None:
         """Called when the actor has been given stored weights."""
 
-    def parts(self) -> tuple[torch.nn.Module, dict[str, torch.optim.Optimizer]]:
-        """All that learns."""
-        return self.model.policy, {"actor": self.model.actor.optimizer, "critic": self.model.critic.optimizer}
-
     def policy(self) -> Policy:
         layers = dense_layers(self.actor())
-        limit = np.ones(len(layers[-1].bias), np.float32)
-        sigma = limit * np.float32(math.exp(self.training.initial_log_std))
-        return Policy(Network(layers, action_limits=(-limit, limit)), sigma)
+        return bounded_policy(layers, np.full_like(layers[-1].bias, math.exp(self.training.initial_log_std)))
 
     def learn(self, recording: Recording, rewards: NDArray[np.float64]) -> None:
         buffer, training = self._buffer, self.training
@@ -102,16 +87,24 @@ class OffPolicyLearner:
     def state(self) -> State:
         buffer = self._buffer
         replay = {f"replay/{name}": getattr(buffer, name)[: buffer.size()].copy() for name in _REPLAYED}
-        return torch_state(*self.parts()) | replay | {"counts": np.array([buffer.pos, self.model._n_updates])}
+        return (
+            torch_state(self.model.policy, self._optimizers)
+            | replay
+            | {"counts": np.array([buffer.pos, self.model._n_updates])}
+        )
 
     def restore(self, state: State) -> None:
-        restore_torch_state(state, *self.parts())
+        restore_torch_state(state, self.model.policy, self._optimizers)
         buffer = self._buffer
         for name in _REPLAYED:
             stored = state[f"replay/{name}"]
             getattr(buffer, name)[: len(stored)] = stored
         buffer.full = len(stored) == buffer.buffer_size
         buffer.pos, self.model._n_updates = map(int, state["counts"])
+
+    @property
+    def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        return {"actor": self.model.actor.optimizer, "critic": self.model.critic.optimizer}
 
     @property
     def _buffer(self) -> Any:
