@@ -27,6 +27,14 @@ def test_a_kick_is_found_at_any_tune(ringing, tune, noise):
     assert [plane[key] for key in ("kick", "offset", "noise")] == pytest.approx([3, 5, 3 * noise], abs=0.03)
 
 
+@pytest.mark.parametrize("seed", [5, 7, 29, 91, 171, 186, 204])
+def test_a_few_periods_of_a_low_tune_give_it(ringing, seed):
+    uniform = np.random.default_rng(seed).uniform
+    tune, rate, kick_turn = uniform(0.021, 0.035), uniform(0.02, 0.05), int(uniform(15, 130))
+    summary = summary_of(ringing(tune, rate, 300, kick_turn, 0.004, uniform(0, 6.3), seed))
+    assert summary["tune"]["x"] == pytest.approx(tune, abs=3e-4)
+
+
 def test_a_short_decay_is_found_in_a_long_record(ringing):
     summary = summary_of(ringing(rate=0.01, turns=200_000, kick_turn=123_456))
     assert_found(summary, rate=0.01)

@@ -1,11 +1,14 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import tfs
+import turn_by_turn
 
 import twin
+from twin.fitting import fit, read
 
 PHASES = {"BPM.A": 0.0, "BPM.B": 0.8, "KICKER": 1.05, "BPM.C": 2.15, "BPM.D": 3.3, "BPM.E": 5.0}
 
@@ -49,6 +52,29 @@ def test_the_written_scenario_is_the_measured_machine(cli, data, tmp_path):
     assert np.std(measured_mm - free) < 0.04 and scenario.detector.offset_mm == pytest.approx(0.1, abs=0.003)
     assert "&lt;b&gt;shift" in (tmp_path / "fit" / "report.html").read_text()
     assert cli("fit", data, "--out", tmp_path / "fit")[0] == 2
+
+
+def test_the_scenario_in_python_is_the_written_one(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text("")
+    result, given = fit(read(data)), {"plugins": ["mine.py"]}
+    Path("elsewhere").mkdir()
+    Path("elsewhere/fit.toml").write_text(result._match(None, given).to_toml())
+    written, scenario = twin.load("elsewhere/fit.toml"), result.scenario(overrides=given)
+    assert (scenario.name, scenario.description) == ("<b>shift", "Fitted to <b>shift.csv")
+    assert scenario.values() == written.values()
+    assert scenario.origins()["beam.tune"] == written.origins()["beam.tune"]
+
+
+def test_a_monitor_file_with_a_zero_filled_and_a_nan_plane_still_gives_the_tune(cli, ringing, tmp_path):
+    names = ["BPMSX.7R1.B1", "BPM.31L5.B1", "BPM.8R1.B1"]
+    x = [np.zeros(250), *(ringing(0.27, 0, 250, phase_rad=seed, seed=seed) for seed in (1, 2))]
+    y = [np.full(250, np.nan), np.zeros(250), ringing(0.322, 0, 250)]
+    planes = turn_by_turn.TransverseData(*(pd.DataFrame(plane, index=names) for plane in (x, y)))
+    turn_by_turn.write_tbt(tmp_path / "b1.sdds", turn_by_turn.TbtData([planes], nturns=250))
+    summary = json.loads(cli("fit", tmp_path / "b1.sdds", "--json")[1])
+    assert summary["tune"] == pytest.approx({"x": 0.270, "y": 0.322}, abs=5e-5)
+    assert summary["bad_channels"] == names[:2] and {flag["fault"] for flag in summary["flags"]} == {"dead"}
 
 
 def test_a_stored_run_and_a_recorded_episode_give_the_loop(cli, tmp_path):

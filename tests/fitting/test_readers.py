@@ -55,6 +55,8 @@ BOTH_PLANES = {
 ONE_PLANE = {
     "bare": rows("{x}"),
     "decimal commas under a heading": german("position\n" + rows("{x}")),
+    "title and heading": "Horizontal BPM, shift 12\nCH1\n" + rows("{x}"),
+    "a monitor's name": "BPM.9L6.B1\n" + rows("{x}"),
     "time without headings": rows("{t:.6e},{x}"),
     "rigol": "X,CH1,Start,Increment,\nSequence,Volt,-1e-3,3.68e-7\n" + rows("{n},{x},"),
     "keysight": "x-axis,1\nsecond,Volt\n" + rows("{t:+.5E},{x:+.5E}"),
@@ -95,6 +97,17 @@ def test_pandas_empty_cells_are_lost_turns(tmp_path):
     assert_planes(read_text(tmp_path, pd.DataFrame({"x": values}).to_csv(index=False)), x=values)
 
 
+def test_a_spreadsheets_missing_value_is_a_lost_turn_and_a_comment_is_none(tmp_path):
+    text = "x\n" + rows("{x}", turns=TURNS[:70]) + "#N/A\n# refilled\n" + rows("{x}", turns=TURNS[71:])
+    assert_planes(read_text(tmp_path, text), x=np.where(TURNS == 70, np.nan, X))
+
+
+@pytest.mark.parametrize("style", BOTH_PLANES)
+def test_the_rest_of_a_long_file_is_read_like_its_start(tmp_path, monkeypatch, style):
+    monkeypatch.setattr("twin.fitting.readers.text._CHUNK_ROWS", 30)
+    assert_planes(read_text(tmp_path, BOTH_PLANES[style]), x=X, y=Y)
+
+
 def test_thousands_are_told_from_decimals(tmp_path):
     text = "turn;x\n" + "".join(f"{n + 1000:,};{x * 1000:,.1f}\n" for n, x in zip(TURNS, X, strict=True))
     measurement = read_text(tmp_path, text.translate(str.maketrans(".,", ",.")))
@@ -109,6 +122,12 @@ def test_thousands_are_told_from_decimals(tmp_path):
         ("turn;x\n" + "".join(f"{n};{int(x * 1000) + 4000:,}\n" for n, x in enumerate(X)), "group thousands"),
         (HEAD + BODY.replace(f"\n77,{X[77]}", "\n77,#DIV/0!"), "line 79: '#DIV/0!'"),
         (HEAD + BODY.replace(f"\n2,{X[2]}", "\n2,oops"), "line 4: 'oops'"),
+        (HEAD + "oops" + BODY[1:], "line 2: 'oops'"),
+        ("x (mm)\noops\n" + rows("{x}"), "line 2: 'oops'"),
+        ("O.125\n" + rows("{x}"), "line 1: 'O.125'"),
+        ("#DIV/0!\n" + rows("{x}"), "line 1: '#DIV/0!'"),
+        ("0.5\n0.25\noops\n" + rows("{x}"), "line 3: 'oops'"),
+        (rows("{x}") + "#VALUE!\n" + rows("{x}"), "line 201: '#VALUE!'"),
         (HEAD + rows("{n},{x} mm,{y}"), "line 2: .* unit in the heading"),
         (HEAD + BODY + BODY, "more than once"),
         (HEAD + rows("{n}0,{x},{y}"), "advances by 10"),

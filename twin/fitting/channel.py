@@ -7,10 +7,8 @@ import numpy as np
 import scipy.ndimage
 
 from twin.fitting import orbit
-from twin.fitting.envelope import Envelope
 from twin.fitting.estimate import Estimate
 from twin.fitting.feedback import LONGEST_DELAY_TURNS, Feedback, fit_feedback
-from twin.fitting.lines import Line, best_start, find_kick, find_line, sharpest_jolt
 from twin.fitting.measurement import FEWEST_TURNS, Channel, Series
 from twin.fitting.oscillator import (
     KICK,
@@ -23,10 +21,9 @@ from twin.fitting.oscillator import (
     solve,
     with_best_shaking,
 )
+from twin.fitting.stretch import SILENT, find_stretch
 
-DEAD, SILENT, OFF_TUNE = "dead", "no oscillation", "off tune"
-_TURNS_BEFORE_KICK = 512
-_DECAY_TIMES = 8
+DEAD = "dead"
 _MOST_GLITCHES = 4
 _GLITCH_TURNS = 128
 _VAGUEST_TUNE = 0.005
@@ -90,25 +87,10 @@ def _fit_strongest_line(
         return DEAD
     centre, scale = float(np.nanmedian(values)), float(np.nanmax(values) - np.nanmin(values)) / 2
     position = (values - centre) / scale
-    seen = (~np.isnan(position)).astype(np.float64)
-    slow = orbit.smooth(position, round(1 / max(band[0], 1e-6)))
-    motion = np.nan_to_num(position - slow)
-    line = find_line(motion, band)
-    if line is None:
-        return SILENT
-    start, rate = best_start(motion, line)
-    if action is not None:
-        start = sharpest_jolt(motion, seen, line.tune) or start
-    kick_turn = find_kick(motion, seen, start, line.tune, rate)
-    if kick_turn and len(motion) - kick_turn < FEWEST_TURNS / 2:
-        return SILENT
-    envelope = Envelope.of(motion, seen, line.tune, range(kick_turn or start, len(motion)), line.turns)
-    if envelope is None:
-        return OFF_TUNE
-    stretch = _Stretch(line, kick_turn, envelope, len(motion), closed_loop=action is not None)
+    stretch = find_stretch(position, band, closed_loop=action is not None)
+    if isinstance(stretch, str):
+        return stretch
     span = stretch.span
-    if seen[span.start : span.stop].sum() < FEWEST_TURNS / 2:
-        return SILENT
 
     def solve_for(flat: Series) -> tuple[Solution, Feedback | None]:
         kick = None if stretch.kick_turn is None else stretch.kick_turn - span.start
@@ -119,7 +101,7 @@ def _fit_strongest_line(
         return fit_feedback(problem, np.pad(action, (longest, 0))[span.start :], stretch.tune, longest)
 
     # The baseline shows best once the oscillation is out of the way, and the reverse.
-    narrowest = max(15, round(3 / line.tune))
+    narrowest = stretch.narrowest_smoothing
     rough = solve_for(position - orbit.smooth(position, narrowest))[0]
     rest = position[span.start : span.stop] - rough.problem.motion(rough.parameters)
     drift, kept = orbit.baseline(rest, narrowest)
@@ -141,6 +123,10 @@ def _fit_strongest_line(
         solution, noise = replace(solution, parameters=calm.parameters, seen_shaking=None), calm.noise
         tune = replace(tune, value=float(calm.parameters[TUNE]))
         fitted_rate = replace(fitted_rate, value=float(calm.parameters[RATE]))
+    folded = replace(tune, value=abs(math.remainder(tune.value, 1)))
+    if folded.value < band[0] / 2:
+        # The fit has left the line, for a drift of the orbit.
+        return SILENT
     noise /= math.sqrt(kept)
     offset, septum = orbit.offset_and_septum(rest, drift, noise)
     amplitude, angle = solution.polar(START if stretch.kick_turn is None else KICK)
@@ -152,7 +138,7 @@ def _fit_strongest_line(
         channel=channel,
         span=span,
         exponential=stretch.exponential,
-        tune=replace(tune, value=abs(math.remainder(tune.value, 1))),
+        tune=folded,
         rate=stretch.rate_despite_drift or fitted_rate,
         drifts=stretch.rate_despite_drift is not None,
         kick_turn=stretch.kick_turn,
@@ -165,35 +151,6 @@ def _fit_strongest_line(
         feedback=feedback and replace(feedback, gain=feedback.gain.scaled(scale)),
         model=(solution.problem.motion(solution.parameters) + baseline) * scale + centre,
     )
-
-
-class _Stretch:
-    """The turns to fit, and a first guess of what happens in them."""
-
-    def __init__(
-        self, line: Line, kick_turn: int | None, whole: Envelope, turns: int, closed_loop: bool
-    ) -> None:
-        envelope = whole if closed_loop else whole.until_next_rise()
-        # What follows a kick is free, so a little decoherence does not disqualify it.
-        self.exponential = closed_loop or envelope.is_exponential(0.015 if kick_turn is None else 0.04)
-        if not self.exponential:
-            tail = envelope.after_plateau()
-            self.exponential = tail is not None and _falls_far(tail) and tail.is_exponential(0.015)
-            envelope = tail if tail and self.exponential else envelope.plateau()
-        self.kick_turn = kick_turn if envelope.start == kick_turn else None
-        self.rate_despite_drift = None if closed_loop else envelope.rate_despite_drift()
-        rate, shift = envelope.trend()
-        self.tune, self.rate = line.tune + shift, rate
-        first, last = envelope.start, turns if envelope.span.stop == whole.span.stop else envelope.span.stop
-        if rate > 0 and not closed_loop:
-            last = min(last, first + max(int(_DECAY_TIMES / rate), 4096))
-        if self.kick_turn is not None:
-            first = max(first - _TURNS_BEFORE_KICK, 0)
-        self.span = range(first, last)
-
-
-def _falls_far(envelope: Envelope) -> bool:
-    return bool(abs(envelope.phasors[-1]) < 0.5 * abs(envelope.phasors[0]) - 3 * envelope.noise)
 
 
 def _without_faults(values: Series) -> Series:

@@ -65,8 +65,7 @@ class Envelope:
         """From where the amplitude leaves its peak for good, as when a drive is switched off."""
         size = abs(self.phasors)
         first = int(np.flatnonzero(size >= 0.85 * size.max())[-1]) + 1
-        enough = len(size) - first >= max(4, FEWEST_TURNS / self.block)
-        return self._part(first, len(size)) if enough else None
+        return self._part(first, len(size)) if self._is_enough(len(size) - first) else None
 
     def plateau(self) -> "Envelope":
         """The unbroken stretch around the peak in which the amplitude stays high."""
@@ -74,7 +73,10 @@ class Envelope:
         low = np.flatnonzero(size < 0.6 * size.max() - 3 * self.noise).tolist()
         first = max((each + 1 for each in low if each < size.argmax()), default=0)
         last = min((each for each in low if each > size.argmax()), default=len(size))
-        return self._part(first, last) if (last - first) * self.block >= FEWEST_TURNS else self
+        return self._part(first, last) if self._is_enough(last - first) else self
+
+    def falls_far(self) -> bool:
+        return bool(abs(self.phasors[-1]) < 0.5 * abs(self.phasors[0]) - 3 * self.noise)
 
     def trend(self) -> tuple[float, float]:
         """The rate of decay per turn, and by how much the tune is above the one that was assumed."""
@@ -125,6 +127,9 @@ class Envelope:
         faint = size < max(_FAINTEST * size.max(), 3 * self.noise)
         faint[: max(int(size.argmax()), 4)] = False
         return self.phasors[: int(faint.argmax()) if faint.any() else None] + 1e-100
+
+    def _is_enough(self, blocks: int) -> bool:
+        return blocks >= max(4, FEWEST_TURNS / self.block)
 
     def _part(self, first: int, last: int) -> "Envelope":
         return Envelope(self.start + first * self.block, self.block, self.phasors[first:last], self.noise)

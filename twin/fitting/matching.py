@@ -20,10 +20,13 @@ from twin.models.beams.betatron import BetatronBeam
 from twin.models.detectors.bpm import PositionMonitor
 from twin.models.errors import InputError
 from twin.models.part import Setup
-from twin.output import to_json, write_text
+from twin.output import flatten, to_json, write_text
 from twin.running import run
 from twin.scenario import RingScenario, files, load
+from twin.scenario.loading import validated
+from twin.scenario.schema import Written
 
+_GIVEN = "given: to twin fit"
 _DIGITISER_USE = 0.8
 _IMPULSE_TURNS = 1024
 _IMPULSE = 2.0**-10
@@ -57,7 +60,11 @@ class Match:
 
     @property
     def scenario(self) -> RingScenario:
-        return self.base.with_values(self.values).ring("A fit")
+        """Named after the data, with the origins that the written file has."""
+        origins = dict.fromkeys(self.given, _GIVEN) | self.origins
+        inherited = files.read(files.locate(self.extends, Path.cwd()))
+        written = Written(Path(self.source).stem, *files.merged(*inherited, self._own_tables(), origins))
+        return validated(written).ring("A fit")
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -73,9 +80,14 @@ class Match:
     def to_toml(self) -> str:
         bundled = self.extends in files.bundled_names()
         parent = self.extends if bundled else str(files.locate(self.extends, Path.cwd()))
-        top = {"extends": parent, "description": f"Fitted to {self.source}"}
-        origins = dict.fromkeys(self.given, "given: to twin fit") | self.origins
-        return tomli_w.dumps(top | files.nested(self.given | self.values) | {"origins": origins})
+        origins = dict.fromkeys(self.given, _GIVEN) | self.origins
+        return tomli_w.dumps({"extends": parent} | self._own_tables() | {"origins": origins})
+
+    def _own_tables(self) -> dict[str, Any]:
+        # The base has the full paths of the files that were given, which hold in any folder.
+        resolved = flatten(self.base.values())
+        given = {key: resolved.get(key, value) for key, value in self.given.items()}
+        return files.nested({"description": f"Fitted to {self.source}"} | given | self.values)
 
     def write(self, folder: Path) -> None:
         """scenario.toml, summary.json, report.html, and run.h5 with one run of the scenario."""

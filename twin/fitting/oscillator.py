@@ -200,7 +200,10 @@ def solve(problem: Problem, parameters: Series) -> Solution:
         for shrink in 0.5 ** np.arange(12):
             trial = parameters.copy()
             trial[problem.free] += shrink * step
-            if (tried := problem.errors(trial)) @ tried < cost:
+            # A step into growth may overflow, and is then simply no better.
+            with np.errstate(over="ignore", invalid="ignore"):
+                better = (tried := problem.errors(trial)) @ tried < cost
+            if better:
                 parameters, errors = trial, tried
                 break
         else:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from twin.fitting.channel import OFF_TUNE, ChannelFit, fit_channel
+from twin.fitting.channel import ChannelFit, fit_channel
 from twin.fitting.estimate import Estimate, pooled
 from twin.fitting.feedback import Feedback
 from twin.fitting.measurement import Channel, Series
+from twin.fitting.stretch import OFF_TUNE
 from twin.fitting.twiss import Optics
 
 FREE, STEADY, GROWING, IRREGULAR = "free decay", "steady", "growing", "irregular"

@@ -18,16 +18,15 @@ _CLOSE_UP_TURNS = 60
 
 def page(match: Match) -> str:
     fit, summary, title = match.fit, match.summary, f"Fit to {match.source}"
-    sections = [Section("Notes", tables=[Table([""], [[note] for note in summary["notes"]])])] * bool(
-        summary["notes"]
-    )
+    sections = [Section("Notes", "\n".join(summary["notes"]))] if summary["notes"] else []
     if fit:
-        unit = fit.measurement.unit or "the file's unit"
+        unit = fit.measurement.unit or "file units"
         text = f"Sizes are in {unit}, at the monitor '{fit.main.monitor.channel.name}'."
         sections.insert(0, Section("Fitted values", text, tables=[Table(HEADER, figure_rows(summary))]))
         for name, plane in fit.planes.items():
             twin = _twin_positions(fit, match) if name == fit.plane else None
-            figures = [_overlay(fit, plane, twin), *([_channels(plane)] if len(plane.fits) > 1 else [])]
+            figures = [_overlay(plane, twin, fit.measurement.first_turn, unit)]
+            figures += [_channels(plane, unit)] if plane.fits[1:] else []
             sections.append(Section(f"Plane {name}: {plane.shape}", figures=figures))
     if summary.get("flags"):
         rows = [list(flag.values()) for flag in summary["flags"]]
@@ -55,9 +54,9 @@ def _twin_positions(fit: Fit, match: Match) -> tuple[int, Series] | None:
     return first, (turned.real + orbit + match.values["detector.offset_mm"]) / match.mm_per_unit
 
 
-def _overlay(fit: Fit, plane: PlaneFit, twin: tuple[int, Series] | None) -> Figure:
-    monitor, shift = plane.monitor, fit.measurement.first_turn
-    data = monitor.channel.values
+def _overlay(plane: PlaneFit, twin: tuple[int, Series] | None, shift: int, unit: str) -> Figure:
+    """`shift` is the number of the data's first turn."""
+    monitor, data = plane.monitor, plane.monitor.channel.values
     first, model = twin or (monitor.span.start, monitor.model)
     label = "twin" if twin else "fitted oscillator"
     turns = np.arange(first, first + len(model))
@@ -65,29 +64,32 @@ def _overlay(fit: Fit, plane: PlaneFit, twin: tuple[int, Series] | None) -> Figu
     (whole, close), (rest, spectrum) = axes
     whole.plot(*thinned(shift + np.arange(len(data)), data), color="0.65", lw=0.7, label="data")
     whole.plot(*thinned(shift + turns, model), color="C0", lw=0.5, alpha=0.7, label=label)
-    whole.set(title=monitor.channel.name, ylabel="position", xlabel="turn")
-    whole.legend(loc="upper right")
+    whole.set(title=monitor.channel.name, ylabel=f"position ({unit})", xlabel="turn")
+    figure.legend(loc="outside upper right", ncols=2)
     near = slice(begin := max((monitor.kick_turn or first) - first - 8, 0), begin + _CLOSE_UP_TURNS)
     close.plot(shift + turns[near], model[near], color="C0", lw=1)
     close.plot(shift + turns[near], data[turns[near]], ".", color="0.25")
-    close.set(title="close up", xlabel="turn")
+    close.set(title="close up", ylabel=f"position ({unit})", xlabel="turn")
     rest.plot(*thinned(shift + turns, data[turns] - model), color="C3", lw=0.5)
-    rest.set(ylabel=f"data - {label}", xlabel="turn")
+    rest.set(ylabel=f"data - {label} ({unit})", xlabel="turn")
     for values, colour in ((data[turns], "0.65"), (model, "C0")):
         size = 2 * abs(np.fft.rfft(np.nan_to_num(values - np.nanmean(values))))[1:] / len(values)
         spectrum.semilogy(
             *thinned(np.fft.rfftfreq(len(values))[1:], size + 1e-12 * size.max()), color=colour, lw=0.7
         )
-    spectrum.set(xlabel="tune, folded into 0 to 0.5", ylabel="amplitude")
+    spectrum.set(xlabel="tune, folded into 0 to 0.5", ylabel=f"amplitude ({unit})")
     return figure
 
 
-def _channels(plane: PlaneFit) -> Figure:
+def _channels(plane: PlaneFit, unit: str) -> Figure:
     figure, (tunes, sizes) = new_figure(1, 2, height_in=2.8)
     tunes.plot([each.tune.value - plane.folded_tune.value for each in plane.fits], ".")
-    tunes.set(xlabel="channel", ylabel="tune - mean")
+    tunes.set(ylabel="tune - mean")
     sizes.plot([each.amplitude.value for each in plane.fits], ".", label="amplitude")
     sizes.semilogy([each.noise.value for each in plane.fits], ".", label="noise")
-    sizes.set(xlabel="channel")
-    sizes.legend()
+    sizes.set(ylabel=f"size ({unit})")
+    for axes in (tunes, sizes):
+        axes.set(xlabel="sound channel, in the file's order")
+        axes.locator_params(axis="x", integer=True)
+    figure.legend(loc="outside upper right", ncols=2)
     return figure

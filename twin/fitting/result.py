@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 DEFAULT_BAND = (0.02, 0.5)
 """Leaves out the synchrotron line, which dispersion shows in the position."""
 _NO_DECAY = {
-    STEADY: "the amplitude is constant, as in a driven oscillation or too short a record",
+    STEADY: "the amplitude is constant within its uncertainty, as in a driven oscillation or too short a record",
     GROWING: "the amplitude grows",
     IRREGULAR: "the amplitude does not fall exponentially, as with a ramped drive or decoherence",
 }

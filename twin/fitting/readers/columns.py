@@ -64,6 +64,12 @@ def role_of(name: str) -> str | None:
     return next((role for role in ("action", "x", "y", "axis") if words & _ROLE_WORDS[role]), None)
 
 
+def names_a_position(heading: str) -> bool:
+    """Beyond doubt, which a title that merely mentions a plane does not."""
+    name, unit = split_unit(heading)
+    return unit.lower() in MM_PER_UNIT or name.lower() in {"position", *_ROLE_WORDS["x"], *_ROLE_WORDS["y"]}
+
+
 def measurement_from(
     path: Path, columns: Sequence[Column], options: ReadOptions, notes: Sequence[str] = ()
 ) -> Measurement:

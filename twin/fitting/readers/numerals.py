@@ -11,6 +11,7 @@ from pathlib import Path
 from twin.models.errors import InputError
 
 MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "#nv", "null", "none", "-", "--", "inf", "-inf", "+inf"}
+SPREADSHEET_ERROR = re.compile(r"#([A-Z¡¿][A-Z/0.]+[!?]|N/A\b|NV\b)|Err:\d{3}")
 _TIDY = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\u2019": " ", "'": " "})
 _NUMERAL = re.compile(r"[-+]?(\d[\d.,]*|\d{1,3}( \d{3})+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., ])\d{3}(\1\d{3})*")
@@ -23,6 +24,12 @@ def is_numeral(cell: str) -> bool:
 def is_meant_as_number(cell: str) -> bool:
     """True also of "2.5 mm" and "(2.5)", which must be refused by line and not passed over as text."""
     return is_numeral(cell) or bool(re.fullmatch(r"[-+(]?\d*[.,]?\d+ ?[^\d\s]{1,3}", _tidy(cell)))
+
+
+def is_spoilt_number(cell: str) -> bool:
+    """A spreadsheet's error, or a decimal number with a typing slip in it, such as "O.125"."""
+    foreign = re.sub(r"[-+\d.,]", "", _tidy(cell))
+    return bool(SPREADSHEET_ERROR.match(cell) or (len(foreign) < 2 and re.search(r"[.,]\D?\d", cell)))
 
 
 def _tidy(cell: str) -> str:
@@ -65,7 +72,7 @@ class Numerals:
 
     def parse(self, cells: Sequence[str]) -> list[float]:
         joined = "\n".join(cells)
-        if self._grouping not in joined:
+        if cells and self._grouping not in joined:
             with suppress(ValueError):
                 return list(map(float, joined.replace(",", ".").split("\n")))
         return [self._one(cell, line) for cell, line in zip(cells, self.lines, strict=True)]

@@ -3,22 +3,39 @@
 import csv
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
 from twin.fitting.measurement import FEWEST_TURNS, Measurement, Series, as_series
-from twin.fitting.readers.columns import Column, is_unit, measurement_from, role_of, split_unit
-from twin.fitting.readers.numerals import MISSING, Numerals, decimal_marks, is_meant_as_number, is_numeral
+from twin.fitting.readers.columns import (
+    Column,
+    is_unit,
+    measurement_from,
+    names_a_position,
+    role_of,
+    split_unit,
+)
+from twin.fitting.readers.numerals import (
+    MISSING,
+    SPREADSHEET_ERROR,
+    Numerals,
+    decimal_marks,
+    is_meant_as_number,
+    is_numeral,
+    is_spoilt_number,
+)
 from twin.fitting.readers.options import ReadOptions
 from twin.models.errors import InputError
 
 MOST_BYTES = 1_000_000_000
 _SAMPLE_ROWS = 200
-_CHUNK_ROWS = 20_000
+_CHUNK_ROWS = 10_000
 _EDGE_ROWS = 4
 _BLANKS = " "
 
@@ -54,6 +71,10 @@ def _is_blank(line: str) -> bool:
     return line != '""' and not line.strip(' \t,;|"\x1a\xa0')
 
 
+def _is_comment(line: str) -> bool:
+    return line[0] == "#" and not SPREADSHEET_ERROR.match(line)
+
+
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
     """One row for each line, so that errors can name it."""
     for line in lines:
@@ -81,7 +102,7 @@ class _Sheet:
             for heading, listed, values in zip(headings, units, numbers, strict=True)
             for name, unit in [split_unit(heading)]
         ]
-        after = [number + 1 for number in self.filled if number >= body.stop][:1]
+        after = [number + 1 for number in self._within(body.stop, len(self.lines))[:1]]
         notes = [f"The text from line {line} on was left out." for line in after]
         measurement = measurement_from(self.path, columns, self.options, notes)
         if len(measurement.channels) + (measurement.action is not None) == len(columns):
@@ -141,8 +162,14 @@ class _Sheet:
         self.lines = ["\t".join(cells) + "\t" for cells in zip_longest(*wide, fillvalue="")]
         self._survey()
 
+    def _within(self, start: int, stop: int) -> list[int]:
+        """The numbers of those lines that are not blank."""
+        return self.filled[bisect_left(self.filled, start) : bisect_left(self.filled, stop)]
+
     def _cells(self, number: int) -> Row:
-        row = next(_split([self.lines[number]], self.delimiter))
+        return self._picked(next(_split([self.lines[number]], self.delimiter)))
+
+    def _picked(self, row: Row) -> Row:
         return [row[place].strip() if place < len(row) else "" for place in self.places]
 
     def _is_data(self, number: int) -> bool:
@@ -161,18 +188,26 @@ class _Sheet:
                 break
         if start is None:
             raise InputError(f"{self.path} holds no rows of numbers alone. Save one row a turn.")
-        self._refuse_numbers_before(start)
+        self._refuse_slip_before(start)
         return range(start, next(number for number in reversed(self.filled) if self._is_data(number)) + 1)
 
-    def _refuse_numbers_before(self, start: int) -> None:
-        """A typing slip in one of the first rows must not pass for a heading."""
-        before = [number for number in self.filled[:_SAMPLE_ROWS] if number < start]
-        if before and is_numeral(self._cells(before[-1])[0]):
+    def _refuse_slip_before(self, start: int) -> None:
+        """A bad cell in one of the first rows must not pass for a heading, and take the rows above with it."""
+        before = [number for number in self._within(0, start)[-2:] if not _is_comment(self.lines[number])]
+        if not before:
+            return
+        first, *others = self._cells(before[-1])
+        slip = is_numeral(first) or is_spoilt_number(first)
+        if not (slip or role_of(first) or is_unit(first) or split_unit(first)[1]) and before[1:]:
+            above = self._heading_cells(before[0])
+            follows_table = self._is_data(before[0]) or any(map(names_a_position, above))
+            slip = follows_table and all(map(is_numeral, others))
+        if slip:
             self._numbers(range(before[-1], start))
 
     def _headings(self, start: int) -> tuple[Row, Row]:
         units = [""] * len(self.places)
-        for number in reversed([number for number in self.filled[: start + 1] if number < start][-3:]):
+        for number in reversed(self._within(0, start)[-3:]):
             cells = self._heading_cells(number)
             if any(cells) and all(is_unit(cell) for cell in cells if cell):
                 units = cells
@@ -189,25 +224,39 @@ class _Sheet:
             row = line.split() if line.startswith(("(", "[")) else row
         else:
             row = next(_split([line], self.delimiter))
-        return [row[place].strip() if place < len(row) else "" for place in self.places]
+        return self._picked(row)
 
     def _numbers(self, body: range) -> list[Series]:
-        numbers = (number for number in self.filled if number in body and self.lines[number][0] != "#")
-        parts: list[list[Series]] = []
+        numbers, parts = self._within(body.start, body.stop), []
         marks = [self.options.decimal] * len(self.places) if self.options.decimal else []
-        while chunk := list(islice(numbers, _CHUNK_ROWS)):
-            rows = _split((self.lines[number] for number in chunk), self.delimiter)
-            cells = list(zip_longest(*rows, fillvalue=""))
-            columns = [cells[place] if place < len(cells) else ("",) * len(chunk) for place in self.places]
-            marks = marks or decimal_marks(self.path, columns, chunk, self.delimiter)
-            parsers = (Numerals(self.path, mark, chunk) for mark in marks)
-            parts.append([as_series(each.parse(cells)) for each, cells in zip(parsers, columns, strict=True)])
-        return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+        for first in range(0, len(numbers), _CHUNK_ROWS):
+            chunk = numbers[first : first + _CHUNK_ROWS]
+            part = self._plain_numbers(chunk, marks[0]) if len(set(marks)) == 1 else None
+            if part is None:
+                chunk = [number for number in chunk if not _is_comment(self.lines[number])]
+                rows = _split((self.lines[number] for number in chunk), self.delimiter)
+                cells = list(zip_longest(*rows, fillvalue=""))
+                columns = [cells[at] if at < len(cells) else ("",) * len(chunk) for at in self.places]
+                marks = marks or decimal_marks(self.path, columns, chunk, self.delimiter)
+                parsers = (Numerals(self.path, mark, chunk) for mark in marks)
+                part = as_series([each.parse(cells) for each, cells in zip(parsers, columns, strict=True)])
+            parts.append(part)
+        return list(np.concatenate(parts, axis=1))
+
+    def _plain_numbers(self, chunk: list[int], mark: str) -> Series | None:
+        """A row for each column, several times as fast as cell by cell. None if any cell needs a closer look."""
+        text = "\n".join([self.lines[number] for number in chunk])
+        if '"' in text or "#" in text or (mark == "," and ("." in text or self.delimiter == ",")):
+            return None
+        lines, delimiter = text.replace(mark, ".").split("\n"), self.delimiter.strip(_BLANKS) or None
+        with suppress(ValueError):
+            return as_series(np.loadtxt(lines, delimiter=delimiter, usecols=self.places, ndmin=2).T)
+        return None
 
     def _refuse_empty_rows(self, body: range) -> None:
         """Without an axis, an empty row may be a lost turn or mere spacing, and the phase depends on which."""
         # Among the outermost rows it makes no difference to a fit.
-        inside = [number for number in self.filled if number in body][_EDGE_ROWS:-_EDGE_ROWS]
+        inside = self._within(body.start, body.stop)[_EDGE_ROWS:-_EDGE_ROWS]
         steps = np.diff(inside)
         if steps.min() != steps.max():
             raise InputError(
