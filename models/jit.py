@@ -41,7 +41,7 @@ def generated(source: str, name: str, names: dict[str, Any], decorate: Any = ker
     functions = [each for each in names.values() if is_compiled(each)]
     cacheable = all(isinstance(each._cache, CodeCache) and not each.py_func.__closure__ for each in functions)
     origins = [each._cache.origin for each in functions if cacheable]
-    layouts = [getattr(each, "_fields", None) for each in names.values()]
+    layouts = [(each.__module__, each._fields) for each in names.values() if hasattr(each, "_fields")]
     digest = hashlib.sha256(repr((source, origins, layouts)).encode()).hexdigest()[:24]
     # Cached machine code is linked by name, so each variant needs its own.
     unique = f"{name}_{digest}"

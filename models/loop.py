@@ -32,6 +32,7 @@ class Loop:
             if block.stages and block.step and not isinstance(block.stages[0], Source)
         }
         """Timed blocks that have a data function, by the name of their first stage."""
+        self.stepped = [*self.analogue, *self.processing.values()]
         self.controller = find_block(self.blocks, "controller")
         if self.controller.step is None or not self.controller.stages:
             raise InputError("The block 'controller' needs both stages and a step function.")

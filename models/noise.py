@@ -12,10 +12,14 @@ class GaussianNoise:
 
     def __init__(self, generator: np.random.Generator) -> None:
         self._generator = generator
-        self.draws = np.empty(CHUNK_TURNS, np.float32)
+        self.draws: NDArray[np.float32] = np.empty(CHUNK_TURNS, np.float32)
 
     def prepare(self, first_turn: int, turns: int) -> None:
         self._generator.standard_normal(dtype=np.float32, out=self.draws[:turns])
+
+    def widen(self, turns: int, twins: int) -> None:
+        """From now on, draw a column for each of several twins."""
+        self.draws = np.empty((min(turns, CHUNK_TURNS), twins), np.float32)
 
 
 class UniformNoise(GaussianNoise):

@@ -133,7 +133,9 @@ class _Bunch(NamedTuple):
 
 @lru_cache(maxsize=4)
 def _septum_pulse(shift_mm: float, turns: int) -> NDArray[np.float64]:
-    return shift_mm * np.sin(np.pi * np.arange(turns) / turns)
+    pulse = shift_mm * np.sin(np.pi * np.arange(turns) / turns)
+    pulse.flags.writeable = False
+    return pulse
 
 
 @inlined

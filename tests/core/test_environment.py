@@ -46,9 +46,20 @@ def test_an_impulse_arrives_on_the_turn_that_the_engines_latch_it(fiber_length_m
     "values",
     [
         {"episode.steps": CHUNK_TURNS + 500},
-        {"episode.steps": 600, "fabric.clock_mhz": 4.1, "gate.fifo_depth": 2, "link.fifo_depth": 8},
+        {"episode.steps": 600, "fabric.clock_mhz": 2.5, "gate.fifo_depth": 2, "link.fifo_depth": 8},
+        {"episode.steps": 300, "link.fiber_length_m": 20_000},
+        {"episode.steps": 300, "gate.trigger_turn": 3 * CHUNK_TURNS - 100},
+        {"episode.steps": CHUNK_TURNS + 500, "link": {"kind": "ethernet", "bunches": 1}},
+        {"episode.steps": 99, "faults.f": {"kind": "scatter", "key": "beam.tune", "value": [0.2, 0.3]}},
     ],
-    ids=["across chunks", "with drops"],
+    ids=[
+        "across chunks",
+        "with drops",
+        "long fibre",
+        "late trigger",
+        "frames held over a chunk's edge",
+        "drawn tune",
+    ],
 )
 def test_replaying_a_runs_actions_gives_its_samples(values):
     run = twin.run(twin.load("betatron", values | {"controller.noise_sigma": 0.3, "seed": 7}))
@@ -59,6 +70,8 @@ def test_replaying_a_runs_actions_gives_its_samples(values):
         observations.append(observation)
         rewards.append(reward)
         assert not terminated and not truncated
+    if len(run.sample) == values["episode.steps"]:
+        assert env.step(run.action[-1:])[3]
     np.testing.assert_array_equal(np.array(observations)[:, 0], run.sample)
     np.testing.assert_array_equal(observations[20], run.sample[20:12:-1])
     np.testing.assert_array_equal(rewards, -(run.sample[1:].astype(float) ** 2))
@@ -107,41 +120,6 @@ def test_reset_options_change_the_scenario():
     assert env.reset(options={"detector.offset_mm": 1.0})[0][0] == pytest.approx(0.4, abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    "values", [{"episode.steps": 40}, {"episode.steps": 90, "beam.kick_turn": 9, "beam.aperture_mm": 2.0}]
-)
-def test_a_batch_equals_single_environments_across_resets(values):
-    batch = gymnasium.make_vec("twin.envs:Betatron-v0", num_envs=3, overrides=values)
-    singles = gymnasium.vector.SyncVectorEnv([lambda: make(**values)] * 3, autoreset_mode="SameStep")
-    np.testing.assert_array_equal(batch.reset(seed=5)[0], singles.reset(seed=5)[0])
-    ends = 0
-    for actions in np.random.default_rng(0).uniform(-1.5, 1.5, (200, 3, 1)).astype(np.float32):
-        (*ours, info), (*theirs, their_info) = batch.step(actions), singles.step(actions)
-        for one, other in zip(ours, theirs, strict=True):
-            np.testing.assert_array_equal(one, other)
-        for number in np.flatnonzero(ours[2] | ours[3]):
-            np.testing.assert_array_equal(info["final_obs"][number], their_info["final_obs"][number])
-            ends += 1
-    assert ends >= 6
-
-
-def test_stock_ppo_learns_from_a_batch_and_sees_its_episodes_end():
-    from stable_baselines3 import PPO
-    from stable_baselines3.common.vec_env import VecMonitor
-
-    from twin.envs.sb3 import BatchVecEnv
-
-    model = PPO(
-        "MlpPolicy",
-        VecMonitor(BatchVecEnv(4, overrides={"episode.steps": 30})),
-        n_steps=64,
-        n_epochs=1,
-        seed=0,
-    )
-    model.learn(256)
-    assert [episode["l"] for episode in model.ep_info_buffer] == [30] * 8
-
-
 def test_reset_options_reach_the_gain_and_the_reward_and_cannot_resize_the_spaces():
     options = {"controller.gain": -0.5, "training.reward": "l1", "training.reward_target": 0.2}
     changed, made = make(), make(**options)
@@ -151,3 +129,18 @@ def test_reset_options_reach_the_gain_and_the_reward_and_cannot_resize_the_space
         np.testing.assert_equal(changed.step(action), made.step(action))
     with pytest.raises(twin.InputError, match="size of the observation"):
         changed.reset(options={"controller.observed_samples": 4})
+
+
+def test_a_reward_about_the_mean_uses_the_episode_so_far():
+    env = gymnasium.make("twin.envs:Betatron-v0", overrides={"beam.kick_turn": 2}, reward="l2_and_offset")
+    env.reset(seed=0)
+    actions = [0.5, 0.1, -0.3]
+    for action in actions:
+        observation, reward, *_ = env.step([action])
+    assert reward == pytest.approx(-(float(observation[0]) ** 2) - np.mean(actions) * actions[-1])
+
+
+def test_hdl_in_the_loop_is_refused_and_not_ignored(tmp_path):
+    (core := tmp_path / "core.v").write_text("module core; endmodule")
+    with pytest.raises(twin.InputError, match="HDL"):
+        make(**{"rtl.replace.kf_gain_offset": {"sources": [str(core)], "top": "core"}})

@@ -33,6 +33,14 @@ def test_an_agent_that_replays_a_run_sees_its_samples():
     assert rewards[-1] == pytest.approx(-((samples[-1] - np.mean(samples)) ** 2), rel=1e-4)
 
 
+def test_a_batch_steps_as_single_environments_do():
+    batch, single = gymnasium.make_vec("twin.envs:Microbunching-v0", 2, overrides=QUICK), make()
+    np.testing.assert_array_equal(batch.reset(seed=3)[0][1], single.reset(seed=4)[0])
+    for action in np.linspace(-0.3, 0.3, 20):
+        ours, theirs = batch.step([[0.0], [action]]), single.step([action])
+        np.testing.assert_equal((ours[0][1], ours[1][1]), theirs[:2])
+
+
 def test_a_free_beams_statistics_are_those_it_is_compared_with():
     environment = make(observation="statistics", window=200)
     environment.reset(seed=0)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from twin.engines.edges import edge_time_fs
 from twin.models.block import Probe, Step
 from twin.models.graph import EMITTED, TIME, TURN, WORD
@@ -12,17 +14,20 @@ from twin.models.jit import generated, inlined
 
 class Call(NamedTuple):
     step: Step | None
-    probes: tuple[Probe, ...]
-    reads: int = 0
-    """For a timed block: the ring that holds its input. Ring 0 is the source's; timed block n fills ring n + 1."""
+    probes: tuple[Probe, ...] = ()
+    state: str = "{state}"
+    """The expression for the step's first argument, from the block's entry in `states` and from `lane`."""
+    classes: tuple[tuple[str, type], ...] = ()
+    """The named tuples that this expression makes, by name."""
 
 
 class Topology(NamedTuple):
     analogue: tuple[Call, ...]
     timed: tuple[Call, ...]
-    latch_reads: int
-    pause_after: int | None
-    """The timed block after each of whose words the kernel returns."""
+    reads: tuple[int, ...]
+    """As in `Rings`."""
+    pause_ring: int | None
+    """For twins in lockstep: every word has a lane for each, and the kernel returns after each word of this ring."""
 
 
 # `counters` has a row for each ring, the first of which also serves the latch.
@@ -42,15 +47,10 @@ def driver_kernel(topology: Topology) -> Callable[..., bool]:
     }
     series = iter(range(sum(len(call.probes) for call in calls)))
     analogue = _analogue(topology, series)
-    body = [line for number in range(len(topology.timed)) for line in _timed(topology, number, series)]
+    body = [line for ring in rings[1:] for line in _timed(topology, ring, series)]
     # The beam runs ahead until it needs a word that is not made yet, so that each block works on several in a
     # row, which the processor overlaps. An agent must not learn of a lost beam early.
-    turn = [
-        *_latch(topology.latch_reads),
-        *analogue,
-        "made0 += 1",
-        *([] if topology.pause_after is None else ["break"]),
-    ]
+    turn = [*_latch(topology), *analogue, "made0 += 1", *([] if topology.pause_ring is None else ["break"])]
     body += ["if made0 >= until_turn:", "    break", "while made0 < until_turn:", *_indented(turn)]
     lines = [
         "def drive(until_turn, counters, clock, delay_fs, states, signals, series, rings, logs):",
@@ -62,41 +62,52 @@ def driver_kernel(topology: Topology) -> Callable[..., bool]:
         *(f"counters[{ring}, {at}] = {name}" for name, (ring, at) in counters.items()),
         "return paused",
     ]
-    names: dict[str, Any] = {f"step{number}": call.step for number, call in enumerate(calls)}
-    return generated("\n    ".join(lines), "drive", names | {"edge_time_fs": edge_time_fs}, inlined)
+    names: dict[str, Any] = {"edge_time_fs": edge_time_fs, "np": np}
+    for number, call in enumerate(calls):
+        names |= {f"step{number}": call.step, **dict(call.classes)}
+    return generated("\n    ".join(lines), "drive", names, inlined)
 
 
 def _analogue(topology: Topology, series: Any) -> list[str]:
-    lines = ["y = signals[0]"]
+    lines = []
     for number, call in enumerate(topology.analogue):
         last = number == len(topology.analogue) - 1
-        lines += ["x = y", "y = rings[0][made0 & mask0]" if last else f"y = signals[{number + 1}]"]
-        lines += [f"step{number}(states[{number}], made0, x, y)", *_probes(call, "made0", series)]
+        words = f"signals[{number}]", "rings[0][made0 & mask0]" if last else f"signals[{number + 1}]"
+        lines += [*_step(topology, call, number, "made0", *words), *_probes(call, "made0", series)]
     return lines
 
 
-def _timed(topology: Topology, number: int, series: Any) -> list[str]:
+def _timed(topology: Topology, ring: int, series: Any) -> list[str]:
     """A word is worked on as soon as its input exists: order is all that the data needs of time."""
-    call, own, state = topology.timed[number], number + 1, len(topology.analogue) + number
-    entry, pauses = f"logs[{own}][row{own} & 0x7FFFFFFF", topology.pause_after == number
-    emitted = [*_probes(call, f"made{own}", series), f"made{own} += 1", f"paused = {pauses}"]
+    call, reads, pauses = topology.timed[ring - 1], topology.reads[ring], topology.pause_ring == ring
+    entry = f"logs[{ring}][row{ring} & 0x7FFFFFFF"
+    words = f"rings[{reads}][read{ring} & mask{reads}]", f"rings[{ring}][made{ring} & mask{ring}]"
     body = [
-        f"read{own}, emitted = {entry}, {WORD}], {entry}, {EMITTED}]",
-        f"x, y = rings[{call.reads}][read{own} & mask{call.reads}], rings[{own}][made{own} & mask{own}]",
-        f"step{state}(states[{state}], {entry}, {TURN}], x, y)",
-        f"row{own} += 1",
+        f"read{ring}, turn, emitted = {entry}, {WORD}], {entry}, {TURN}], {entry}, {EMITTED}]",
+        *_step(topology, call, len(topology.analogue) + ring - 1, "turn", *words),
+        f"row{ring} += 1",
         "if emitted:",
-        *_indented(emitted),
+        *_indented([*_probes(call, f"made{ring}", series), f"made{ring} += 1", f"paused = {pauses}"]),
     ]
     return [
-        f"while not paused and row{own} < len(logs[{own}]) and {entry}, {WORD}] < made{call.reads}:",
+        f"while not paused and row{ring} < len(logs[{ring}]) and {entry}, {WORD}] < made{reads}:",
         *_indented(body),
         *(["if paused:", "    break"] if pauses else []),
     ]
 
 
-def _latch(ring: int) -> list[str]:
-    entry = "logs[0][row0 & 0x7FFFFFFF"
+def _step(topology: Topology, call: Call, number: int, turn: str, x: str, y: str) -> list[str]:
+    step = f"step{number}({call.state.format(state=f'states[{number}]')}, {turn}, x, y)"
+    if topology.pause_ring is None:
+        return [f"x, y = {x}, {y}", step]
+    return [
+        "for lane in range(np.uint64(len(signals[0]))):",
+        *_indented([f"x, y = {x}[lane], {y}[lane]", step]),
+    ]
+
+
+def _latch(topology: Topology) -> list[str]:
+    entry, ring = "logs[0][row0 & 0x7FFFFFFF", topology.reads[0]
     return [
         "sampled_fs, unmade = edge_time_fs(clock[0], made0), False",
         f"while row0 < len(logs[0]) and {entry}, {TIME}] + delay_fs < sampled_fs:",
@@ -104,8 +115,9 @@ def _latch(ring: int) -> list[str]:
         "    if unmade:",
         "        break",
         f"    read0 = {entry}, {WORD}]",
-        "    for column in range(len(signals[0])):",
-        f"        signals[0][column] = rings[{ring}][read0 & mask{ring}, column]",
+        f"    latched, signal = rings[{ring}][read0 & mask{ring}].flat, signals[0].flat",
+        "    for index in range(np.uint64(signals[0].size)):",
+        "        signal[index] = latched[index]",
         "    row0 += 1",
         "if unmade:",
         "    break",

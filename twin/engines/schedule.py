@@ -48,6 +48,13 @@ class Schedule:
         assert logs
         return logs
 
+    def holding(self) -> list[str]:
+        """The stages whose items wait for later ones, as to fill a frame."""
+        progress = self.tables.progress
+        return [
+            self.graph.nodes[number].name for number in (progress["created"] > progress["left"]).nonzero()[0]
+        ]
+
     def finish(self) -> dict[str, Counts]:
         """The counts by stage, after the last turn. Raises if the pipeline is stuck."""
         progress = self.tables.progress

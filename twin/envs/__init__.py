@@ -14,4 +14,9 @@ gymnasium.register(
     kwargs={"scenario": "betatron"},
     **_BARE,
 )
-gymnasium.register("Microbunching-v0", "twin.envs.microbunching:MicrobunchingEnv", **_BARE)
+gymnasium.register(
+    "Microbunching-v0",
+    "twin.envs.microbunching:MicrobunchingEnv",
+    vector_entry_point="twin.envs.microbunching:batch",
+    **_BARE,
+)

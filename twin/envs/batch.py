@@ -1,4 +1,4 @@
-"""Many twins as one Gymnasium vector environment, stepped in one compiled call on all cores."""
+"""Many twins as one Gymnasium vector environment, stepped in one compiled call."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,19 +10,29 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from twin.envs.loop import LoopEnv, agent_scenario, checked
+from twin.engines.driver import compiling
+from twin.engines.lockstep import obstacle, start_alike
+from twin.envs.group import Group, agent_loop
+from twin.envs.parking import CHUNK_DONE, NOT_A_NUMBER
+from twin.envs.race import Race
+from twin.envs.task import Scorer, Task, as_actions, bad_action, no_sample
 from twin.learning.rewards import Reward
 from twin.models.errors import InputError
 from twin.models.network import Floats
-from twin.scenario import Scenario
+from twin.scenario import RingScenario, Scenario
 
-MOST_TWINS = 4096
+MOST_TWINS = 16384
+GROUP_SIZE = 128
+_STEPS_BETWEEN_RACES = 2**14
 
 
 class BatchEnv(VectorEnv[Floats, Floats, NDArray[Any]]):
-    """Twin i after `reset(seed=s)` is a single environment after `reset(seed=s + i)`.
+    """Twins as `LoopEnv` makes them. One whose episode ends is reset in the same step, with its last observation
+    in `info["final_obs"]`.
 
-    A twin whose episode ends is reset in the same step, with its last observation in `info["final_obs"]`.
+    Up to `group_size` twins that start together share the random draws of an episode, all but the noise. By
+    default they do so only if the clocks' phases are all that is drawn. At `group_size=1`, twin i after
+    `reset(seed=s)` is a single environment after `reset(seed=s + i)`.
     """
 
     def __init__(
@@ -31,74 +41,126 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[Any]]):
         scenario: Scenario | str | Path = "betatron",
         overrides: Mapping[str, Any] | None = None,
         reward: str | Reward | None = None,
+        group_size: int | None = None,
         render_mode: None = None,
-        single: type[LoopEnv] = LoopEnv,
     ) -> None:
-        if not 1 <= num_envs <= MOST_TWINS:
-            raise InputError(
-                f"num_envs = {num_envs}: a batch holds 1 to {MOST_TWINS} twins. Use several batches."
-            )
-        ring = agent_scenario(scenario, overrides)
+        for name, value in (("num_envs", num_envs), ("group_size", 1 if group_size is None else group_size)):
+            if not (isinstance(value, int | np.integer) and 1 <= value <= MOST_TWINS):
+                raise InputError(f"{name} = {value!r}: use a whole number from 1 to {MOST_TWINS}.")
         self.num_envs, self.metadata = num_envs, {"autoreset_mode": AutoresetMode.SAME_STEP}
-        self.twins = [single(ring, reward=reward) for _ in range(num_envs)]
-        first = self.twins[0]
-        self.single_observation_space, self.single_action_space = first.observation_space, first.action_space
-        self.observation_space = batch_space(first.observation_space, num_envs)
-        self.action_space = batch_space(first.action_space, num_envs)
-        self._observations = np.zeros((num_envs, len(first.observation)), np.float32)
-        self._lost_turns, self._addresses, self._last_steps = np.full((3, num_envs), -1)
-        self._paused, self._step = np.ones(num_envs, np.bool_), 0
-        for number, twin in enumerate(self.twins):
-            twin.observation, twin.lost_turn = (
-                self._observations[number],
-                self._lost_turns[number : number + 1],
-            )
+        self._chosen_size = group_size
+        self._adopt(Task(scenario, overrides, reward))
+        self.single_observation_space, self.single_action_space = self._task.spaces()
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self._shapes = (num_envs, self._task.actions), (num_envs, self._task.observed_samples)
+        self._seed: int | None = None
+        self._episodes, self._last_steps = np.zeros((2, num_envs), np.int64)
+        self._groups: list[Group] = []
+        self._step = 0
+        self._step_all: Any = None
+
+    @property
+    def scenario(self) -> RingScenario:
+        return self._task.scenario
+
+    def _adopt(self, task: Task) -> None:
+        size = self._chosen_size or (1 if task.scenario.faults or self.num_envs == 1 else GROUP_SIZE)
+        if size > 1:
+            loop = agent_loop(task, 0, 0).loop
+            reason = obstacle(loop)
+            if reason and self._chosen_size:
+                raise InputError(f"group_size = {size}: {reason}, so its twins cannot share one. Use 1.")
+            if not self._chosen_size and (reason or not start_alike(loop, agent_loop(task, 1, 1).loop)):
+                size = 1
+        self._next_race = 0
+        self._task, self.group_size, self._scorer = task, size, Scorer(task, self.num_envs)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Floats, dict[str, Any]]:
+        """`options` may hold scenario keys to change, from these episodes on."""
         super().reset(seed=seed)
-        for number in range(self.num_envs):
-            self._reset_twin(number, None if seed is None else seed + number, options)
-        return self._observations.copy(), {}
+        if options:
+            self._adopt(self._task.with_options(options))
+        if seed is not None or self._seed is None:
+            self._seed = int(self.np_random.integers(2**62)) if seed is None else seed
+            self._episodes[:] = 0
+        self._groups, observations = [], np.empty(self._shapes[1], np.float32)
+        self._restart(np.arange(self.num_envs), observations)
+        self._earlier = observations.copy()
+        return observations, {}
 
     def step(
         self, actions: Floats
     ) -> tuple[Floats, NDArray[Any], NDArray[Any], NDArray[Any], dict[str, Any]]:
-        first = self.twins[0]
-        if first.parking is None:
+        if not self._groups:
             raise ResetNeeded("Call reset() first: no episode is under way.")
+        values, observations = as_actions(actions, self._shapes[0]), np.empty_like(earlier := self._earlier)
+        terminated, truncated = np.empty(self.num_envs, np.bool_), np.zeros(self.num_envs, np.bool_)
+        events = self._step_all(self._addresses, self._events, values, earlier, observations, terminated)
+        if events == NOT_A_NUMBER:
+            raise bad_action(actions, self._shapes[0])
         self._step += 1
-        driven = checked(actions, self.action_space.shape) * first.gain
-        if first.parking.resume_all(self._addresses, driven, self._paused):
-            for number in np.flatnonzero(~self._paused):
-                self._paused[number] = self.twins[number].next_chunk(driven[number].tolist())
-        if first.pointwise:
-            rewards = first.pointwise(
-                self._observations[:, 0].astype(float) - first.scenario.training.reward_target
-            )
-        else:
-            rewards = np.array(
-                [t.reward(t.observation, action) for t, action in zip(self.twins, actions, strict=True)]
-            )
-        terminated = self._lost_turns >= 0
-        ended = terminated | (self._last_steps == self._step) | ~self._paused
-        info: dict[str, Any] = {}
-        if ended.any():
-            info = {"final_obs": self._observations.copy(), "_final_obs": ended}
-            for number in np.flatnonzero(ended):
-                if terminated[number]:
-                    steps_left = self._last_steps[number] - self._step
-                    rewards[number] += steps_left * self.twins[number].worst_reward(actions[number])
-                self._reset_twin(int(number))
-        return self._observations.copy(), rewards, terminated, ended ^ terminated, info
+        for number in np.flatnonzero(self._events & CHUNK_DONE) if events else ():
+            if not self._next_chunk(group := self._groups[number], values, observations, terminated):
+                # Samples were dropped, so the episode has fewer steps.
+                twins = group.seats.twin[group.seats.twin >= 0]
+                truncated[twins], observations[twins] = True, earlier[twins]
+        rewards, info = self._scorer.score(observations[:, 0], values), {}
+        if events or self._step == self._next_end:
+            truncated = (truncated | (self._last_steps == self._step)) & ~terminated
+            if terminated.any():
+                rewards = rewards + terminated * (self._last_steps - self._step) * self._scorer.worst(values)
+            if (ended := terminated | truncated).any():
+                info = {"final_obs": observations.copy(), "_final_obs": ended}
+                self._restart(np.flatnonzero(ended), observations)
+        self._earlier = observations.copy()
+        return observations, rewards, terminated, truncated, info
 
-    def _reset_twin(
-        self, number: int, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> None:
-        twin = self.twins[number]
-        twin.reset(seed=seed, options=options)
-        self._addresses[number], self._last_steps[number] = (
-            twin.address,
-            self._step + twin.scenario.episode.steps,
-        )
+    def _restart(self, twins: NDArray[np.int64], observations: Floats) -> None:
+        """Take these twins out of their groups, and start them in new ones."""
+        # The extra place is that of the empty seats, whose number is -1.
+        staying = np.ones(self.num_envs + 1, np.bool_)
+        staying[twins] = staying[-1] = False
+        groups, self._groups = self._groups, []
+        for group in groups:
+            group.seats.twin[~staying[group.seats.twin]] = -1
+        groups = [group for group in groups if group.seats.twin.max() >= 0]
+        observations[twins] = 0
+        resting, lost = np.zeros(self._shapes[0]), np.empty(self.num_envs, np.bool_)
+        for first in range(0, len(twins), self.group_size):
+            members = twins[first : first + self.group_size].tolist()
+            assert self._seed is not None
+            built = agent_loop(self._task, self._seed + members[0], self._episodes.item(members[0]))
+            groups.append(Group(built, members))
+            with compiling():
+                if not self._next_chunk(groups[-1], resting, observations, lost):
+                    raise no_sample()
+        if any(group.parking is not groups[0].parking for group in groups):
+            raise InputError("This scenario's episodes differ in their blocks. Use single environments.")
+        self._episodes[twins] += 1
+        self._last_steps[twins] = self._step + self._task.steps
+        self._next_end = int(self._last_steps.min())
+        self._scorer.restart(twins, observations[twins, 0])
+        self._groups, self._events = groups, np.zeros(len(groups), np.int64)
+        self._addresses = np.array([group.address for group in groups])
+        parking = groups[0].parking
+        if len(groups) == 1 or self._step_all not in (parking.step_all, parking.step_all_on_threads):
+            self._step_all = parking.step_all
+        if len(groups) > 1 and self._step >= self._next_race:
+            self._race = Race(parking.step_all, parking.step_all_on_threads)
+            self._step_all = self._step_in_race
+
+    def _step_in_race(self, *arguments: Any) -> int:
+        events: int = self._race.call(*arguments)
+        if self._race.winner:
+            self._step_all, self._next_race = self._race.winner, self._step + _STEPS_BETWEEN_RACES
+        return events
+
+    def _next_chunk(self, group: Group, actions: Any, observations: Floats, lost: Any) -> bool:
+        """Go on until the group's controller has a sample; False if the episode ends first."""
+        while group.next_chunk():
+            if not group.parking.step_group(group.address, actions, observations, lost) & CHUNK_DONE:
+                return True
+        return False

@@ -10,7 +10,7 @@ from twin.envs.batch import BatchEnv
 
 
 class BatchVecEnv(VecEnv):
-    """Takes the arguments of `BatchEnv`."""
+    """Takes the arguments of `BatchEnv`. Attributes and methods are those of the whole batch."""
 
     def __init__(self, num_envs: int, **arguments: Any) -> None:
         self.batch = BatchEnv(num_envs, **arguments)
@@ -39,16 +39,16 @@ class BatchVecEnv(VecEnv):
         self.batch.close()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        return [getattr(self.batch.twins[number], attr_name) for number in self._get_indices(indices)]
+        return [getattr(self.batch, attr_name) for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        for number in self._get_indices(indices):
-            setattr(self.batch.twins[number], attr_name, value)
+        setattr(self.batch, attr_name, value)
 
     def env_method(
         self, method_name: str, *arguments: Any, indices: VecEnvIndices = None, **named: Any
     ) -> list[Any]:
-        return [method(*arguments, **named) for method in self.get_attr(method_name, indices)]
+        result = getattr(self.batch, method_name)(*arguments, **named)
+        return [result for _ in self._get_indices(indices)]
 
     def env_is_wrapped(
         self, wrapper_class: type[gymnasium.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None

@@ -18,21 +18,35 @@ from twin.scenario.kinds import import_user_module
 
 Reward = Callable[[Any, Any], Any]
 
-POINTWISE: dict[str, Callable[[Any], Any]] = {
-    "l1": lambda error: -abs(error),
-    "l2": lambda error: -error * error,
-    "tanhsq": lambda error: -np.tanh(error * error),
-}
-"""Table 5.3, as functions of the sample's distance from its set point. They also take a single number."""
 
-ABOUT_THE_MEAN: dict[str, Reward] = {
-    "variance": lambda sample, action: POINTWISE["l2"](sample - sample.mean()),
-    "deviation": lambda sample, action: POINTWISE["l1"](sample - sample.mean()),
-    "variance_and_sign": lambda sample, action: (
-        POINTWISE["l2"](sample - sample.mean()) - (action.reshape(len(sample), -1)[:, 0] < 0)
+def l1(error: Any) -> Any:
+    return -abs(error)
+
+
+def l2(error: Any) -> Any:
+    return -error * error
+
+
+def tanhsq(error: Any) -> Any:
+    return -np.tanh(error * error)
+
+
+POINTWISE: dict[str, Callable[[Any], Any]] = {"l1": l1, "l2": l2, "tanhsq": tanhsq}
+"""Table 5.3, as functions of the sample's distance from its set point. They also take a single number, and compile."""
+
+WITH_MEANS: dict[str, Callable[[Any, Any, Any, Any], Any]] = {
+    "variance": lambda error, amplitude, mean_error, mean_amplitude: l2(error - mean_error),
+    "deviation": lambda error, amplitude, mean_error, mean_amplitude: l1(error - mean_error),
+    "variance_and_sign": lambda error, amplitude, mean_error, mean_amplitude: (
+        l2(error - mean_error) - (amplitude < 0)
+    ),
+    "l2_and_offset": lambda error, amplitude, mean_error, mean_amplitude: (
+        l2(error) - mean_amplitude * amplitude
     ),
 }
-"""Eq. 6.12, 6.13 and 6.16, which need the whole episode. Eq. 6.14 is `l2`, and eq. 6.15 is `l1`."""
+"""These need the episode's means of that distance and of the first action. The first three are eq. 6.12, 6.13 and
+6.16; eq. 6.14 is `l2`, and eq. 6.15 is `l1`. The last keeps a policy from calming a beam by moving its working point.
+"""
 
 
 def find_reward(name: str | Reward, target: float = 0.0) -> Reward:
@@ -40,13 +54,11 @@ def find_reward(name: str | Reward, target: float = 0.0) -> Reward:
         return name
     if name.lower() in POINTWISE:
         return partial(_pointwise, POINTWISE[name.lower()], target)
-    if name.lower() in ABOUT_THE_MEAN:
-        return ABOUT_THE_MEAN[name.lower()]
-    if name.lower() == "l2_and_offset":
-        return partial(_l2_and_offset, target)
+    if name.lower() in WITH_MEANS:
+        return partial(_with_means, name.lower(), target)
     module, colon, function = name.rpartition(":")
     if not colon:
-        remedy = suggest(name, [*POINTWISE, *ABOUT_THE_MEAN, "l2_and_offset"])
+        remedy = suggest(name, [*POINTWISE, *WITH_MEANS])
         raise InputError(
             f"training.reward = '{name}': there is no such reward. {remedy} "
             "Name your own as file.py:function."
@@ -95,10 +107,9 @@ def rescore(folder: str | Path, reward: str | Reward, target: float = 0.0) -> ND
     return np.array([score(load_recording(path), function).sum() for path in paths])
 
 
-def _l2_and_offset(target: float, sample: Any, action: Any) -> Any:
-    """Also charges for the action's mean, so that a policy cannot calm a beam by moving its working point."""
-    amplitude = action.reshape(len(sample), -1)[:, 0]
-    return POINTWISE["l2"](sample - target) - amplitude.mean() * amplitude
+def _with_means(name: str, target: float, sample: Any, action: Any) -> Any:
+    error, amplitude = sample - target, action.reshape(len(sample), -1)[:, 0]
+    return WITH_MEANS[name](error, amplitude, error.mean(), amplitude.mean())
 
 
 def _pointwise(function: Callable[[Any], Any], target: float, sample: Any, action: Any) -> Any:

@@ -1,0 +1,125 @@
+"""Twins in lockstep: one schedule, and a lane of every state and word for each twin.
+
+Timing never depends on a value, so twins on like boards make the same calls in the same order. Each block then
+works through all lanes in a row, on a few kilobytes that stay in the processor's cache.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.engines.driver import Driver, compiled_step
+from twin.engines.driver_source import MADE, Call
+from twin.engines.rings import Rings
+from twin.engines.schedule import Schedule
+from twin.models.block import Block
+from twin.models.graph import EMITTED, TIME, TURN, WORD
+from twin.models.loop import Loop
+from twin.models.noise import GaussianNoise
+
+
+class Lockstep:
+    """Its kernel returns after each step of the controller, so that an agent can act from outside.
+
+    Every twin starts from the loop's states, and has its own noise. One twin alone is that loop exactly.
+    """
+
+    def __init__(self, loop: Loop, twins: int) -> None:
+        self._twins = twins
+        self._lanes: dict[int, NDArray[Any]] = {}
+        self._noise: dict[int, NDArray[Any]] = {}
+        for noise in filter(None, map(_noise_of, loop.blocks)):
+            draws = noise.draws
+            noise.widen(loop.turns, twins)
+            self._noise[id(draws)] = noise.draws
+        calls, states = [], []
+        for block in loop.stepped:
+            classes: dict[str, type] = {}
+            state, expression = self._widened(block.state, "{state}", classes)
+            calls.append(Call(compiled_step(block), (), expression, tuple(classes.items())))
+            states.append(state)
+        rings = _TightRings(loop, 4, (twins,))
+        self.controller_ring = rings.ring_of(loop.controller)
+        driver = Driver(rings, calls, tuple(states), pause_ring=self.controller_ring)
+        self.kernel = driver.kernel
+        schedule = Schedule(loop.graph, loop.processing, loop.processing, [loop.latch])
+        self.chunks = (arguments for *_, arguments in driver.chunks(schedule))
+        """The kernel's arguments for each chunk."""
+
+    def lanes_of(self, array: NDArray[Any]) -> NDArray[Any]:
+        """An array of the loop's states, with a row for each twin."""
+        if id(array) not in self._lanes:
+            # A block's `prepare` may write to the array itself, which one twin alone therefore keeps.
+            self._lanes[id(array)] = (
+                array[None] if self._twins == 1 else np.repeat(array[None], self._twins, 0)
+            )
+        lanes: NDArray[Any] = self._lanes[id(array)]
+        return lanes
+
+    def _widened(self, value: Any, path: str, classes: dict[str, type]) -> tuple[Any, str]:
+        """A state for all lanes, and the expression that takes one lane's from it."""
+        if isinstance(value, tuple) and value:
+            parts = [self._widened(each, f"{path}[{index}]", classes) for index, each in enumerate(value)]
+            name = f"State{len(classes)}_{type(value).__name__}" if hasattr(value, "_fields") else ""
+            classes |= {name: type(value)} if name else {}
+            return tuple(
+                part for part, _ in parts
+            ), f"{name}({''.join(f'{source}, ' for _, source in parts)})"
+        if id(value) in self._noise:
+            return self._noise[id(value)], f"{path}[:, lane]"
+        if isinstance(value, np.ndarray) and value.flags.writeable:
+            return self.lanes_of(value), f"{path}[lane]"
+        return value, path
+
+
+def obstacle(loop: Loop) -> str | None:
+    """Why this loop's states cannot be copied for other twins, if they cannot."""
+    for block in loop.stepped:
+        if block.prepare and not _noise_of(block):
+            return f"block '{block.name}' prepares more than noise for each chunk"
+    changing = {
+        id(leaf): leaf for leaf in _leaves(loop) if isinstance(leaf, np.ndarray) and leaf.flags.writeable
+    }
+    if any(np.may_share_memory(*pair) for pair in combinations(changing.values(), 2)):
+        return "two arrays in the blocks' states overlap"
+    return None
+
+
+def start_alike(one: Loop, other: Loop) -> bool:
+    """Whether two loops begin with the same states, but for their noise."""
+    ours, theirs = list(_leaves(one)), list(_leaves(other))
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+
+
+def _leaves(loop: Loop) -> Iterator[Any]:
+    noises = {id(noise.draws) for noise in map(_noise_of, loop.blocks) if noise}
+    waiting: list[Any] = [block.state for block in loop.stepped]
+    while waiting:
+        if isinstance(value := waiting.pop(), tuple):
+            waiting += value
+        elif id(value) not in noises:
+            yield value
+
+
+def _noise_of(block: Block) -> GaussianNoise | None:
+    owner = getattr(block.prepare, "__self__", None)
+    return owner if isinstance(owner, GaussianNoise) else None
+
+
+class _TightRings(Rings):
+    """The beam goes one turn at a time here, so a ring need hold only the words of the loop's latency."""
+
+    def most_alive(self, ring: int, readers: list[int], needed: range, held: bool) -> int:
+        clock, made, making = self.loop.turn_clock, self.counters.item(ring, MADE), self.logs[ring]
+        # No word is made before the turn that it stems from, and none is read after its time.
+        turns = making[:, TURN][making[:, EMITTED] > 0] if ring else np.arange(made, needed.stop)
+        most = 0
+        for rows in (self.logs[reader] for reader in readers):
+            read_turns = (rows[:, TIME] + self.loop.actuator.output_delay_fs) // int(clock.period_fs) + 1
+            ahead = made + np.searchsorted(turns, read_turns, side="right") - rows[:, WORD]
+            unread = needed.stop - (rows.item(-1, WORD) if len(rows) else needed.start)
+            most = max(most, int(ahead.max(initial=0)), unread * held)
+        return most
