@@ -93,7 +93,7 @@ def test_rows_that_are_absent_become_gaps(tmp_path, axis):
 
 
 def test_pandas_empty_cells_are_lost_turns(tmp_path):
-    values = np.where(TURNS % 50 == 49 - 20, np.nan, X)
+    values = np.where(TURNS % 50 == 0, np.nan, X)
     assert_planes(read_text(tmp_path, pd.DataFrame({"x": values}).to_csv(index=False)), x=values)
 
 

@@ -28,12 +28,20 @@ def problems(path):
     return [each.text for each in found]
 
 
-@pytest.mark.parametrize("name", ["betatron", "betatron-fir"])
-def test_the_bundled_scenarios_are_go(cli, tmp_path, name):
+@pytest.mark.parametrize(("name", "verdict"), [("betatron", "HARDWARE ONLY"), ("betatron-fir", "GO")])
+def test_the_bundled_scenarios_meet_their_expectations(cli, tmp_path, name, verdict):
     status, output, _ = cli(
         "check", name, "--json", "--episodes", 20, "--junit", tmp_path / "new" / "junit.xml"
     )
     assert status == 0 and json.loads(output)["passed"] and problems(tmp_path / "new" / "junit.xml") == []
+    assert json.loads(output)["verdict"] == verdict
+
+
+def test_a_loop_is_not_called_go_unless_its_feedback_was_shown_to_work():
+    untrained = check("betatron").explain()
+    unjudged = check(twin.load("betatron-fir", {"controller.gain": 0, "expect.damping_rate_per_turn": "any"}))
+    assert "GO" not in untrained + unjudged.explain() and "untrained" in untrained
+    assert not check(twin.load("betatron", {"expect.damping_rate_per_turn.at_least": 1e-3}))
 
 
 @pytest.mark.parametrize(
@@ -41,6 +49,8 @@ def test_the_bundled_scenarios_are_go(cli, tmp_path, name):
     [
         ("controller.gain=-0.27", "suspect the controller's sign"),
         ("link.fiber_length_m=76", "steps were late, the first in turn 0"),
+        ("machine.harmonic_number=416", "for another ring or cabling, set expect.latency_ns.max.at_most"),
+        ("machine.energy_gev=3", "a kicker too weak for this energy"),
         ("link.fifo_depth=4", "'link.fifo' first lost an item in turn"),
         ("beam.kick_mm=0", "no oscillation to fit"),
     ],

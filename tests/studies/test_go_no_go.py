@@ -13,6 +13,7 @@ from twin.studies.assumptions import decisive_assumptions
 from twin.studies.checking import check
 from twin.studies.margins import margins
 from twin.studies.risk import chance_bounds, risks
+from twin.studies.suggestions import suggestions
 from twin.studies.trial import Trial
 
 TURN_NS = 184 / 0.499754
@@ -104,6 +105,12 @@ def test_the_page_of_a_no_go_suggests_settings_that_are_go(cli, tmp_path):
     assert options in page and cli(*wrong, *shlex.split(options))[0] == 0
     assert "NO-GO: betatron-fir" in page and "<b>" not in page and "--budget-s" not in page
     assert len(twin.read(tmp_path).series["steps/sample"]) == 2048
+
+
+def test_the_filter_that_is_suggested_for_another_tune_is_centred_on_it():
+    best = suggestions(Trial(twin.load("betatron-fir", {"beam.tune": 0.12})), {})["tried"][-2]
+    assert best["set"]["controller.frequency"] / best["set"]["controller.length"] == pytest.approx(0.12)
+    assert best["what"] == "Best FIR that does not saturate" and not best["missed"]
 
 
 def test_a_page_without_time_says_what_it_left_out(tmp_path):

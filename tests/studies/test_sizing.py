@@ -118,6 +118,12 @@ def test_the_peak_is_right_at_exactly_the_depth():
     assert size_fifos([stalled], 50)["queue"].advised_depth == 16
 
 
+def test_a_drop_counter_does_not_wrap_at_16_bits():
+    _, *stalled = queue_before(1, stalls_fs=((0, 10**12),))
+    counts = counts_of([Source("source", NANOSECOND, 368, 300), *stalled], 250)["queue"]
+    assert (counts.peak_fill, counts.dropped) == (16, 250 * 300 - 16)
+
+
 def test_the_bottleneck_is_the_link_and_its_highest_rate_holds_in_a_run():
     summary = budget("betatron-fir")
     share = summary["rate_khz"] / summary["highest_rate_khz"]

@@ -3,11 +3,14 @@
 import csv
 import json
 import os
+import resource
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -124,7 +127,7 @@ def test_the_table_is_the_same_on_any_cluster_and_local_ones_stay_on_loopback(sc
         ):
             addresses.update(each.laddr.ip for each in process.net_connections() if each.status == "LISTEN")
 
-    places = ({"workers": 1}, {"workers": 2, "progress": note_addresses}, {"scheduler": scheduler})
+    places = ({}, {"workers": 1}, {"workers": 2, "progress": note_addresses}, {"scheduler": scheduler})
     tables = [sweep("betatron-fir", GRID, seeds=2, **place).table for place in places]
     for table in tables[1:]:
         pd.testing.assert_frame_equal(table, tables[0], check_exact=True)
@@ -145,6 +148,18 @@ def test_a_failing_point_is_a_row_and_fails_the_command(cli, tmp_path, scheduler
     assert cli(*words, "--out", tmp_path)[0] == 1
     status, _, errors = cli(*words, "--set", "seed=1", "--out", tmp_path)
     assert status == 2 and "another sweep" in errors
+
+
+def test_formulas_and_markup_stay_text(tmp_path):
+    texts = ["=1+1", "+1", "-1", "@A1", " =1", "a;=1", "<b>$\\nonsense$"]
+    vary = {"description": texts, "controller.gain": [-0.1, 0.1]}
+    sweep("betatron-fir", vary, metrics=["cost_mm2"], out=tmp_path)
+    with (tmp_path / "table.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))[::2]
+    assert [row["description"] for row in rows] == [*(f"'{text}" for text in texts[:5]), "a;'=1", texts[-1]]
+    assert rows[0]["controller.gain"] == "-0.1"
+    page = (tmp_path / "report.html").read_text()
+    assert "&lt;b&gt;$" in page and "<b>" not in page
 
 
 def test_checks_can_be_swept(cli, scheduler):
@@ -173,6 +188,80 @@ def test_a_journal_is_not_shared_or_trusted_when_damaged(tmp_path):
     (tmp_path / "sweep.sqlite").write_bytes(b"nonsense" * 100)
     with pytest.raises(twin.InputError, match="damaged"), open_journal(tmp_path, "a"):
         pass
+
+
+@pytest.fixture
+def finished(tmp_path, monkeypatch):
+    """Repeats a finished sweep, which must be refused and leave its folder as it is."""
+    monkeypatch.setattr("twin.reports.page.render", lambda *parts: "the page")
+    sweep("betatron-fir", seeds=20, metrics=["dropped"], out=tmp_path)
+
+    def refused(reason, seeds=20):
+        before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+        with pytest.raises(twin.InputError, match=reason):
+            sweep("betatron-fir", seeds=seeds, metrics=["dropped"], out=tmp_path)
+        assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+    return refused
+
+
+def test_a_truncated_or_foreign_journal_is_refused_and_harms_nothing(tmp_path, finished):
+    journal = tmp_path / "sweep.sqlite"
+    whole = journal.read_bytes()
+    for size in (0, 100, 4096, len(whole) - 4096, len(whole) - 10):
+        journal.write_bytes(whole[:size])
+        finished("damaged")
+        finished("damaged", seeds=3)
+    journal.unlink()
+    finished("already holds something")
+    with closing(sqlite3.connect(journal)) as database:
+        database.execute("CREATE TABLE logbook (entry)")
+    finished("not a sweep's")
+
+
+@contextmanager
+def disk_full_beyond(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_full_disk_keeps_the_earlier_table_and_every_finished_point(tmp_path, finished):
+    with disk_full_beyond(1000):
+        finished("Cannot write .*table.csv")
+    done = []
+    with disk_full_beyond(100_000), pytest.raises(twin.InputError, match="If the disk is full"):
+        sweep("betatron-fir", seeds=30, out=tmp_path / "new", progress=lambda count, _: done.append(count))
+    resumed = sweep("betatron-fir", seeds=30, metrics=["dropped"], out=tmp_path / "new")
+    assert resumed.resumed == done[-1] and resumed.table["seed"].tolist() == list(range(30))
+
+
+TOO_MANY = """
+import itertools, resource, psutil, pytest, twin
+from twin.studies.sweeping import sweep
+
+room = psutil.Process().memory_info().vms + 2**28
+resource.setrlimit(resource.RLIMIT_AS, (room, room))
+resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
+for vary, options in [
+    ({"beam.tune": "0:1:1000000000000"}, {}),
+    ({"seed": range(10**30)}, {}),
+    ({"seed": itertools.count()}, {}),
+    ({f"faults.f{number}.start_turn": range(10**6) for number in range(100)}, {}),
+    ({"beam.tune": "uniform:0:1"}, {"draws": 10**12}),
+    ({}, {"seeds": 10**6 + 1}),
+]:
+    with pytest.raises(twin.InputError, match="may have 1 to 1,000,000"):
+        sweep("betatron-fir", vary, **options)
+"""
+
+
+def test_too_many_points_are_refused_under_a_cap_on_memory():
+    done = subprocess.run([sys.executable, "-c", TOO_MANY], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 SCRIPT = """
@@ -234,9 +323,9 @@ def test_a_point_that_always_kills_its_worker_is_a_row():
         ({}, {"seeds": 9}, "patches"),
     ],
 )
-def test_the_plot_fits_what_was_varied(scheduler, vary, options, drawn):
+def test_the_plot_fits_what_was_varied(vary, options, drawn):
     metrics = ["cost_mm2", "latency_ns.min, latency_ns.max"]
-    sections = sweep_sections(sweep("betatron-fir", vary, scheduler=scheduler, metrics=metrics, **options))
+    sections = sweep_sections(sweep("betatron-fir", vary, metrics=metrics, **options))
     assert len(sections[1].figures[0].axes[0].get_legend().texts) == 2
     assert getattr(sections[0].figures[0].axes[0], drawn) and "data:image/png" in render("", sections)
 
@@ -253,10 +342,8 @@ def test_a_bundled_study_has_its_metrics(name):
     assert set(",".join(study.metrics).split(",")) <= set(JOBS.get(study.job, study.job)(scenarios[-1], None))
 
 
-def test_the_dma_study_loses_recordings_when_the_stall_outlasts_the_fifo(cli, scheduler):
-    status, output, _ = cli(
-        "study", "dma-stalls", "--set", "spy.fifo_depth=128", "--scheduler", scheduler, "--json"
-    )
+def test_the_dma_study_loses_recordings_when_the_stall_outlasts_the_fifo(cli):
+    status, output, _ = cli("study", "dma-stalls", "--set", "spy.fifo_depth=128", "--json")
     rows = json.loads(output)["rows"]
     assert status == 0 and len(rows) == 21
     assert all((row["recordings_lost"] > 0) == (row["faults.dma.duration_us"] > 128 * 0.368) for row in rows)

@@ -68,12 +68,10 @@ def _check(arguments: Namespace) -> int:
         if not result.passed:
             tell(result.explain())
     else:
-        rows = [
-            ("pass" if each.passed else "FAIL", each.expectation.key, each.shown, str(each.expectation))
-            for each in result.verdicts
-        ]
-        if rows:
-            print_table(["", "quantity", "value", "expected"], rows)
+        if result.verdicts:
+            print_table(["", "quantity", "value", "expected"], [each.row for each in result.verdicts])
             print()
         print(result.explain())
+        if result.run and not (result.passed or arguments.out):
+            tell("--out DIR writes a page with settings to try.")
     return 0 if result.passed else 1

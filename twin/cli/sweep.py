@@ -43,7 +43,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def add_sweep_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--workers", type=int, metavar="N", help="local processes; default: one a core")
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="local processes; default: one a core, if that pays"
+    )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="write the results here; repeat the command to resume"
@@ -86,14 +88,13 @@ def run_sweep(arguments: Namespace, **request: Any) -> int:
         except KeyboardInterrupt:
             hint = "Repeat the command to resume." if arguments.out else "With --out, a sweep can be resumed."
             raise KeyboardInterrupt(hint) from None
-    summary = result.summary
     if arguments.json:
-        print(to_json(summary))
+        print(to_json(result.summary))
     else:
-        rows = summary["rows"][: _MOST_PRINTED_ROWS if arguments.out else None]
+        rows = result.brief_rows(_MOST_PRINTED_ROWS if arguments.out else None)
         print_table(list(rows[0]), [[_one_line(cell) for cell in row.values()] for row in rows])
     tell(
-        f"{summary['points']:,} points: {result.resumed:,} from before, {result.failed:,} failed"
+        f"{len(result.table):,} points: {result.resumed:,} from before, {result.failed:,} failed"
         + (f", {result.no_go:,} no-go." if "passed" in result.table else ".")
     )
     if arguments.out:

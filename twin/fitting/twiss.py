@@ -36,6 +36,8 @@ def read_twiss(path: Path) -> dict[str, Optics]:
     import tfs
 
     try:
+        if not path.stat().st_size:
+            raise ValueError("it is empty")
         table = tfs.read(path, validate=None)
         headers = {key.upper(): value for key, value in table.headers.items()}
         columns = {str(name).upper(): table[name] for name in table.columns}
@@ -58,7 +60,7 @@ def read_twiss(path: Path) -> dict[str, Optics]:
         if not planes:
             raise KeyError("MUX")
     except Exception as error:  # tfs lets through whatever a malformed line provokes.
-        reason = f"it has no {error}" if isinstance(error, KeyError) else str(error).strip()
+        reason = f"it has no {error}" if isinstance(error, KeyError) else str(error).strip().rstrip(".")
         raise InputError(
             f"--twiss {path} is not a twiss table: {reason}. It needs the headers Q1 and Q2, and the columns "
             "NAME, MUX and MUY."

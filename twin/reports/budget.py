@@ -35,7 +35,7 @@ def _fifos(summary: dict[str, Any]) -> Section:
 
 def _latency(summary: dict[str, Any]) -> Section:
     stages = {name: stage for name, stage in summary["stages"].items() if "own_ns" in stage}
-    figure, panels = new_figure(1, 2, height_in=1.2 + 0.24 * len(stages), sharey=True)
+    figure, panels = new_figure(1, 2, height_in=1.5 + 0.24 * len(stages), sharey=True)
     parts = (
         ("own_ns", "waiting_ns", "own time"),
         ("crossing_jitter_ns", "waiting_jitter_ns", "clock crossing"),
@@ -44,7 +44,10 @@ def _latency(summary: dict[str, Any]) -> Section:
         widths = [stage[first] for stage in stages.values()]
         axes.barh(list(stages), widths, label=label)
         axes.barh(list(stages), [stage[second] for stage in stages.values()], left=widths, label="waiting")
-        axes.legend()
+        axes.use_sticky_edges = False
+        axes.autoscale_view()
+        axes.set_xlim(left=0)
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
     panels[0].set(xlabel="mean latency (ns)")
     panels[1].set(xlabel="jitter, least to most (ns)")
     panels[0].set_ylim(len(stages) - 0.4, -0.6)

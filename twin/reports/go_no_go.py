@@ -6,12 +6,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from twin.output import readable
+from twin.output import flatten, readable
 from twin.reports.budget import budget_sections
 from twin.reports.page import Section, Table, new_figure
 from twin.reports.run import settings_section
+from twin.scenario import RingScenario, Scenario
 from twin.scenario.kinds import module_for
-from twin.studies.checking import Check
+from twin.studies.checking import HARDWARE_ONLY, Check
 from twin.studies.risk import CONFIDENCE, SEEDS
 
 _NO_TIME = "There was no time for {}. Raise --budget-s."
@@ -21,6 +22,12 @@ _KNOBS = {
     "delay_ns": "Delay (ns)",
     "tune": "Tune",
     "current_percent": "Current (%)",
+}
+_MAIN_KEYS = {
+    *(f"machine.{key}" for key in ("rf_frequency_mhz", "harmonic_number", "energy_gev")),
+    *(f"beam.{key}" for key in ("tune", "current_ma", "kick_mm", "kicker_phase_deg")),
+    "link.fiber_length_m",
+    "actuator.kick_kv",
 }
 _CRITERIA = {"stable": "a kick decays", "passing": "every expectation holds"}
 
@@ -35,6 +42,7 @@ def go_no_go_sections(check: Check) -> list[Section]:
     own = module_for("twin.reports", check.scenario.subject.kind)
     return [
         _verdicts(check),
+        *([_main_settings(check.scenario)] if isinstance(check.scenario, RingScenario) else []),
         *(make(check.studied[name]) for name, make in makers.items() if name in check.studied),
         *(budget_sections(check.studied["budget"]) if "budget" in check.studied else []),
         *(own.sections(check.run) if own and check.run else []),
@@ -44,21 +52,24 @@ def go_no_go_sections(check: Check) -> list[Section]:
 
 def _verdicts(check: Check) -> Section:
     lines = [check.broke, *check.advice, check.whereabouts]
-    controller = getattr(check.scenario, "controller", None)
-    if getattr(controller, "weights", "") is None and not check.policy:
-        lines.append("The network is untrained. Add --train, or name its file as controller.weights.")
+    if check.verdict == HARDWARE_ONLY:
+        lines.insert(0, "Every expectation holds, but none of them shows that the feedback works.")
+    table = Table(["", "Quantity", "Value", "Expected"], [each.row for each in check.verdicts])
+    causes = [f"{each.expectation.key}: {each.cause.text}" for each in check.verdicts if each.cause.text]
+    return Section(
+        "Verdicts", "\n".join(filter(None, [*causes, *lines])), tables=[table] if table.rows else []
+    )
+
+
+def _main_settings(scenario: Scenario) -> Section:
+    """What is set or looked up on shift. The page's last table has everything."""
+    origins = scenario.origins()
     rows = [
-        (
-            "pass" if each.passed else "FAIL",
-            each.expectation.key,
-            each.shown,
-            str(each.expectation),
-            each.cause.text,
-        )
-        for each in check.verdicts
+        (key, value, origins[key])
+        for key, value in flatten(scenario.values()).items()
+        if key in _MAIN_KEYS or (key.startswith("controller.") and not origins[key].endswith("the default"))
     ]
-    table = Table(["", "Quantity", "Value", "Expected", ""], rows)
-    return Section("Verdicts", "\n".join(filter(None, lines)), tables=[table] if rows else [])
+    return Section("What was checked", tables=[Table(["Key", "Value", "Origin"], rows)])
 
 
 def _suggestions(found: dict[str, Any]) -> Section:
@@ -87,6 +98,10 @@ def _margins(margins: dict[str, dict[str, Any]]) -> Section:
     knobs = [knob for knob in _KNOBS if any(knob in found for found in margins.values())]
     if not knobs:
         return Section("Margins", _NO_TIME.format("this"))
+    if not any(each["below"] or each["above"] for found in margins.values() for each in found.values()):
+        return Section(
+            "Margins", "There are none, as the loop fails as it is. Check it with a setting from above."
+        )
 
     def span(margin: dict[str, Any] | None) -> str:
         if margin is None:

@@ -9,29 +9,32 @@ import pandas as pd
 from matplotlib.colors import CenteredNorm, LogNorm
 from matplotlib.figure import Figure
 
-from twin.output import readable
+from twin.output import columns_of, readable
 from twin.reports.page import Section, Table, new_figure
 from twin.reports.run import settings_section
 
 if TYPE_CHECKING:
-    from twin.studies.sweeping import Sweep
+    from twin.studies.sweep_table import Sweep
 
 _MOST_CURVES = 4
 _MOST_ROWS = 500
 _MOST_DOTS = 5000
 _MOST_PANELS = 4
+_MOST_LABELLED_CELLS = 9
+_LABEL_BOX = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1.5}
+_RATIOS = ("attenuation", "_ratio", "_vs_fir", "_vs_best_fir")
+"""Endings of metrics for which 1 means no change."""
 
 
 def sweep_sections(sweep: Sweep) -> list[Section]:
     sections = [
         _compared(sweep, group) if group[1:] else _plotted(sweep, group[0]) for group in sweep.metrics
     ]
-    brief = sweep.brief.head(_MOST_ROWS)
-    rows = brief.astype(object).where(brief.notna(), None).to_numpy().tolist()
+    header, rows = columns_of(sweep.brief_rows(_MOST_ROWS))
     text = (
         f"{len(sweep.table):,} points, of which {sweep.failed:,} failed. table.csv has every row and column."
     )
-    tables = [Table(list(brief), rows, folded=len(rows) > 30)]
+    tables = [Table(header, rows, folded=len(rows) > 30)]
     if sweep.failed:
         errors = sweep.table.loc[sweep.table["error"].notna(), ["point", "error"]].head(20)
         tables.append(Table(["Failed point", "Error"], errors.to_numpy().tolist()))
@@ -71,7 +74,15 @@ def _compared(sweep: Sweep, metrics: list[str]) -> Section:
     places = table[keys].map(readable).agg(", ".join, axis=1) if keys[1:] else table[x]
     values = table[metrics].apply(pd.to_numeric, errors="coerce").astype(float)
     data = values.assign(**{x: places}).melt(x, var_name="metric").dropna(subset="value")
-    return Section(", ".join(metrics), figures=[_curves(data, x, "metric", "")] if len(data) else [])
+    return Section(
+        ", ".join(metrics), figures=[_curves(data, x, "metric", _shared_name(metrics))] if len(data) else []
+    )
+
+
+def _shared_name(metrics: list[str]) -> str:
+    """What all names have in common, such as `latency_ns`. It holds their unit."""
+    parts = (part for name in metrics for part in name.split("."))
+    return max((part for part in parts if all(part in name for name in metrics)), key=len, default="value")
 
 
 def _is_numeric(column: pd.Series) -> bool:
@@ -112,7 +123,11 @@ def _heat_map(data: pd.DataFrame, x: str, y: str, metric: str) -> Figure:
     means = data.pivot_table("value", index=y, columns=x, sort=_is_numeric(data[x]) and _is_numeric(data[y]))
     figure, panel = new_figure(height_in=4.4)
     values = data["value"]
-    if values.min() < 0 < values.max():
+    colours: dict[str, Any]
+    if metric.endswith(_RATIOS) and values.min() > 0:
+        reach = max(values.max(), 1 / values.min())
+        colours = {"cmap": "RdBu_r", "norm": LogNorm(1 / reach, reach)}
+    elif values.min() < 0 < values.max():
         colours = {"cmap": "RdBu", "norm": CenteredNorm()}
     else:
         colours = {"norm": LogNorm()} if _spans_decades(values) else {}
@@ -124,7 +139,11 @@ def _heat_map(data: pd.DataFrame, x: str, y: str, metric: str) -> Figure:
         set_ticks(
             places, [f"{labels[at]:.4g}" if isinstance(labels[at], float) else labels[at] for at in places]
         )
-    panel.set(xlabel=x, ylabel=y)
+    if max(means.shape) <= _MOST_LABELLED_CELLS:
+        for (row, column), mean in np.ndenumerate(means.to_numpy()):
+            text = "-" if np.isnan(mean) else f"{mean:.2g}"
+            panel.text(column, row, text, ha="center", va="center", size=8, bbox=_LABEL_BOX)
+    panel.set(xlabel=x, ylabel=y, facecolor="0.8")
     panel.grid(False)
     figure.colorbar(picture, label=metric)
     return figure

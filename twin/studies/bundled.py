@@ -8,6 +8,7 @@ from twin.scenario import Scenario
 from twin.studies.jobs import Job
 
 _NO_LATENCY = {"faults.ideal.kind": "no_latency", "actuator.settling_ns": 0}
+_PAIRINGS = (("ideal", "ideal"), ("ideal", "real"), ("real", "real"))
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,14 @@ def trained_without_latency(scenario: Scenario, engine: str | None) -> dict[str,
     loops = {"ideal": scenario.with_values(_NO_LATENCY), "real": scenario}
     policies = {name: without_noise(train(loop, engine).network) for name, loop in loops.items()}
     runs = {
-        f"trained_{trained}_run_{ran}": run(
-            loops[ran], engine, episode=EVALUATION_EPISODE, policy=policies[trained]
-        )
-        for trained, ran in (("ideal", "ideal"), ("ideal", "real"), ("real", "real"))
+        _rate_key(trained, ran): run(loops[ran], engine, episode=EVALUATION_EPISODE, policy=policies[trained])
+        for trained, ran in _PAIRINGS
     }
     return {name: each.summary["damping_rate_per_turn"] for name, each in runs.items()}
+
+
+def _rate_key(trained: str, ran: str) -> str:
+    return f"damping_rate_per_turn.trained_{trained}_run_{ran}"
 
 
 STUDIES = {
@@ -67,7 +70,7 @@ STUDIES = {
     "gain-current": Study(
         "Attenuation of the low-bursting against gain and current (thesis figure 6.12)",
         "microbunching-proportional",
-        {"beam.current_ma": "0.135:0.195:7", "controller.gain": [-110, -55, -28, -14, 0]},
+        {"beam.current_ma": "0.160:0.170:6", "controller.gain": "-75:0:6"},
         ("attenuation", "fair_test.valid"),
     ),
     "fibre-length": Study(
@@ -91,7 +94,7 @@ STUDIES = {
         "A policy that was trained with no latency, and then run with it",
         "betatron",
         {"link.fiber_length_m": [1, 80, 155, 230]},
-        ("trained_ideal_run_ideal,trained_ideal_run_real,trained_real_run_real",),
+        (",".join(_rate_key(*pair) for pair in _PAIRINGS),),
         job=trained_without_latency,
     ),
     "dma-stalls": Study(

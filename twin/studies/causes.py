@@ -5,6 +5,7 @@ from typing import NamedTuple
 from twin.expectations import Expectation
 from twin.models.clock import FS_PER_NS
 from twin.running import Run
+from twin.scenario import RingScenario
 from twin.studies.quantities import headrooms
 
 
@@ -44,9 +45,14 @@ def _first_late_step(expectation: Expectation, run: Run) -> Cause:
     late = run.turn[applied & (run.applied_fs - run.sampled_fs > expectation.at_most * FS_PER_NS)]
     if not len(late):
         return Cause()
-    return Cause(
-        f"{len(late):,} of {len(applied):,} steps were late, the first in turn {late[0]}.", int(late[0])
-    )
+    text = f"{len(late):,} of {len(applied):,} steps were late, the first in turn {late[0]}."
+    if len(late) == applied.sum() and isinstance(run.scenario, RingScenario):
+        turn_ns = run.scenario.machine.turn_s * 1e9
+        text += (
+            f" A turn lasts {turn_ns:,.0f} ns, and the quickest step {run.summary['latency_ns']['min'] / turn_ns:.3g} "
+            f"turns. If the bound was meant for another ring or cabling, set expect.{expectation.key}.at_most."
+        )
+    return Cause(text, int(late[0]))
 
 
 def _poor_damping(run: Run) -> Cause:
@@ -61,4 +67,5 @@ def _poor_damping(run: Run) -> Cause:
         f"The oscillation grows from turn {turn} on, when the first answer to the kick arrives: suspect the "
         "controller's sign, or the delay."
     )
-    return Cause((growth * (rate < 0) + loss).strip(), turn)
+    slow = "Suspect the controller's gain and phase, the delay, or a kicker too weak for this energy."
+    return Cause(growth + loss if rate < 0 else loss.strip() or slow, turn)

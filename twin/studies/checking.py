@@ -13,7 +13,7 @@ from twin.models.errors import InputError, SimulationError
 from twin.models.part import Policy
 from twin.output import claim_folder, readable
 from twin.running import Run, run
-from twin.scenario import Scenario, load
+from twin.scenario import RingScenario, Scenario, load
 from twin.studies import PAGE_BUDGET_S
 from twin.studies.causes import Cause, cause
 from twin.studies.quantities import quantities, run_quantities
@@ -23,6 +23,12 @@ MOST_EPISODES = 10**6
 MOST_UNASKED_TURNS = 4096
 """Of a waveform that nobody asked for. The firmware writes about 150 kB a turn."""
 _TURNS_AFTER_TROUBLE = 64
+GO, HARDWARE_ONLY, NO_GO = "GO", "HARDWARE ONLY", "NO-GO"
+_SILENT_ON_FEEDBACK = (
+    *("latency_ns", "before_actuator_ns", "blocks", "fifo_headroom", "dropped", "recordings_lost"),
+    *("adc_saturations", "actuator_saturations", "beam_lost_turn", "rf_trips", "risk", "margins.passing"),
+)
+"""Expectations that a loop can meet although it does nothing for the beam."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,11 @@ class Verdict:
     def shown(self) -> str:
         """The value as an expectation would write it."""
         return "none" if self.value is None else readable(self.value)
+
+    @property
+    def row(self) -> tuple[str, str, str, str]:
+        """For a table: the outcome, the quantity, its value and what was expected."""
+        return "pass" if self.passed else "FAIL", self.expectation.key, self.shown, str(self.expectation)
 
     def __str__(self) -> str:
         return (
@@ -81,8 +92,25 @@ class Check:
         return self.passed
 
     @property
+    def verdict(self) -> str:
+        """A ring is only go if some expectation has shown that its feedback works."""
+        if not self.passed:
+            return NO_GO
+        silent = all(each.expectation.key.startswith(_SILENT_ON_FEEDBACK) for each in self.verdicts)
+        return HARDWARE_ONLY if silent and isinstance(self.scenario, RingScenario) else GO
+
+    @property
     def advice(self) -> list[str]:
-        return list(self.run.summary.get("advice", ())) if self.run and not self.passed else []
+        if self.verdict == GO or not self.run:
+            return []
+        lines = [] if self.passed else list(self.run.summary.get("advice", ()))
+        if getattr(getattr(self.scenario, "controller", None), "weights", "") is None and not self.policy:
+            lines.append("The network is untrained. Add --train, or name its file as controller.weights.")
+        if self.passed:
+            rate = "damping_rate_per_turn" in self.run.summary
+            example = "damping_rate_per_turn.at_least" if rate else "attenuation.at_most"
+            lines.append(f"For a go, expect something of the beam too, such as expect.{example}.")
+        return lines
 
     @property
     def whereabouts(self) -> str:
@@ -97,10 +125,14 @@ class Check:
         save_page(self, claim_folder(Path(folder)), budget_s)
 
     def explain(self) -> str:
+        headline = f"{self.verdict}: '{self.scenario.name}'"
+        if self.verdict == GO:
+            return f"{headline} meets every expectation."
         if self.passed:
-            return f"GO: '{self.scenario.name}' meets every expectation."
+            headline += " meets its expectations, but none of them shows that the feedback works."
+            return "\n".join([headline, *self.advice])
         failures = [self.broke] if self.broke else [str(each) for each in self.verdicts if not each.passed]
-        return "\n".join([f"NO-GO: '{self.scenario.name}'", *failures, *self.advice, self.whereabouts])
+        return "\n".join([headline, *failures, *self.advice, self.whereabouts])
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -113,7 +145,7 @@ class Check:
             | ({"episode": each.episode, "cause": each.cause.text} if not each.passed else {})
             for each in self.verdicts
         }
-        summary: dict[str, Any] = {"passed": self.passed, "expectations": verdicts}
+        summary: dict[str, Any] = {"passed": self.passed, "verdict": self.verdict, "expectations": verdicts}
         summary |= {"broke": self.broke} if self.broke else {}
         summary |= {"waveform": str(self.waveform)} if self.waveform else {}
         identity = {"scenario": self.scenario.name, "engine": self.engine, "seed": self.scenario.seed}

@@ -27,7 +27,7 @@ def save_page(check: Check, folder: Path, budget_s: float) -> None:
             write_run(file, check.run, check.run.summary)
         _study(check, budget_s)
         write_text(folder / "summary.json", to_json(check.summary))
-    title = f"{'GO' if check.passed else 'NO-GO'}: {check.scenario.name}"
+    title = f"{check.verdict}: {check.scenario.name}"
     write_text(folder / "report.html", render(title, go_no_go_sections(check), check.scenario.description))
 
 

@@ -16,6 +16,7 @@ from twin.output import claim_folder
 FILE = "sweep.sqlite"
 FORMAT_VERSION = 1
 _ROWS_AT_ONCE = 1000
+_PAGE_BYTES = 4096
 
 
 class Row(NamedTuple):
@@ -64,13 +65,16 @@ def open_journal(folder: Path | None, fingerprint: str) -> Iterator[Journal]:
     """The folder's journal if it is that of the same sweep, or a new one. Without a folder, a temporary one."""
     if folder and not (folder / FILE).is_file():
         claim_folder(folder)
+    elif folder and _is_cut_short(folder / FILE):
+        raise InputError(f"{folder / FILE} is damaged or cut short. Name a new folder.")
     try:
         with closing(sqlite3.connect(folder / FILE if folder else "", timeout=0)) as database:
             # Held until the end, the lock keeps a second sweep out. With it, WAL needs no shared memory.
             database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
             if not database.execute("SELECT name FROM sqlite_master").fetchall():
                 database.executescript(
-                    f"PRAGMA journal_mode = WAL; BEGIN; PRAGMA user_version = {FORMAT_VERSION};"
+                    f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = WAL;"
+                    f"BEGIN; PRAGMA user_version = {FORMAT_VERSION};"
                     "CREATE TABLE rows (point INTEGER PRIMARY KEY, layout INTEGER, data BLOB);"
                     "CREATE TABLE layouts (layout INTEGER PRIMARY KEY, keys BLOB);"
                     "CREATE TABLE sweep AS SELECT '' AS fingerprint; COMMIT"
@@ -85,8 +89,14 @@ def open_journal(folder: Path | None, fingerprint: str) -> Iterator[Journal]:
             ) from None
         raise InputError(
             f"Cannot use {folder / FILE if folder else 'the temporary journal'}: {error}. If the disk is full, free "
-            "space and repeat the command. If the file is damaged, name a new folder."
+            "space and repeat the command. If the file is damaged or not a sweep's, name a new folder."
         ) from None
+
+
+def _is_cut_short(path: Path) -> bool:
+    """SQLite would take missing bytes for zeros, and an empty file for a new journal of any sweep."""
+    size = path.stat().st_size
+    return bool(size % _PAGE_BYTES) or (not size and (path.parent / "table.csv").exists())
 
 
 def _check_identity(database: sqlite3.Connection, folder: Path | None, fingerprint: str) -> None:

@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -68,12 +69,15 @@ class Plan:
 
 def make_plan(scenario: Scenario, vary: Mapping[str, Any], draws: int | None, seeds: int) -> Plan:
     present = flatten(scenario.values())
-    axes = {
-        key.strip().lower() if key.count(".") < 2 else key.strip(): _axis(
-            key, values, type(present.get(key)) is int
-        )
-        for key, values in vary.items()
-    }
+    axes: dict[str, Sequence[Any] | Law] = {}
+    points = max(draws or 1, 1) * max(seeds, 1)
+    _check_size("The sweep", points)
+    for written, values in vary.items():
+        # Deeper keys hold names of the user's own, whose case counts.
+        key = written.strip().lower() if written.count(".") < 2 else written.strip()
+        axes[key] = axis = _axis(key, values, type(present.get(key)) is int)
+        points *= 1 if isinstance(axis, Law) else len(axis)
+        _check_size(f"Up to {key}, the sweep", points)
     laws = {key: axis for key, axis in axes.items() if isinstance(axis, Law)}
     grid = {key: axis for key, axis in axes.items() if not isinstance(axis, Law)}
     if bool(laws) != (draws is not None):
@@ -86,7 +90,6 @@ def make_plan(scenario: Scenario, vary: Mapping[str, Any], draws: int | None, se
         raise InputError("--seeds and --vary seed=... both set the seed. Keep one.")
     if not axes and seeds == 1:
         raise InputError("Nothing varies. Add --vary KEY=a,b,c or --seeds N.")
-    _check_size("The sweep", math.prod(map(len, grid.values())) * (draws or 1) * seeds)
     return Plan(grid, laws, draws or 1, seeds, scenario.seed)
 
 
@@ -116,11 +119,10 @@ def _axis(key: str, values: Any, whole: bool) -> Sequence[Any] | Law:
         return values
     if not isinstance(values, Iterable):
         raise InputError(f"vary['{key}'] = {values!r}: give a list of values, or text such as '0:1:5'.")
-    if isinstance(values, range):
-        _check_size(key, len(values))
-    listed = [value.tolist() if hasattr(value, "tolist") else value for value in values]
-    _check_size(key, len(listed))
-    return listed
+    listed = list(islice(values, MOST_POINTS + 1))
+    if not 1 <= len(listed) <= MOST_POINTS:
+        raise InputError(f"vary['{key}'] may have 1 to {MOST_POINTS:,} values. Change their count.")
+    return [value.tolist() if hasattr(value, "tolist") else value for value in listed]
 
 
 def _parsed(place: str, text: str, whole: bool) -> Sequence[Any] | Law:

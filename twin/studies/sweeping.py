@@ -7,64 +7,29 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from twin.engines import ENGINES
 from twin.models.errors import InputError, suggest
-from twin.output import flatten, replacing, to_json, write_text
+from twin.output import flatten
 from twin.scenario import Scenario, load
 from twin.studies.checking import expectations_of
 from twin.studies.jobs import JOBS, Job, evaluate
-from twin.studies.journal import Journal, open_journal
+from twin.studies.journal import open_journal
 from twin.studies.plan import Plan, make_plan
+from twin.studies.sweep_table import Sweep, save_sweep, table_of
 
 HEADLINES = ("passed", "cost_vs_fir", "damping_rate_per_turn", "attenuation", "latency_ns.max", "dropped")
 """What is printed and plotted unless metrics are named, as far as the table has it."""
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-
-@dataclass
-class Sweep:
-    scenario: Scenario
-    plan: Plan
-    table: pd.DataFrame
-    """A row for each point: its number, the varied keys, `error`, and every single value of its summary."""
-    metrics: list[list[str]]
-    """Those of each plot."""
-    resumed: int
-    """Points that were finished before."""
-
-    @property
-    def failed(self) -> int:
-        return int(self.table["error"].notna().sum())
-
-    @property
-    def no_go(self) -> int:
-        return int(self.table["passed"].eq(False).sum()) if "passed" in self.table else 0
-
-    @property
-    def brief(self) -> pd.DataFrame:
-        return self.table[
-            [*dict.fromkeys([*self.plan.keys, *chain(*self.metrics)]), *(["error"] if self.failed else [])]
-        ]
-
-    @property
-    def summary(self) -> dict[str, Any]:
-        counts = {
-            "points": len(self.table),
-            "resumed": self.resumed,
-            "failed": self.failed,
-            "no_go": self.no_go,
-        }
-        rows = self.brief.astype(object).where(self.brief.notna(), None).to_dict("records")
-        return {"scenario": self.scenario.name} | counts | {"rows": rows}
+_MOST_QUICK_TURNS = 8_000_000
+"""So many turns of a betatron loop take about as long as a local cluster needs to start."""
+_OVERHEAD_TURNS = 12_000
+"""Setting up and summarising a point takes as long as so many turns."""
 
 
 def sweep(
@@ -98,14 +63,19 @@ def sweep(
     ):
         finished = journal.finished()
         if left := len(plan) - len(finished):
-            from twin.studies.cluster import connected, finished_rows
-
-            client = cluster.enter_context(connected(scheduler, workers, left))
             points = ((number, plan.point(number)) for number in range(len(plan)) if number not in finished)
             work = partial(evaluate, JOBS[job] if isinstance(job, str) else job, scenario, engine)
+            if scheduler or workers is not None or not _is_quick(scenario, plan, job, engine, left):
+                from twin.studies.cluster import connected, finished_rows
+
+                batches = finished_rows(
+                    cluster.enter_context(connected(scheduler, workers, left)), work, points, left
+                )
+            else:
+                batches = (work([point])[0] for point in points)
             # A misspelt metric shows at the first good row, not after hours.
             unchecked = [] if _varies_a_kind(plan) else list(chain(*groups))
-            for rows in finished_rows(client, work, points, left):
+            for rows in batches:
                 journal.add(rows)
                 if "error" not in rows[0].keys:
                     _check_metrics(unchecked, rows[0].keys)
@@ -115,15 +85,27 @@ def sweep(
                     progress(len(plan) - left, len(plan))
             # Workers take a second to stop, in which the table can be made.
             background.submit(cluster.close)
-        table = _table(journal, plan)
+        table = table_of(journal, plan)
         if table["error"].isna().any():
             _check_metrics(chain(*groups), table.columns)
         usual = [name for name in HEADLINES if name in table] or list(table)[len(plan.keys) + 2 :][:4]
         shown = [group for group in groups if set(group) <= set(table)] or [[name] for name in usual]
         result = Sweep(scenario, plan, table, shown, len(finished))
         if folder:
-            _save(result, folder)
+            save_sweep(result, folder)
     return result
+
+
+def _is_quick(scenario: Scenario, plan: Plan, job: str | Job, engine: str | None, points: int) -> bool:
+    """Whether these points are done sooner in this process. A user's code might take it down."""
+    return (
+        job == "run"
+        and scenario.subject.kind == "betatron"
+        and (engine or scenario.engine) == "compiled"
+        and not (scenario.plugins or _varies_a_kind(plan))
+        and not any(key.startswith(("episode.", "plugins")) for key in plan.keys)
+        and points * (scenario.episode.steps + _OVERHEAD_TURNS) <= _MOST_QUICK_TURNS
+    )
 
 
 def _varies_a_kind(plan: Plan) -> bool:
@@ -170,30 +152,3 @@ def _fingerprint(scenario: Scenario, plan: Plan, job: str | Job, engine: str | N
                 with path.open("rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
-
-
-def _table(journal: Journal, plan: Plan) -> pd.DataFrame:
-    parts = [pd.DataFrame(rows, columns=keys) for keys, rows in journal.parts()]
-    table = pd.concat(parts).sort_values("point", ignore_index=True).infer_objects()
-    first = ["point", *plan.keys, "error"]
-    others = sorted(
-        (name for name in table if name not in first), key=lambda name: name.startswith("blocks.")
-    )
-    return table.reindex(columns=first + others)
-
-
-def _save(result: Sweep, folder: Path) -> None:
-    from twin.reports.page import render
-    from twin.reports.sweep import sweep_sections
-
-    def as_text(cell: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
-
-    table = result.table
-    worded = {name: table[name].map(as_text) for name in table.select_dtypes(exclude=["number", "bool"])}
-    with replacing(folder / "table.csv") as partial_file:
-        table.assign(**worded).rename(columns=as_text).to_csv(partial_file, index=False, encoding="utf-8")
-    write_text(folder / "summary.json", to_json(result.summary))
-    page = render(f"Sweep of {result.scenario.name}", sweep_sections(result), result.scenario.description)
-    write_text(folder / "report.html", page)

@@ -38,6 +38,8 @@ _SAMPLE_ROWS = 200
 _CHUNK_ROWS = 10_000
 _EDGE_ROWS = 4
 _BLANKS = " "
+_EMPTY_CELL = '""'
+"""As a table of one column writes it."""
 
 Row = list[str]
 
@@ -67,8 +69,7 @@ def _lines(path: Path, encoding: str) -> list[str]:
 
 
 def _is_blank(line: str) -> bool:
-    # A lone pair of quotes is how a table of one column writes an empty cell.
-    return line != '""' and not line.strip(' \t,;|"\x1a\xa0')
+    return line != _EMPTY_CELL and not line.strip(' \t,;|"\x1a\xa0')
 
 
 def _is_comment(line: str) -> bool:
@@ -174,9 +175,8 @@ class _Sheet:
 
     def _is_data(self, number: int) -> bool:
         cells = self._cells(number)
-        return any(cell.strip("-") for cell in cells) and all(
-            is_meant_as_number(cell) or cell.lower() in MISSING for cell in cells
-        )
+        stated = self.lines[number] == _EMPTY_CELL or any(cell.strip("-") for cell in cells)
+        return stated and all(is_meant_as_number(cell) or cell.lower() in MISSING for cell in cells)
 
     def _body(self) -> range:
         """The lines from the first row of numbers to the last."""

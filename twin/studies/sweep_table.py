@@ -1,0 +1,82 @@
+"""A sweep's result: its table, and the files that hold it."""
+
+import re
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from twin.output import replacing, to_json, write_text
+from twin.scenario import Scenario
+from twin.studies.journal import Journal
+from twin.studies.plan import Plan
+
+# Where commas are decimal marks, a spreadsheet begins a cell after each semicolon, quoted or not.
+_FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=\s*[=+\-@])")
+
+
+@dataclass
+class Sweep:
+    scenario: Scenario
+    plan: Plan
+    table: pd.DataFrame
+    """A row for each point: its number, the varied keys, `error`, and every single value of its summary."""
+    metrics: list[list[str]]
+    """Those of each plot."""
+    resumed: int
+    """Points that were finished before."""
+
+    @property
+    def failed(self) -> int:
+        return int(self.table["error"].notna().sum())
+
+    @property
+    def no_go(self) -> int:
+        return int(self.table["passed"].eq(False).sum()) if "passed" in self.table else 0
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return {
+            "scenario": self.scenario.name,
+            "points": len(self.table),
+            "resumed": self.resumed,
+            "failed": self.failed,
+            "no_go": self.no_go,
+            "rows": self.brief_rows(),
+        }
+
+    def brief_rows(self, most: int | None = None) -> list[dict[Any, Any]]:
+        """The varied keys, the metrics and any error, with None for what is missing."""
+        names = dict.fromkeys([*self.plan.keys, *chain(*self.metrics), *(["error"] if self.failed else [])])
+        brief = self.table[list(names)].iloc[:most]
+        return list(brief.astype(object).where(brief.notna(), None).to_dict("records"))
+
+
+def table_of(journal: Journal, plan: Plan) -> pd.DataFrame:
+    parts = [pd.DataFrame(rows, columns=keys) for keys, rows in journal.parts()]
+    table = pd.concat(parts).sort_values("point", ignore_index=True).infer_objects()
+    first = ["point", *plan.keys, "error"]
+    others = sorted(
+        (name for name in table if name not in first), key=lambda name: name.startswith("blocks.")
+    )
+    return table.reindex(columns=first + others)
+
+
+def save_sweep(result: Sweep, folder: Path) -> None:
+    from twin.reports.page import render
+    from twin.reports.sweep import sweep_sections
+
+    table = result.table
+    worded = {name: table[name].map(_as_text) for name in table.select_dtypes(exclude=["number", "bool"])}
+    with replacing(folder / "table.csv") as partial:
+        table.assign(**worded).rename(columns=_as_text).to_csv(partial, index=False, encoding="utf-8")
+    write_text(folder / "summary.json", to_json(result.summary))
+    page = render(f"Sweep of {result.scenario.name}", sweep_sections(result), result.scenario.description)
+    write_text(folder / "report.html", page)
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return _FORMULA_START.sub(r"\1'", cell) if isinstance(cell, str) else cell
