@@ -1,6 +1,7 @@
 """Episodes over EPICS."""
 
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -26,7 +27,11 @@ def measure() -> list[Row]:
         scenario.controller.policy(Setup(scenario.with_values({"seed": seed}))) for seed in range(EPISODES)
     ]
     command = [Path(sys.executable).with_name("twin"), "ioc", "betatron", "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    # Beacons go to a socket of ours, so that no client on this computer hears of the server.
+    beacons = socket.socket(type=socket.SOCK_DGRAM)
+    beacons.bind(("127.0.0.1", 0))
+    command += ["--beacons", f"127.0.0.1:{beacons.getsockname()[1]}"]
+    with beacons, subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             address = Address.parse(re.search(r"127[\d.:]+\d", server.stdout.readline())[0], "")
             with closing(Client([address])) as client:

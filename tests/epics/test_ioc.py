@@ -19,7 +19,7 @@ from twin.epics.packing import pack, unpack
 from twin.epics.server import Ioc
 from twin.models.errors import InputError, SimulationError
 from twin.models.forward import forward
-from twin.models.network import Dense, Gru, Network
+from twin.models.network import Dense, Gru, LeakyRelu, Network
 
 PREFIX = "SIM:KINGFISHER:"
 
@@ -157,6 +157,11 @@ def test_a_busy_port_is_refused(server, cli):
     assert status == 2 and "free port" in errors
 
 
+def test_a_name_is_no_address_to_listen_on(cli):
+    status, _, errors = cli("ioc", "betatron", "--listen", "beamline")
+    assert status == 2 and "IPv4" in errors
+
+
 def test_a_missing_name_is_named(server):
     with pytest.raises(InputError, match=f"No server at {server.address} has KARA:CURRENT"):
         Client([server.address], search_s=0.2).connect(["KARA:CURRENT"])
@@ -203,5 +208,6 @@ def test_a_packed_network_computes_the_same(as_pytorch):
 
     generator = np.random.default_rng(0)
     gru = Gru(draw(3, 4, 2), draw(3, 4, 4), draw(3, 4), draw(4) if as_pytorch else None, as_pytorch)
-    network, inputs = Network((gru, Dense(draw(1, 4), draw(1), "tanh"))), draw(9, 2)
+    leaky = Dense(draw(4, 4), draw(4), LeakyRelu(0.123456789))
+    network, inputs = Network((gru, leaky, Dense(draw(1, 4), draw(1), "tanh"))), draw(9, 2)
     np.testing.assert_array_equal(forward(unpack(*pack(network)), inputs), forward(network, inputs))

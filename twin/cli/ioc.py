@@ -34,6 +34,7 @@ def add_names(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     from twin.epics.board import Board
+    from twin.epics.channels import description
     from twin.epics.names import load_map
     from twin.epics.server import Ioc, serve
 
@@ -44,20 +45,7 @@ def execute(arguments: Namespace) -> int:
     board = Board.of(scenario, arguments.engine)
     database = Ioc(board).database(pv_map)
     if arguments.list:
-        rows = [
-            {
-                "name": name,
-                "type": channel.data_type.name.lower() + "[]" * (channel.max_length > 1),
-                "access": "read, write" if channel.writer else "read",
-                "unit": getattr(channel, "units", ""),
-                "low": channel.lower_ctrl_limit if limited else None,
-                "high": channel.upper_ctrl_limit if limited else None,
-            }
-            for name, channel in database.items()
-            for limited in [
-                getattr(channel, "lower_ctrl_limit", 0) != getattr(channel, "upper_ctrl_limit", 0)
-            ]
-        ]
+        rows = [{"name": name} | description(channel) for name, channel in database.items()]
         if arguments.json:
             print(to_json({"process_variables": rows}))
         else:

@@ -1,6 +1,5 @@
 """Where Channel Access goes. Nothing is broadcast, and nothing leaves this machine unless an address says so."""
 
-import ipaddress
 import re
 from dataclasses import dataclass
 
@@ -32,12 +31,6 @@ class Address:
 
 def server_environment(listen: Address, beacons: Address) -> dict[str, str]:
     """All of these must be set: with any left out or empty, caproto binds every interface or broadcasts."""
-    try:
-        ipaddress.IPv4Address(listen.host)
-    except ValueError:
-        raise InputError(
-            f"--listen {listen}: give one of this machine's IPv4 addresses, as {LOOPBACK}."
-        ) from None
     return {
         "EPICS_CAS_INTF_ADDR_LIST": listen.host,
         "EPICS_CA_SERVER_PORT": str(listen.port),

@@ -37,11 +37,10 @@ class Board:
 
     def with_setting(self, key: str, value: float) -> "Board":
         scenario = self.scenario.with_values({key: value}).ring("A server")
+        board = replace(self, scenario=scenario)
         if key == "controller.noise_sigma" and self.policy:
-            return replace(
-                self.with_sigma(np.full_like(self.policy.sigma, value)), scenario=scenario
-            )._checked()
-        return replace(self, scenario=scenario)._checked()
+            board = board.with_sigma(np.full_like(self.policy.sigma, value))
+        return board._checked()
 
     def with_layers(self, layers: str) -> "Board":
         """Other layers start with zero weights."""

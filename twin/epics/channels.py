@@ -55,3 +55,15 @@ class Text(_Served, caproto.ChannelChar):  # type: ignore[misc]
 
 
 Channel = Real | Floats | Whole | State | Text
+
+
+def description(channel: Channel) -> dict[str, Any]:
+    """What a client can learn of it. Channel Access reads two equal limits as none."""
+    low, high = (getattr(channel, f"{side}_ctrl_limit", 0) for side in ("lower", "upper"))
+    return {
+        "type": channel.data_type.name.lower() + "[]" * (channel.max_length > 1),
+        "access": "read, write" if channel.writer else "read",
+        "unit": getattr(channel, "units", ""),
+        "low": low if low != high else None,
+        "high": high if low != high else None,
+    }

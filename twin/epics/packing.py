@@ -7,10 +7,11 @@ from typing import Any, get_args
 import numpy as np
 
 from twin.models.errors import InputError
-from twin.models.network import Activation, Dense, Floats, Gru, Layer, Network, Shape
+from twin.models.network import Activation, Dense, Floats, Gru, Layer, LeakyRelu, Network, Shape
 
 MOST_WEIGHTS = 2**20
-_LAYER = rf"dense:\d{{1,7}}:(?:{'|'.join(get_args(Activation))})|gru:\d{{1,7}}:[01]:[01]"
+_LEAKY = r"leaky_relu\((0?\.\d+|\d(?:\.\d+)?e-\d+)\)"
+_LAYER = rf"dense:\d{{1,7}}:(?:{'|'.join(get_args(Activation))}|{_LEAKY})|gru:\d{{1,7}}:[01]:[01]"
 
 
 def pack(network: Network) -> tuple[str, Floats]:
@@ -18,7 +19,10 @@ def pack(network: Network) -> tuple[str, Floats]:
     words, arrays = [str(math.prod(network.input_shape))], []
     for layer in network.layers:
         if isinstance(layer, Dense) and not network.normalization:
-            words.append(f"dense:{len(layer.bias)}:{layer.activation}")
+            name = layer.activation
+            # With all its digits, so that the server computes the same.
+            word = f"leaky_relu({float(name.slope)!r})" if isinstance(name, LeakyRelu) else name
+            words.append(f"dense:{len(layer.bias)}:{word}")
             arrays += [layer.weights, layer.bias]
         elif isinstance(layer, Gru) and not network.normalization:
             extra = [] if layer.candidate_hidden_bias is None else [layer.candidate_hidden_bias]
@@ -61,8 +65,10 @@ def unpack(layers: str, weights: Floats | None = None) -> Network:
     for number, (kind, rest, shapes) in enumerate(plan, start=1):
         *pieces, left = np.split(left, np.cumsum([math.prod(shape) for shape in shapes]))
         arrays: list[Any] = [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+        leaky = re.fullmatch(_LEAKY, rest[0])
+        activation = LeakyRelu(float(leaky[1])) if leaky else rest[0]
         options: dict[str, Any] = (
-            {"activation": rest[0]} if kind == "dense" else {"update_keeps_state": rest[1] == "1"}
+            {"activation": activation} if kind == "dense" else {"update_keeps_state": rest[1] == "1"}
         )
         built.append((Dense if kind == "dense" else Gru)(*arrays, **options, name=f"layer{number}"))
     return Network(tuple(built))

@@ -1,6 +1,7 @@
 """The input/output controller: process variables over a `Board`."""
 
 import asyncio
+import ipaddress
 import logging
 import math
 import os
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from caproto.asyncio.server import Context
 
-from twin.epics.addresses import Address, server_environment
+from twin.epics.addresses import LOOPBACK, Address, server_environment
 from twin.epics.board import MOST_STEPS, Board
 from twin.epics.channels import Channel, Floats, Real, State, Text, Whole, Writer
 from twin.epics.names import PvMap
@@ -188,9 +189,8 @@ def serve(
     database: dict[str, Channel], listen: Address, beacons: Address, ready: Callable[[Address], None]
 ) -> None:
     """Until the process is interrupted or terminated. Port 0 picks a free one."""
-    environment = server_environment(listen, beacons)
     listen = _claimed(listen)
-    os.environ.update(environment | server_environment(listen, beacons))
+    os.environ.update(server_environment(listen, beacons))
     # Refusals reach the client and MESSAGE. caproto would add a traceback for each, and for each unheard beacon.
     logging.getLogger("caproto").setLevel(logging.CRITICAL)
 
@@ -209,8 +209,13 @@ def serve(
 def _claimed(listen: Address) -> Address:
     """caproto would share a busy port with the other server, and clients would reach either."""
     try:
+        ipaddress.IPv4Address(listen.host)
         with socket.create_server((listen.host, listen.port)) as probe:
             return replace(listen, port=probe.getsockname()[1])
+    except ValueError:
+        raise InputError(
+            f"--listen {listen}: give one of this machine's IPv4 addresses, as {LOOPBACK}."
+        ) from None
     except OSError as error:
         raise InputError(
             f"--listen {listen}: {os.strerror(error.errno or 0)}. Give an address of this machine with a free port."
