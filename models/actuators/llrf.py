@@ -59,8 +59,8 @@ class Llrf(Actuator):
     """Words in the crossing to the serial line's clock, which stalls the controller when full."""
     latency_ns: float = Field(0.0, ge=0, le=1e6)
     """From the word's last bit until the klystron's drive follows it."""
-    station_voltage_kv: float = Field(gt=0)
-    """The modulated station's set point. The other stations make up `machine.rf_voltage_kv`."""
+    station_voltage_kv: float | None = Field(None, gt=0)
+    """The modulated station's set point, by default half of `machine.rf_voltage_kv`. Others make up the rest."""
     station_phase_deg: float = Field(0.0, ge=-180, le=180)
     """Where the bunch passes that station, from the zero crossing."""
     cavity_bandwidth_khz: float = Field(gt=0)
@@ -73,6 +73,9 @@ class Llrf(Actuator):
     @property
     def full_scale_kv(self) -> float:
         return self.amplitude_swing_kv / 2
+
+    def station_v(self, setup: Setup) -> float:
+        return (self.station_voltage_kv or setup.machine.rf_voltage_kv / 2) * 1e3
 
     def bit_clock(self, setup: Setup) -> Clock:
         turn_clock = setup.machine.locked_clock("turn")
@@ -116,18 +119,21 @@ class Llrf(Actuator):
     def analogue(self, setup: Setup) -> list[Block]:
         turn_s = setup.machine.turn_s
         cavity = _Cavity(
-            field=np.zeros(2),
+            field=np.zeros(3),
             trips=np.array([0, 0]),
             volts_per_code=self.amplitude_swing_kv * 1e3 / 2**AMPLITUDE_BITS,
             radians_per_code=math.radians(self.phase_swing_deg) / 2**PHASE_BITS,
             filling=-math.expm1(-2 * math.pi * self.cavity_bandwidth_khz * 1e3 * turn_s),
-            station_v=self.station_voltage_kv * 1e3,
+            station_v=self.station_v(setup),
             trip_v=self.trip_kv * 1e3,
             trip_turns=math.ceil(self.trip_ms * 1e-3 / turn_s),
         )
 
         def outcome() -> dict[str, Any]:
-            return {"rf_trips_in_all": int(cavity.trips[_COUNT])}
+            return {
+                "rf_trips_in_all": int(cavity.trips[_COUNT]),
+                "rf_trip_margin_kv": self.trip_kv - math.sqrt(cavity.field[2]) / 1e3,
+            }
 
         probes = (
             Probe("rf_amplitude_v", "V"),
@@ -157,6 +163,7 @@ class Receiver(NamedTuple):
 
 class _Cavity(NamedTuple):
     field: NDArray[np.float64]
+    """Its offsets in volts and radians, and the square of the largest reflected wave so far."""
     trips: NDArray[np.int64]
     volts_per_code: float
     radians_per_code: float
@@ -229,7 +236,9 @@ def _follow(cavity: _Cavity, turn: int, x: Word, y: Word) -> None:
     on = turn >= cavity.trips[_OFF_UNTIL]
     short_v = (x[0] * cavity.volts_per_code if on else 0.0) - cavity.field[0]
     short_rad = (x[1] * cavity.radians_per_code if on else 0.0) - cavity.field[1]
-    if on and short_v**2 + (cavity.station_v * short_rad) ** 2 > cavity.trip_v**2:
+    reflected = short_v**2 + (cavity.station_v * short_rad) ** 2 if on else 0.0
+    cavity.field[2] = max(cavity.field[2], reflected)
+    if reflected > cavity.trip_v**2:
         cavity.trips[_COUNT] += 1
         cavity.trips[_OFF_UNTIL] = turn + cavity.trip_turns
     else:

@@ -5,8 +5,6 @@ the detector's band, and the bunch's position, length and energy spread.
 """
 
 import math
-from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -22,28 +20,20 @@ from twin.models.jit import inlined
 from twin.models.machine import Machine
 from twin.models.part import Part, Setup, register
 from twin.models.settings import FileName
-from twin.models.vlasov import state, step
-from twin.models.vlasov.bunch import Physics, Station, check, coast, copy, make_bunch, phase_space
-from twin.models.vlasov.grid import Grid, Resolution, choose_grid, expected_spread
-from twin.models.vlasov.impedance import FreeSpace, Impedance, ParallelPlates, read_table
+from twin.models.vlasov import step
+from twin.models.vlasov.bunch import Physics, Station, check, coast
+from twin.models.vlasov.developing import Developed, develop
+from twin.models.vlasov.grid import Resolution
+from twin.models.vlasov.impedance import FreeSpace, Impedance, ParallelPlates
+from twin.models.vlasov.impedance_file import read_table
 from twin.models.vlasov.ring import Ring
+from twin.models.vlasov.state import HEALTHY, Bunch
 
-_MOST_CELLS = 512
-_MOST_STEPS_PER_TURN = 64
+_SETTLING_DAMPING_TIMES = 4
+_LONGEST_SETTLING_MS = 10_000
 # Longer than a cycle of low-bursting, so that episodes start anywhere in it.
 _SCATTER_DAMPING_TIMES = 0.5
 _TURNS_PER_NOTE = 16
-
-
-@dataclass(frozen=True)
-class Developed:
-    """A bunch that has forgotten its start."""
-
-    bunch: state.Bunch
-    grid: Grid
-    power_w: float
-    """Its mean."""
-    band_power_w: float
 
 
 @register("beam", "microbunching")
@@ -59,13 +49,15 @@ class MicrobunchingBeam(Part):
     impedance_file: FileName | None = None
     """A further impedance per turn: rows of frequency in Hz, real and imaginary part in ohms."""
     impedance_scale: float = Field(1.0, ge=0, le=1000)
-    """A factor on the whole impedance."""
+    """A factor on the radiation's impedance. The table is taken as it is."""
+    scale_fitted_at_radius_m: float | None = Field(None, gt=0)
+    """The bending radius of the ring that `impedance_scale` was fitted to. Another ring does not inherit the fit."""
     resolution: Resolution = "standard"
-    """`realtime` keeps thresholds and sizes, `standard` also the fluctuations, and `fine` checks `standard`."""
+    """`realtime` keeps thresholds and sizes. Judging a controller takes `standard`, and `fine` checks that."""
     rf: Literal["linear", "sinusoidal"] = "linear"
     """The shape of the RF voltage across the bunch."""
-    settling_ms: float = Field(40.0, ge=0, le=10_000)
-    """The free beam runs for this long from its equilibrium before an episode starts."""
+    settling_ms: float | None = Field(None, ge=0, le=_LONGEST_SETTLING_MS)
+    """The free beam runs for this long from its equilibrium before an episode. By default four damping times."""
     start_spread: float | None = Field(None, ge=0.4, le=4)
     """The energy spread of that equilibrium, in natural ones. By default it suits the current."""
     top_up_from_ma: float | None = Field(None, gt=0)
@@ -85,6 +77,12 @@ class MicrobunchingBeam(Part):
 
     def physics(self, setup: Setup) -> Physics:
         ring, llrf = ring_of(setup.machine), setup.table("actuator", Llrf)
+        if self.scale_fitted_at_radius_m not in (None, ring.bending_radius_m) and self.impedance_scale != 1:
+            raise InputError(
+                f"beam.impedance_scale = {self.impedance_scale:g} is fitted to a ring with a bending radius of "
+                f"{self.scale_fitted_at_radius_m:g} m, and yours has {ring.bending_radius_m:g} m. Set it to 1. "
+                f"For a fit of your own, also set beam.scale_fitted_at_radius_m = {ring.bending_radius_m}."
+            )
         radiation: dict[str, Impedance] = {
             "parallel_plates": ParallelPlates(ring.bending_radius_m, ring.gap_m),
             "free_space": FreeSpace(ring.bending_radius_m),
@@ -96,45 +94,49 @@ class MicrobunchingBeam(Part):
             read_table(Path(self.impedance_file)) if self.impedance_file else None,
             self.impedance_scale,
             getattr(setup.scenario.detector, "band_hz", (0.0, math.inf)),
-            Station(llrf.station_voltage_kv * 1e3, math.radians(llrf.station_phase_deg)),
+            Station(llrf.station_v(setup), math.radians(llrf.station_phase_deg)),
             self.rf == "linear",
         )
 
     def developed(self, setup: Setup) -> Developed:
-        """The beam at `current_ma`. Its bunch is shared, so run only a copy."""
-        return develop(self.physics(setup), self.resolution, self.settling_ms * 1e-3, self.start_spread)
+        """The beam at `current_ma`."""
+        return develop(self.physics(setup), self.resolution, self._settling_s(setup), self.start_spread)
 
     def build(self, setup: Setup) -> list[Block]:
         ring, developed = ring_of(setup.machine), self.developed(setup)
-        bunch, current_ma = copy(developed.bunch), self.episode_current_ma(setup)
-        bunch.values[state.CURRENT_A] = current_ma * 1e-3
+        bunch, current_ma = developed.bunch.copy(), self.episode_current_ma(setup)
+        bunch.state.current_a = current_ma * 1e-3
         # After a change of current the spread needs about a damping time to follow.
         damping_times = _SCATTER_DAMPING_TIMES * setup.generator("beam").random() + (
             current_ma != self.current_ma
         )
-        wait_s = min(damping_times * ring.damping_time_s, self.settling_ms * 1e-3)
+        wait_s = min(damping_times * ring.damping_time_s, self._settling_s(setup))
         coast(bunch, round(wait_s * ring.revolution_hz), every=_TURNS_PER_NOTE)
-        step_s = bunch.angle / (2 * math.pi * ring.synchrotron_hz)
-        bunch = bunch._replace(survival=math.exp(-step_s / self.lifetime_s))
+        step_s = bunch.state.angle / (2 * math.pi * ring.synchrotron_hz)
+        bunch.state.survival = math.exp(-step_s / self.lifetime_s)
         beam = _Beam(bunch, np.full(1, -1), ring.bunch_length_s * 1e12, ring.energy_spread)
 
         def outcome() -> dict[str, Any]:
             # A policy that shakes the bunch off the grid ends its episode. Elsewhere that is an error.
             if setup.policy is None:
                 check(bunch)
-            margin, lost_turn = int(bunch.counters[state.MARGIN]), int(beam.lost_turn[0])
-            window = slice(margin, bunch.cells - margin)
+            lost_turn = int(beam.lost_turn[0])
             return {
                 "current_ma": current_ma,
-                "final_current_ma": float(bunch.values[state.CURRENT_A]) * 1e3,
+                "final_current_ma": float(bunch.state.current_a) * 1e3,
                 "bunch": setup.scenario.select.bunch,
                 "beam_lost_turn": lost_turn if lost_turn >= 0 else None,
-                "grid_cells": bunch.cells - 2 * margin,
-                "phase_space": phase_space(bunch)[window, window] / bunch.cell**2,
-                "phase_space_axis": bunch.axis[window].copy(),
+                "resolution": self.resolution,
+                "grid_cells": len(bunch.axis),
+                "phase_space": bunch.phase_space / float(bunch.state.cell) ** 2,
+                "phase_space_axis": bunch.axis,
             }
 
         return [Block("beam", (), _go_round, beam, 5, _PROBES, outcome=outcome)]
+
+    def _settling_s(self, setup: Setup) -> float:
+        usual_ms = min(_SETTLING_DAMPING_TIMES * setup.machine.longitudinal_damping_ms, _LONGEST_SETTLING_MS)
+        return (usual_ms if self.settling_ms is None else self.settling_ms) * 1e-3
 
     def _train_ma(self, setup: Setup, fullest_ma: float) -> NDArray[np.float64]:
         pattern, buckets = np.array(setup.scenario.digitiser.filling_pattern), setup.machine.harmonic_number
@@ -175,33 +177,8 @@ def ring_of(machine: Machine) -> Ring:
     return ring
 
 
-@lru_cache(maxsize=8)
-def develop(
-    physics: Physics, resolution: Resolution, settling_s: float, start_spread: float | None = None
-) -> Developed:
-    ring = physics.ring
-    shielding = ring.shielding if isinstance(physics.radiation, ParallelPlates) else 0.0
-    radiating_a = physics.current_a * physics.impedance_scale if physics.radiation else 0.0
-    spread = expected_spread(ring, radiating_a, shielding)
-    start = start_spread or 1 + 0.8 * (spread - 1)
-    grid = choose_grid(ring, spread, shielding, resolution, start)
-    if grid.cells > _MOST_CELLS or grid.steps_per_turn > _MOST_STEPS_PER_TURN:
-        raise InputError(
-            f"beam.current_ma = {physics.current_a * 1e3:g}: this ring and current need {grid.cells} cells and "
-            f"{grid.steps_per_turn} steps a turn; the limits are {_MOST_CELLS} and {_MOST_STEPS_PER_TURN}. "
-            f"The threshold is near {ring.scaling_law_threshold_a(shielding) * 1e3:.3g} mA. "
-            "Lower the current, or check the [machine] table."
-        )
-    bunch = make_bunch(physics, grid, start)
-    history = coast(
-        bunch, max(round(settling_s * ring.revolution_hz), _TURNS_PER_NOTE), every=_TURNS_PER_NOTE
-    )
-    power_w, band_power_w = (float(each[len(each) // 2 :].mean()) for each in history[:2])
-    return Developed(bunch, grid, power_w, band_power_w)
-
-
 class _Beam(NamedTuple):
-    bunch: state.Bunch
+    bunch: Bunch
     lost_turn: NDArray[np.int64]
     natural_length_ps: float
     natural_spread: float
@@ -217,14 +194,14 @@ _PROBES = (
 
 @inlined
 def _go_round(beam: _Beam, turn: int, x: Word, y: Word) -> None:
-    values = beam.bunch.values
-    if beam.bunch.counters[state.FAULT] != state.HEALTHY:
+    state = beam.bunch.states[0]
+    if state.fault != HEALTHY:
         if beam.lost_turn[0] < 0:
             beam.lost_turn[0] = turn
         y[0] = y[1] = y[2] = y[3] = y[4] = 0.0
         return
-    y[0], y[1] = values[state.POWER_W], values[state.BAND_POWER_W]
-    y[2] = values[state.POSITION] * beam.natural_length_ps
-    y[3] = values[state.LENGTH] * beam.natural_length_ps
-    y[4] = values[state.SPREAD] * beam.natural_spread
+    y[0], y[1] = state.power_w, state.band_power_w
+    y[2] = state.position * beam.natural_length_ps
+    y[3] = state.length * beam.natural_length_ps
+    y[4] = state.spread * beam.natural_spread
     step.turn(beam.bunch, x[0], x[1])

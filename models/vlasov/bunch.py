@@ -1,21 +1,21 @@
-"""Make a bunch, look at it, and run it without a feedback loop."""
+"""Make a bunch, and run it without a feedback loop."""
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from twin.models.errors import SimulationError
 from twin.models.jit import kernel
-from twin.models.vlasov import state, tables
+from twin.models.vlasov import tables
 from twin.models.vlasov.grid import Grid
-from twin.models.vlasov.impedance import Floats, Impedance
+from twin.models.vlasov.impedance import Floats, Impedance, ParallelPlates
+from twin.models.vlasov.linking import address_of
 from twin.models.vlasov.ring import Ring
-from twin.models.vlasov.state import BORDER, SHIFT_POINTS, Bunch, Singles, aligned
+from twin.models.vlasov.state import OUTGROWN, SHIFT_POINTS, UNRESOLVED, Bunch, empty_bunch, staggered_spread
 from twin.models.vlasov.stencil import LANES
-from twin.models.vlasov.step import measure, settle_fields, turn
+from twin.models.vlasov.step import advance, begin, turn
 
 # A beamline passes little of the radiation below this frequency.
 _BEAMLINE_CUTOFF_HZ = 23e9
@@ -36,14 +36,26 @@ class Physics:
     current_a: float
     radiation: Impedance | None
     other_impedance: Impedance | None = None
-    impedance_scale: float = 1.0
+    radiation_scale: float = 1.0
     band_hz: tuple[float, float] = (0.0, math.inf)
     station: Station = field(default_factory=Station)
     linear_rf: bool = True
 
+    @property
+    def shielding(self) -> float:
+        return self.ring.shielding if isinstance(self.radiation, ParallelPlates) else 0.0
+
+    @property
+    def scaling_law_threshold_a(self) -> float:
+        """Of the radiation alone. Infinite without any."""
+        radiates = self.radiation and self.radiation_scale
+        return (
+            self.ring.scaling_law_threshold_a(self.shielding) / self.radiation_scale if radiates else math.inf
+        )
+
 
 class History(NamedTuple):
-    """The leading `Bunch.values` over time. Position, length and spread are in natural units."""
+    """The bunch over time. Position, length and spread are in natural units."""
 
     power_w: Floats
     band_power_w: Floats
@@ -59,46 +71,33 @@ def make_bunch(physics: Physics, grid: Grid, spread: float = 1.0) -> Bunch:
     # Damp at least every half radian, and before the diffusion outruns its stencil.
     steps_per_damping = max(1, int(min(0.55 / angle, 0.15 * grid.cell**2 * ring.damping_time_s / step_s)))
     damping_times = steps_per_damping * step_s / ring.damping_time_s
+    bunch = empty_bunch(cells)
+    state = bunch.state
+    state.margin = state.widest_margin = grid.widenings * LANES
+    state.turns_per_step, state.steps_per_turn = grid.turns_per_step, grid.steps_per_turn
+    state.steps_per_damping, state.dampings_per_review = steps_per_damping, math.ceil(1 / damping_times)
+    state.cell, state.angle, state.memory = grid.cell, angle, math.exp(-damping_times)
+    state.current_a, state.survival = physics.current_a, 1.0
+    state.station_v = physics.station.voltage_v
+    state.station_cos, state.station_sin = (
+        math.cos(physics.station.phase_rad),
+        math.sin(physics.station.phase_rad),
+    )
+    state.advance_address = address_of(advance, bunch)
     drift_weights, drift_offsets = tables.drift_table(axis * angle / grid.cell)
     rf_force = _rf_force(physics, axis)
     wake, spectra = _wake_and_spectra(physics, grid)
-    pitch = LANES * ((cells + BORDER) // LANES | 1)
-    bunch = Bunch(
-        cells=cells,
-        pitch=pitch,
-        widest_margin=grid.widenings * LANES,
-        turns_per_step=grid.turns_per_step,
-        steps_per_turn=grid.steps_per_turn,
-        steps_per_damping=steps_per_damping,
-        dampings_per_review=math.ceil(1 / damping_times),
-        cell=grid.cell,
-        angle=angle,
-        memory=math.exp(-damping_times),
-        survival=1.0,
-        station_v=physics.station.voltage_v,
-        station_cos=math.cos(physics.station.phase_rad),
-        station_sin=math.sin(physics.station.phase_rad),
-        counters=np.zeros(state.FAULT + 1, np.int64),
-        values=np.zeros(state.ROUGHNESS + 1),
-        axis=aligned(axis),
-        density=aligned(np.zeros((cells + 2 * BORDER, pitch))),
-        profile=aligned(np.zeros(2 * cells)),
-        rf_force=aligned(rf_force),
-        wake=aligned(np.pad(wake, (0, 2 * LANES))),
-        spectra=aligned(spectra),
-        drift_weights=aligned(drift_weights),
-        drift_offsets=drift_offsets,
-        damping_weights=aligned(tables.damping_table(axis / state.staggered_spread(angle), damping_times)),
-        lagrange_scale=aligned(tables.lagrange_scale(SHIFT_POINTS)),
-        kick_offsets=np.zeros(cells, np.int32),
-        force=aligned(np.zeros(cells)),
-        wake_force=aligned(np.zeros(cells + 2 * BORDER)),
-        differences=aligned(np.zeros(2 * cells)),
-        flux=aligned(np.zeros(cells + 2 * BORDER)),
-        scratch=aligned(np.zeros(LANES * cells)),
-    )
-    bunch.counters[state.MARGIN] = bunch.widest_margin
-    bunch.values[state.CURRENT_A] = physics.current_a
+    for line, values in (
+        (state.axis, axis),
+        (state.rf_force, rf_force),
+        (state.wake, wake),
+        (state.spectra, spectra),
+        (state.drift_weights, drift_weights),
+        (state.drift_offsets, drift_offsets),
+        (state.damping_weights, tables.damping_table(axis / staggered_spread(angle), damping_times)),
+        (state.lagrange_scale, tables.lagrange_scale(SHIFT_POINTS)),
+    ):
+        line[: values.size] = values.ravel()
     _fill(bunch, axis, rf_force[0], physics.current_a * wake, spread)
     return bunch
 
@@ -116,11 +115,10 @@ def _wake_and_spectra(physics: Physics, grid: Grid) -> tuple[Floats, Floats]:
     cell_s = grid.cell * ring.bunch_length_s
     frequency_hz = tables.frequencies_hz(cell_s)
     radiation, other = (
-        physics.impedance_scale * tables.sampled(each, cell_s)
-        if each
-        else np.zeros(len(frequency_hz), np.complex128)
+        tables.sampled(each, cell_s) if each else np.zeros(len(frequency_hz), np.complex128)
         for each in (physics.radiation, physics.other_impedance)
     )
+    radiation = physics.radiation_scale * radiation
     wake = tables.by_distance(radiation + other, cells) * ring.force_per_ampere_ohm / grid.cell
     emitted = (radiation if physics.radiation else other).real / (ring.revolution_hz * cell_s)
     emitted *= -np.expm1(-((frequency_hz / _BEAMLINE_CUTOFF_HZ) ** 2))
@@ -131,56 +129,40 @@ def _wake_and_spectra(physics: Physics, grid: Grid) -> tuple[Floats, Floats]:
 
 
 def _fill(bunch: Bunch, axis: Floats, rf_force: Floats, wake: Floats, spread: float) -> None:
-    margin = bunch.widest_margin
-    inside = np.arange(margin, bunch.cells - margin)
-    response = wake[bunch.cells + inside[:, None] - inside]
+    state = bunch.state
+    inside = np.arange(state.margin, state.cells - state.margin)
+    response = wake[state.cells + inside[:, None] - inside]
     profile = np.exp(-0.5 * (axis[inside] / spread) ** 2)
     profile /= profile.sum()
     for _ in range(2000):
         force = rf_force[inside] - response @ profile
         # The trapezoid rule with its end correction.
-        potential = bunch.cell * (np.cumsum(force) - force / 2 - np.gradient(force) / 12) / spread**2
+        potential = state.cell * (np.cumsum(force) - force / 2 - np.gradient(force) / 12) / spread**2
         target = np.exp(potential.min() - potential)
         change = target / target.sum() - profile
         if np.abs(change).sum() < 1e-9:
             break
         profile += 0.15 * change
     # Between a drift and the next kick, energies are half a kick behind.
-    energies = np.exp(-0.5 * ((axis[inside] + force[:, None] * bunch.angle / 2) / spread) ** 2)
-    phase_space(bunch)[np.ix_(inside, inside)] = (
-        profile[:, None] * energies / energies.sum(axis=1, keepdims=True)
-    )
-    bunch.profile[inside] = profile
-    settle_fields(bunch)
-    measure(bunch)
-
-
-def phase_space(bunch: Bunch) -> Singles:
-    """A view of the charge in each cell, by position and energy."""
-    return bunch.density.reshape(-1, bunch.pitch)[BORDER:-BORDER, BORDER : BORDER + bunch.cells]
+    energies = np.exp(-0.5 * ((axis[inside] + force[:, None] * state.angle / 2) / spread) ** 2)
+    bunch.phase_space[:] = profile[:, None] * energies / energies.sum(axis=1, keepdims=True)
+    state.profile[inside] = profile
+    begin(bunch)
 
 
 def check(bunch: Bunch) -> None:
     """Raise if the grid no longer holds the bunch."""
-    if bunch.counters[state.FAULT] == state.OUTGROWN:
+    state = bunch.state
+    if state.fault == OUTGROWN:
         raise SimulationError(
-            f"The bunch outgrew the widest grid, {bunch.cells * bunch.cell / 2:.1f} natural sizes each way. "
+            f"The bunch outgrew the widest grid, {state.cells * state.cell / 2:.1f} natural sizes each way. "
             "Drive it less, or set beam.resolution to 'fine'."
         )
-    if bunch.counters[state.FAULT] == state.UNRESOLVED:
+    if state.fault == UNRESOLVED:
         raise SimulationError(
-            f"The bunch formed structures as fine as the grid's cells ({bunch.cell:.3f} natural lengths). "
+            f"The bunch formed structures as fine as the grid's cells ({state.cell:.3f} natural lengths). "
             "Lower the current or the drive, or raise beam.resolution."
         )
-
-
-def copy(bunch: Bunch) -> Bunch:
-    """A bunch that goes its own way from here."""
-    return Bunch._make(_copied(value) if isinstance(value, np.ndarray) else value for value in bunch)
-
-
-def _copied(array: NDArray[Any]) -> NDArray[Any]:
-    return aligned(array) if array.dtype == np.float32 else array.copy()
 
 
 def coast(bunch: Bunch, turns: int, amplitude_v: Floats | None = None, every: int = 1) -> History:
@@ -193,8 +175,11 @@ def coast(bunch: Bunch, turns: int, amplitude_v: Floats | None = None, every: in
 
 @kernel
 def _coast(bunch: Bunch, amplitude_v: Floats, every: int, rows: Floats) -> None:
+    state = bunch.states[0]
     for row in range(len(rows)):
         for index in range(row * every, (row + 1) * every):
             turn(bunch, amplitude_v[min(index, len(amplitude_v) - 1)], 0.0)
-        for column in range(rows.shape[1]):
-            rows[row, column] = bunch.values[column]
+        for column, value in enumerate(
+            (state.power_w, state.band_power_w, state.position, state.length, state.spread)
+        ):
+            rows[row, column] = value

@@ -64,11 +64,6 @@ class Grid:
         return ring.angle_per_turn * self.turns_per_step / self.steps_per_turn
 
 
-def expected_spread(ring: Ring, current_a: float, shielding: float) -> float:
-    """Roughly the energy spread in natural units: above threshold the bunch heats until it is marginally stable."""
-    return float(max(1.0, current_a / (1.13 * ring.scaling_law_threshold_a(shielding))) ** 0.3)
-
-
 def choose_grid(
     ring: Ring, spread: float, shielding: float, resolution: Resolution, start_spread: float = 1.0
 ) -> Grid:

@@ -1,17 +1,12 @@
 """Longitudinal impedances per turn, in ohms. A positive real part takes energy; an inductance is positive imaginary."""
 
-import csv
 import math
-import re
 from dataclasses import dataclass
-from itertools import pairwise
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from twin.models.errors import InputError
 from twin.models.vlasov.ring import LIGHT_SPEED_M_S
 
 Floats = NDArray[np.float64]
@@ -20,12 +15,11 @@ Ohms = NDArray[np.complex128]
 _VACUUM_OHM = 376.730_313
 # Higher modes of the chamber add less than 1e-5 of the sum.
 _LARGEST_AIRY_ARGUMENT = 60.0
-_LARGEST_TABLE_BYTES = 64 << 20
-_COLUMN_NAMES = (r"^f(req|\b|_)", r"(^|[^a-z]|^z)re(al|z|[^a-z]|$)", r"(^|[^a-z]|^z)im(ag|z|[^a-z]|$)")
 
 
 class Impedance(Protocol):
-    def __call__(self, frequency_hz: Floats) -> Ohms: ...
+    def __call__(self, frequency_hz: Floats) -> Ohms:
+        """At evenly spaced frequencies from zero on."""
 
     def __hash__(self) -> int: ...
 
@@ -72,84 +66,20 @@ class ParallelPlates:
         return np.where(unshielded, FreeSpace(self.bending_radius_m)(frequency_hz), shielded)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     """Linear between the rows, down to zero at zero frequency, and zero above the last row."""
 
-    frequency_hz: tuple[float, ...]
-    ohms: tuple[complex, ...]
+    frequency_hz: Floats
+    ohms: Ohms
 
     def __call__(self, frequency_hz: Floats) -> Ohms:
+        """The mean around each frequency, so that a narrow resonance is neither missed nor counted too wide."""
         known, ohms = self.frequency_hz, self.ohms
         if known[0] > 0:
-            known, ohms = (0.0, *known), (0j, *ohms)
-        return np.asarray(np.interp(frequency_hz, known, ohms, right=0), np.complex128)
-
-
-def read_table(path: Path) -> Table:
-    """Read rows of frequency in Hz, real and imaginary part in ohms, in that order unless a header names them."""
-    rows: list[tuple[float, complex]] = []
-    columns = None
-    for number, whole in enumerate(_text(path).splitlines(), 1):
-        line, place = whole.partition("#")[0].strip(), f"{path}, line {number}"
-        if not rows and re.match(r'"?(?!nan\b|inf\b)[^\W\d]', line, re.IGNORECASE):
-            columns = _named_columns(line, place) or columns
-        elif line.strip(",;"):
-            rows.append(_row(line, columns, place))
-    rows.sort(key=lambda row: row[0])
-    if len(rows) < 2:
-        raise InputError(f"{path}: {len(rows)} rows of numbers. An impedance table needs at least two.")
-    frequency_hz, ohms = zip(*rows, strict=True)
-    if repeated := [low for low, high in pairwise(frequency_hz) if low == high]:
-        raise InputError(f"{path}: the frequency {repeated[0]:g} Hz has two rows. Remove one.")
-    if frequency_hz[-1] < 1e6:
-        raise InputError(
-            f"{path}: the highest frequency is {frequency_hz[-1]:g} Hz. Give frequencies in Hz, not GHz."
-        )
-    return Table(frequency_hz, ohms)
-
-
-def _text(path: Path) -> str:
-    try:
-        if path.stat().st_size > _LARGEST_TABLE_BYTES:
-            raise InputError(f"{path}: larger than {_LARGEST_TABLE_BYTES >> 20} MiB. Thin out the table.")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check beam.impedance_file.") from None
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: byte {error.start} is not UTF-8. Save the table as UTF-8 text.") from None
-
-
-def _cells(line: str) -> list[str]:
-    separator = next((each for each in ";\t," if each in line), None)
-    if separator is None:
-        # A unit in brackets belongs to the name before it.
-        return re.split(r"\s+(?![\s(\[])", line)
-    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
-
-
-def _named_columns(line: str, place: str) -> list[int] | None:
-    if unit := re.search(r"[kmgt]hz|[km]ohm|[km]Ω", line, re.IGNORECASE):
-        raise InputError(f"{place}: the header names the unit {unit[0]}. Convert the table to Hz and ohms.")
-    names = [cell.lower() for cell in _cells(line)]
-    found = [
-        [index for index, name in enumerate(names) if re.search(pattern, name)] for pattern in _COLUMN_NAMES
-    ]
-    return [each[0] for each in found] if all(len(each) == 1 for each in found) else None
-
-
-def _row(line: str, columns: list[int] | None, place: str) -> tuple[float, complex]:
-    try:
-        cells = _cells(line)
-        chosen = (
-            [cells[column] for column in columns] if columns else [cell for cell in cells if cell.strip()]
-        )
-        frequency, real, imaginary = map(float, chosen)
-    except (ValueError, IndexError):
-        raise InputError(
-            f"{place}: cannot read '{line[:80]}'. Write three numbers with decimal points: frequency in Hz, "
-            "real and imaginary part in ohms."
-        ) from None
-    if not (math.isfinite(frequency + real + imaginary) and frequency >= 0):
-        raise InputError(f"{place}: '{line[:80]}' needs finite numbers and a frequency of zero or more.")
-    return frequency, complex(real, imaginary)
+            known, ohms = np.append(0.0, known), np.append(0j, ohms)
+        edges = np.append(0.0, frequency_hz + frequency_hz[1] / 2)
+        nodes = np.union1d(known, np.minimum(edges, known[-1]))
+        values = np.interp(nodes, known, ohms)
+        integral = np.append(0j, np.cumsum(np.diff(nodes) * (values[1:] + values[:-1]) / 2))
+        return np.asarray(np.diff(np.interp(edges, nodes, integral)) / np.diff(edges), np.complex128)

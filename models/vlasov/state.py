@@ -4,7 +4,7 @@ The density lies in a square of `cells` by `cells`, one row per position, inside
 window of it is stepped, which widens and narrows with the bunch.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,10 @@ from twin.models.jit import inlined
 from twin.models.vlasov.stencil import LANES
 
 Singles = NDArray[np.float32]
+State = Any
+"""One record of `STATE`."""
 
+MOST_CELLS = 640
 SHIFT_POINTS = 12
 """Points of the Lagrange polynomial that moves the density."""
 DRIFT_POINTS = SHIFT_POINTS + 2
@@ -21,72 +24,132 @@ DRIFT_POINTS = SHIFT_POINTS + 2
 DAMPING_POINTS = 11
 BORDER = LANES
 LARGEST_KICK_CELLS = BORDER - SHIFT_POINTS // 2 - 1
-
-# Indices of `Bunch.counters`.
-TURNS, STEPS, MARGIN, FAULT = range(4)
-# Indices of `Bunch.values`.
-POWER_W, BAND_POWER_W, POSITION, LENGTH, SPREAD = range(5)
-CURRENT_A, IN_PHASE_V, QUADRATURE_V, LEAK, TAIL, ROUGHNESS = range(5, 11)
-# Values of the counter `FAULT`.
 HEALTHY, OUTGROWN, UNRESOLVED = range(3)
+
+_CACHE_LINE_BYTES = 4 * LANES
+_BORDERED = MOST_CELLS + 2 * BORDER
+_LINES = {
+    "axis": MOST_CELLS,
+    # The charge in each row, and its differences. Both are padded with zeros.
+    "profile": 2 * MOST_CELLS,
+    "differences": 2 * MOST_CELLS,
+    # Rows: at rest, per volt at the zero crossing, per volt on the crest.
+    "rf_force": 3 * MOST_CELLS,
+    # The force per ampere at each distance, from -cells to cells.
+    "wake": 2 * _BORDERED,
+    # Rows that turn the autocorrelation of `differences` into broadband power, band power and roughness.
+    "spectra": 3 * MOST_CELLS,
+    "drift_weights": DRIFT_POINTS * MOST_CELLS,
+    "damping_weights": DAMPING_POINTS * MOST_CELLS,
+    "lagrange_scale": LANES,
+    # The next kick without modulation.
+    "force": MOST_CELLS,
+    "wake_force": _BORDERED,
+    "flux": _BORDERED,
+    # A few columns of the density.
+    "strip": LANES * _BORDERED,
+    "scratch": LANES * MOST_CELLS,
+}
+_COUNTS = [
+    "cells",
+    "pitch",  # From one row to the next: an odd number of cache lines, so that a column spreads over the cache.
+    "margin",  # Unused cells on each side of the window.
+    "widest_margin",
+    "turns_per_step",
+    "steps_per_turn",
+    "steps_per_damping",
+    "dampings_per_review",  # How often the window may narrow.
+    "turns",  # Since the last step.
+    "steps",
+    "fault",
+    "advance_address",  # Of the compiled `advance`, in this process.
+]
+_NUMBERS = [
+    "cell",
+    "angle",  # Synchrotron phase per step.
+    "memory",  # What is left of a leak or of roughness from one damping to the next.
+    "survival",  # What is left of the current after one step.
+    "station_v",
+    "station_cos",
+    "station_sin",
+    "current_a",
+    "in_phase_v",  # The modulation, summed over `turns`.
+    "quadrature_v",
+    "power_w",
+    "band_power_w",
+    "position",
+    "length",
+    "spread",
+    "leak",
+    "tail",
+    "roughness",
+]
+STATE = np.dtype(
+    (
+        np.record,
+        [
+            *((name, np.float32, (length,)) for name, length in _LINES.items()),
+            ("kick_offsets", np.int32, (MOST_CELLS,)),
+            ("drift_offsets", np.int64, (MOST_CELLS // LANES,)),
+            *((name, np.int64) for name in _COUNTS),
+            *((name, np.float64) for name in _NUMBERS),
+        ],
+    )
+)
+"""All but the density is one record, because each array of a block's state makes its loop slower to compile."""
 
 
 class Bunch(NamedTuple):
-    cells: int
-    pitch: int
-    """From one row to the next: an odd number of cache lines, so that a column spreads over the whole cache."""
-    widest_margin: int
-    """Unused cells on each side of the narrowest window."""
-    turns_per_step: int
-    steps_per_turn: int
-    steps_per_damping: int
-    dampings_per_review: int
-    """How often the window may narrow."""
-    cell: float
-    angle: float
-    """Synchrotron phase per step."""
-    memory: float
-    """What is left of a leak or of roughness from one damping to the next."""
-    survival: float
-    """The fraction of the current that is left after one step."""
-    station_v: float
-    station_cos: float
-    station_sin: float
-    counters: NDArray[np.int64]
-    values: NDArray[np.float64]
-    axis: Singles
+    states: NDArray[Any]
     density: Singles
-    profile: Singles
-    """The charge in each row, padded with zeros to twice the grid's length."""
-    rf_force: Singles
-    """Rows: at rest, per volt at the zero crossing, per volt on the crest."""
-    wake: Singles
-    """The force per ampere at each distance, from `-cells` to `cells`."""
-    spectra: Singles
-    """Rows that turn the autocorrelation of `differences` into broadband power, band power and roughness."""
-    drift_weights: Singles
-    drift_offsets: NDArray[np.int64]
-    damping_weights: Singles
-    lagrange_scale: Singles
-    kick_offsets: NDArray[np.int32]
-    force: Singles
-    """The next kick without modulation."""
-    wake_force: Singles
-    flux: Singles
-    differences: Singles
-    scratch: Singles
+
+    @property
+    def state(self) -> State:
+        """A view. In a kernel, write `states[0]`."""
+        return self.states[0]
+
+    def copy(self) -> "Bunch":
+        """A bunch that goes its own way from here, with its arrays on cache lines."""
+        return Bunch(_aligned(self.states), _aligned(self.density))
+
+    @property
+    def phase_space(self) -> Singles:
+        """A view of the charge in each cell of the window, by position and energy."""
+        window = slice(BORDER + self.state.margin, BORDER + self.state.cells - self.state.margin)
+        return self.density.reshape(-1, self.state.pitch)[window, window]
+
+    @property
+    def axis(self) -> Singles:
+        """The middles of the window's cells."""
+        return np.array(self.state.axis[self.state.margin : self.state.cells - self.state.margin])
+
+
+def empty_bunch(cells: int) -> Bunch:
+    pitch = LANES * ((cells + BORDER) // LANES | 1)
+    bunch = Bunch(np.zeros(1, STATE), np.zeros((cells + 2 * BORDER) * pitch, np.float32)).copy()
+    bunch.state.cells, bunch.state.pitch = cells, pitch
+    return bunch
+
+
+def _aligned(array: NDArray[Any]) -> NDArray[Any]:
+    spare = np.empty(array.nbytes + _CACHE_LINE_BYTES, np.uint8)
+    copy = spare[-spare.ctypes.data % _CACHE_LINE_BYTES :][: array.nbytes].view(array.dtype)
+    copy[:] = array
+    return copy
+
+
+@inlined
+def window_of(state: State) -> tuple[int, int]:
+    """Its first row or column, and the one after its last."""
+    return state.margin, state.cells - state.margin
+
+
+@inlined
+def row_start(state: State, row: int) -> int:
+    return int((BORDER + row) * state.pitch + BORDER)
 
 
 @inlined
 def staggered_spread(angle: float) -> float:
     """Leapfrog holds energies half a step away from positions, where their rms is larger by this factor."""
     return 1 + angle**2 / 24
-
-
-def aligned(values: NDArray[np.floating]) -> Singles:
-    """A flat float32 copy that starts on a cache line."""
-    spare = np.zeros(values.size + LANES, np.float32)
-    start = -spare.ctypes.data % (4 * LANES) // 4
-    copy = spare[start : start + values.size]
-    copy[:] = values.ravel()
-    return copy

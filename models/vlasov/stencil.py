@@ -5,35 +5,46 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
 from twin.models.lanes import Lanes
 
 LANES = 16
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_Read = Callable[[Any, Any, Any, int], list[Any]]
+_HAS_AVX512 = "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features())
+REGISTER_LANES = LANES if _HAS_AVX512 else LANES // 2
+"""For a stencil that needs nearly every register."""
+_Read = Callable[[Any, Any, Any, int, Any], list[Any]]
 
 
-def _load(builder: Any, first: Any, offset: Any) -> Any:
-    return builder.load(builder.bitcast(builder.gep(first, [offset]), _VECTOR.as_pointer()), align=4)
+def _load(builder: Any, first: Any, offset: Any, vector: Any) -> Any:
+    return builder.load(builder.bitcast(builder.gep(first, [offset]), vector.as_pointer()), align=4)
 
 
 def _shuffle(builder: Any, low: Any, high: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(low, high, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
 
 
-def _reader(read: _Read) -> Any:
+def _multiply_add(builder: Any, weight: Any, sample: Any, start: Any) -> Any:
+    """Fused where the processor can."""
+    shape = ir.FunctionType(start.type, [start.type] * 3)
+    fused = cgutils.get_or_insert_function(builder.module, shape, f"llvm.fmuladd.v{start.type.count}f32")
+    return builder.call(fused, [weight, sample, start])
+
+
+def _reader(read: _Read, lanes: int = LANES) -> Any:
     """An intrinsic `(array, index, stride, count)` that reads a tuple of `count` vectors, unchecked."""
 
     def define(typing: Any, array: Any, index: Any, stride: Any, count: Any) -> Any:
         if not isinstance(count, types.IntegerLiteral):
             return None
-        result = types.UniTuple(Lanes(LANES), count.literal_value)
+        result = types.UniTuple(Lanes(lanes), count.literal_value)
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            data = context.make_array(array)(context, builder, arguments[0]).data
-            vectors = read(builder, builder.gep(data, [arguments[1]]), arguments[2], result.count)
+            first = builder.gep(
+                context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]]
+            )
+            vectors = read(builder, first, arguments[2], result.count, context.get_value_type(result.dtype))
             return context.make_tuple(builder, result, vectors)
 
         return result(array, types.intp, types.intp, count), generate
@@ -41,55 +52,61 @@ def _reader(read: _Read) -> Any:
     return intrinsic(prefer_literal=True)(define)
 
 
-def _vectors(builder: Any, first: Any, stride: Any, count: int) -> list[Any]:
-    return [_load(builder, first, builder.mul(stride, stride.type(tap))) for tap in range(count)]
+def _vectors(builder: Any, first: Any, stride: Any, count: int, vector: Any) -> list[Any]:
+    return [_load(builder, first, builder.mul(stride, stride.type(tap)), vector) for tap in range(count)]
 
 
-def _scalars(builder: Any, first: Any, stride: Any, count: int) -> list[Any]:
-    empty = _VECTOR(ir.Undefined)
+def _scalars(builder: Any, first: Any, stride: Any, count: int, vector: Any) -> list[Any]:
+    empty = vector(ir.Undefined)
     values = (
         builder.load(builder.gep(first, [builder.mul(stride, stride.type(tap))])) for tap in range(count)
     )
     vectors = (builder.insert_element(empty, value, ir.IntType(32)(0)) for value in values)
-    return [_shuffle(builder, vector, empty, [0] * LANES) for vector in vectors]
+    return [_shuffle(builder, each, empty, [0] * LANES) for each in vectors]
 
 
-def _neighbours(builder: Any, first: Any, stride: Any, count: int) -> list[Any]:
-    # An unaligned load spans two cache lines, so the load and shuffle units share the work.
-    low, high = (_load(builder, first, stride.type(offset)) for offset in (0, LANES))
-    return [
-        _shuffle(builder, low, high, list(range(tap, tap + LANES)))
-        if tap % 3
-        else _load(builder, first, stride.type(tap))
-        for tap in range(count)
-    ]
+def _neighbours(builder: Any, first: Any, stride: Any, count: int, vector: Any) -> list[Any]:
+    # An unaligned load may span two cache lines, so the load and shuffle units share the work.
+    # Without AVX-512, a shuffle is cheap only within groups of four lanes.
+    group, loads_apart = (LANES, 3) if _HAS_AVX512 else (4, 2)
+
+    def loaded(tap: int) -> Any:
+        return _load(builder, first, stride.type(tap), vector)
+
+    def shuffled(tap: int) -> Any:
+        shift = tap % group
+        lanes = [lane + shift + (LANES - group) * (lane % group + shift >= group) for lane in range(LANES)]
+        return _shuffle(builder, loaded(tap - shift), loaded(tap - shift + group), lanes)
+
+    return [shuffled(tap) if tap % loads_apart else loaded(tap) for tap in range(count)]
 
 
 def _dot(typing: Any, weights: Any, samples: Any, start: Any) -> Any:
-    """`dot(weights, samples, start)`: `start` plus the sum of products, fused where the processor can."""
+    """`dot(weights, samples, start)`: `start` plus the sum of products."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        shape = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        fused = cgutils.get_or_insert_function(builder.module, shape, f"llvm.fmuladd.v{LANES}f32")
         pairs = list(zip(*(cgutils.unpack_tuple(builder, each) for each in arguments[:2]), strict=True))
         # Two chains, because each product waits for the one before it.
         sums = [arguments[2], builder.fmul(*pairs.pop())]
-        for tap, pair in enumerate(pairs):
-            sums[tap % 2] = builder.call(fused, [*pair, sums[tap % 2]])
+        for tap, (weight, sample) in enumerate(pairs):
+            sums[tap % 2] = _multiply_add(builder, weight, sample, sums[tap % 2])
         return builder.fadd(*sums)
 
     return start(weights, samples, start), generate
 
 
-def _slide(typing: Any, window: Any, newest: Any) -> Any:
-    """`slide(window, newest)`: the window without its oldest vector."""
+def _sliding_dots(typing: Any, weights: Any, samples: Any, start: Any) -> Any:
+    """`sliding_dots(weights, samples, start)`: a `dot` for each place where the weights fit into the samples."""
+    result = types.UniTuple(start, samples.count - weights.count + 1)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.make_tuple(
-            builder, window, [*cgutils.unpack_tuple(builder, arguments[0])[1:], arguments[1]]
-        )
+        taps, sums = cgutils.unpack_tuple(builder, arguments[0]), [arguments[2]] * result.count
+        for row, sample in enumerate(cgutils.unpack_tuple(builder, arguments[1])):
+            for place in range(max(0, row + 1 - len(taps)), min(row + 1, len(sums))):
+                sums[place] = _multiply_add(builder, taps[row - place], sample, sums[place])
+        return context.make_tuple(builder, result, sums)
 
-    return window(window, newest), generate
+    return result(weights, samples, start), generate
 
 
 def _total(typing: Any, lanes: Any) -> Any:
@@ -107,10 +124,12 @@ def _total(typing: Any, lanes: Any) -> Any:
 
 vectors = _reader(_vectors)
 """Vectors that lie `stride` apart."""
+registers = _reader(_vectors, REGISTER_LANES)
+"""The same, of `REGISTER_LANES` each."""
 scalars = _reader(_scalars)
 """Scalars that lie `stride` apart, each in every lane."""
 neighbours = _reader(_neighbours)
 """`vectors` for a stride of 1, faster."""
 dot = intrinsic(_dot)
-slide = intrinsic(_slide)
+sliding_dots = intrinsic(_sliding_dots)
 total = intrinsic(_total)

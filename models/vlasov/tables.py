@@ -32,7 +32,7 @@ def lagrange(position: Floats, points: int) -> Floats:
 
 
 def drift_table(shift_cells: Floats) -> tuple[Floats, NDArray[np.int64]]:
-    """Weights by vector, tap and lane, and each vector's whole-cell offset. A negative offset mirrors the taps."""
+    """Weights by vector, tap and lane, and how many rows from its target each vector's first tap lies."""
     shifts = shift_cells.reshape(-1, LANES)
     weights = np.zeros((len(shifts), DRIFT_POINTS, LANES))
     offsets = np.zeros(len(shifts), np.int64)
@@ -44,7 +44,8 @@ def drift_table(shift_cells: Floats) -> tuple[Floats, NDArray[np.int64]]:
             half = min(SHIFT_POINTS // 2, int(position) + 1, DRIFT_POINTS - 1 - int(position))
             start = int(position) + 1 - half
             weights[vector, start : start + 2 * half, lane] = lagrange(np.array(position - start), 2 * half)
-        offsets[vector] = sign * offset
+        weights[vector] = weights[vector, ::sign]
+        offsets[vector] = sign * offset - DRIFT_POINTS // 2 + (sign > 0)
     return weights, offsets
 
 

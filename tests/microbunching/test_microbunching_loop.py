@@ -79,6 +79,24 @@ def test_a_seed_fixes_the_run_and_an_episode_changes_it():
     assert list(first.series["csr_power_w"]) != list(other.series["csr_power_w"])
 
 
+@pytest.mark.parametrize("rf", ["linear", "sinusoidal"])
+@pytest.mark.parametrize("start_spread", [0.5, 2])
+def test_an_empty_bunch_settles_to_its_analytic_size_from_either_side(rf, start_spread):
+    values = {"beam.current_ma": 0, "beam.rf": rf, "beam.start_spread": start_spread, "episode.steps": 100}
+    summary = proportional(values | {"controller.kind": "none"}).summary
+    # From the slope of the RF at the phase that makes up for 45.45 keV a turn.
+    slope_v_s = 2 * math.pi * 499.753e6 * math.sqrt(766e3**2 - 45.45e3**2)
+    length_s = 2 * math.pi * 6300 * 4.7e-4 * 1.3e9 * (184 / 499.753e6) / slope_v_s
+    assert summary["bunch_length_ps"] == pytest.approx(length_s * 1e12, rel=2e-3)
+    assert summary["energy_spread"] == pytest.approx(4.7e-4, rel=1e-3)
+
+
+def test_a_slowly_damped_ring_settles_for_longer():
+    values = {"machine.longitudinal_damping_ms": 60, "beam.start_spread": 1.3, "beam.current_ma": 0}
+    run = proportional(values | {"beam.resolution": "realtime", "episode.steps": 100})
+    assert run.series["energy_spread"].mean() == pytest.approx(4.7e-4, rel=5e-3)
+
+
 def test_words_latch_exactly_six_turns_apart():
     run = proportional(QUICK | {"episode.steps": 2048})
     assert np.abs(np.diff(run.applied_fs) - 1104e9 / 499.753).max() < 1
@@ -144,6 +162,7 @@ def test_steep_steps_trip_the_rf_and_the_slew_limit_prevents_it():
     )
     assert tripped["rf_trips_in_all"] == 1 and tripped["modulation_rms_kv"] < 0.01
     assert safe["rf_trips_in_all"] == 0 and safe["modulation_rms_kv"] > 10
+    assert tripped["rf_trip_margin_kv"] < 0 < safe["rf_trip_margin_kv"] < 105 - 30
     assert proportional(noisy | {"controller.slew_limit_kv": 200, "actuator.trip_ms": 1}).summary[
         "rf_trips"
     ] in (3, 4)
@@ -227,11 +246,11 @@ def test_virtual_top_up_moves_along_the_train_as_the_current_decays():
     )
 
 
-def test_an_impedance_file_beside_the_scenario_is_used(tmp_path, cli):
+def test_an_impedance_file_beside_the_scenario_is_used_without_the_fitted_scale(tmp_path):
     (tmp_path / "wall.csv").write_text("frequency_hz,real,imaginary\n0,200,0\n1e13,200,0\n")
     (tmp_path / "ring.toml").write_text(
         'extends = "microbunching-proportional"\nepisode.steps = 500\ncontroller.kind = "none"\n'
-        '[beam]\nradiation = "none"\nimpedance_file = "wall.csv"\nimpedance_scale = 1\n'
+        '[beam]\nradiation = "none"\nimpedance_file = "wall.csv"\n'
         "settling_ms = 1\ncurrent_ma = 0.01\n"
     )
     run = twin.run(tmp_path / "ring.toml")
@@ -253,6 +272,7 @@ def test_an_impedance_file_beside_the_scenario_is_used(tmp_path, cli):
         ("machine.rf_voltage_kv=40", "radiates 45.5 keV"),
         ("machine.chamber_gap_mm=0.01", "Lower the current, or check"),
         ("beam.impedance_file=absent.csv", "absent.csv"),
+        ("machine.bending_radius_m=1.5", "1.115 is fitted to a ring with a bending radius of 5.559 m"),
         ("beam.top_up_from_ma=0.5", "filling_pattern"),
         ("resampling.decimation=100", "multiple"),
     ],

@@ -9,10 +9,9 @@ from scipy.integrate import quad
 
 from twin.bursting.signals import spectrum
 from twin.bursting.threshold import threshold_a
-from twin.models.beams.microbunching import develop
 from twin.models.errors import InputError, SimulationError
-from twin.models.vlasov import state
-from twin.models.vlasov.bunch import Physics, Station, coast, copy, make_bunch, phase_space
+from twin.models.vlasov.bunch import Physics, Station, coast, make_bunch
+from twin.models.vlasov.developing import develop
 from twin.models.vlasov.grid import Grid
 from twin.models.vlasov.impedance import FreeSpace, ParallelPlates, Table
 from twin.models.vlasov.ring import Ring
@@ -28,7 +27,7 @@ def turns(milliseconds):
 
 
 def bunch_of(physics, settling_ms=0.0, spread=None, resolution="standard"):
-    return copy(develop(physics, resolution, settling_ms * 1e-3, spread).bunch)
+    return develop(physics, resolution, settling_ms * 1e-3, spread).bunch.copy()
 
 
 def test_natural_units_are_the_textbook_ones():
@@ -61,7 +60,7 @@ def test_the_start_is_an_equilibrium():
 def test_charge_is_conserved_while_the_bunch_bursts():
     bunch = bunch_of(replace(STABLE, current_a=0.2e-3), 10)
     assert coast(bunch, turns(100), every=100).power_w.std() > 0.005
-    assert phase_space(bunch).sum(dtype=float) == pytest.approx(1, abs=2e-5)
+    assert bunch.phase_space.sum(dtype=float) == pytest.approx(1, abs=2e-5)
 
 
 def test_a_gaussian_radiates_what_the_integral_over_frequency_says():
@@ -87,12 +86,13 @@ def test_plates_shield_long_waves_and_not_short_ones():
     assert plates[2:] == pytest.approx(free[2:], rel=2e-3)
 
 
-def test_a_tabulated_resonator_takes_the_energy_that_its_wake_does():
-    """The wake counts half at zero distance, which a table in frequency must not lose."""
-    resistance, centre, quality = 2e3, 2 * math.pi * 40e9, 1.0
-    frequency_hz = np.geomspace(1e7, 5e12, 4000)
+@pytest.mark.parametrize(("quality", "centre_hz"), [(1, 40e9), (3000, 10.1e9)])
+def test_a_tabulated_resonator_takes_the_energy_that_its_wake_does(quality, centre_hz):
+    """The wake counts half at zero distance, and a sharp resonance lies between the solver's own frequencies."""
+    resistance, centre = 2e3 * quality, 2 * math.pi * centre_hz
+    frequency_hz = np.geomspace(1e7, 5e12, 400_000)
     ratio = 2 * math.pi * frequency_hz / centre
-    table = Table(tuple(frequency_hz), tuple(resistance / (1 + 1j * quality * (ratio - 1 / ratio))))
+    table = Table(frequency_hz, resistance / (1 + 1j * quality * (ratio - 1 / ratio)))
     decay = centre / (2 * quality)
     ringing = math.sqrt(centre**2 - decay**2)
 
@@ -161,13 +161,13 @@ def test_amplitude_modulation_moves_the_bunch_only_off_the_zero_crossing(degrees
 
 def test_the_window_widens_with_the_bunch_and_narrows_again():
     bunch = bunch_of(Physics(RING, 0, None))
-    narrow = bunch.counters[state.MARGIN]
+    narrow = bunch.state.margin
     # A small step of the voltage in every quarter period pumps the quadrupole mode.
     drive = 15e3 * np.sin(4 * np.pi * 6300 * np.arange(turns(3.2)) / TURNS_PER_S)
     assert coast(bunch, len(drive), drive, every=8).length.max() > 1.5
-    assert bunch.counters[state.MARGIN] < narrow
+    assert bunch.state.margin < narrow
     assert coast(bunch, turns(70), every=100).length[-1] == pytest.approx(1, abs=2e-3)
-    assert bunch.counters[state.MARGIN] == narrow
+    assert bunch.state.margin == narrow
 
 
 def test_a_bunch_that_outgrows_every_window_is_an_error():
@@ -189,13 +189,13 @@ def test_an_absurd_current_is_refused_at_once():
 def test_rounding_over_a_long_damping_time_does_not_pass_for_a_leak():
     bunch = bunch_of(Physics(replace(RING, synchrotron_hz=35.7e3, damping_time_s=0.18), 0, None))
     assert coast(bunch, turns(100), every=1000).length[-1] == pytest.approx(1, abs=5e-3)
-    assert bunch.counters[state.MARGIN] == bunch.widest_margin
+    assert bunch.state.margin == bunch.state.widest_margin
 
 
 def test_a_fast_synchrotron_oscillation_takes_several_steps_a_turn():
     ring = replace(RING, synchrotron_hz=100e3, damping_time_s=0.3e-3)
     bunch = bunch_of(Physics(ring, 0, None), spread=1.4)
-    assert bunch.steps_per_turn > 1
+    assert bunch.state.steps_per_turn > 1
     assert coast(bunch, turns(1.5), every=10).length[-1] == pytest.approx(1, abs=3e-3)
 
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from twin.models.beams.microbunching import develop
 from twin.models.errors import InputError
-from twin.models.vlasov.bunch import Physics, coast, copy
+from twin.models.vlasov.bunch import Physics, coast
+from twin.models.vlasov.developing import develop
 from twin.models.vlasov.grid import Resolution
 
 _SATURATED = 1e-3
@@ -17,10 +17,10 @@ _MOST_DOUBLINGS = 8
 def bursts(physics: Physics, resolution: Resolution = "standard") -> bool:
     """Whether a small disturbance of the equilibrium grows, once the other modes have died away."""
     ring = physics.ring
-    bunch = copy(develop(physics, resolution, 2.5 * ring.damping_time_s, _START_SPREAD).bunch)
+    bunch = develop(physics, resolution, 2.5 * ring.damping_time_s, _START_SPREAD).bunch.copy()
     turns = round(0.75 * ring.damping_time_s * ring.revolution_hz)
     # Looking once per damping hides its ripple.
-    every = bunch.turns_per_step * bunch.steps_per_damping
+    every = int(bunch.state.turns_per_step * bunch.state.steps_per_damping)
     records = [coast(bunch, turns, every=every).power_w for _ in range(2)]
     # Differences leave out what remains of the slow settling.
     earlier, later = ((each[1:] - each[:-1]).std() / each.mean() for each in records)

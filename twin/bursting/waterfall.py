@@ -1,15 +1,15 @@
 """The free beam's spectrum as its current falls (thesis figure 2.5)."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from twin.bursting.signals import Floats, spectrum
-from twin.models.beams.microbunching import develop
-from twin.models.vlasov import state
-from twin.models.vlasov.bunch import Physics, coast, copy
-from twin.models.vlasov.grid import Resolution
+from twin.models.vlasov.bunch import Physics, coast
+from twin.models.vlasov.developing import develop, grid_for
+
+_ROWS = 32
+_RECORDED_PERIODS = 125
 
 
 class Waterfall(NamedTuple):
@@ -19,19 +19,30 @@ class Waterfall(NamedTuple):
     """Of the broadband power, a row for each current."""
 
 
-def waterfall(
-    physics: Physics,
-    lowest_a: float,
-    rows: int = 32,
-    row_s: float = 0.02,
-    resolution: Resolution = "realtime",
-) -> Waterfall:
-    """Step one bunch down from `physics.current_a`. It settles for half of `row_s` before each record."""
-    bunch = copy(develop(replace(physics, band_hz=(0.0, np.inf)), resolution, row_s).bunch)
-    turns, every = round(row_s * physics.ring.revolution_hz), bunch.turns_per_step
-    currents_a, spectra = np.linspace(physics.current_a, lowest_a, rows), []
+def waterfall(physics: Physics, lowest_a: float) -> Waterfall:
+    """Step one bunch down from `physics.current_a`, at `realtime` resolution."""
+    settling, recorded = _turns_per_row(physics)
+    bunch = develop(physics, "realtime", 2 * physics.ring.damping_time_s).bunch.copy()
+    every = int(bunch.state.turns_per_step)
+    currents_a, spectra = np.linspace(physics.current_a, lowest_a, _ROWS), []
     for current_a in currents_a:
-        bunch.values[state.CURRENT_A] = current_a
-        coast(bunch, turns // 2, every=every)
-        spectra.append(spectrum(coast(bunch, turns, every=every).power_w, every / physics.ring.revolution_hz))
+        bunch.state.current_a = current_a
+        coast(bunch, settling, every=every)
+        spectra.append(
+            spectrum(coast(bunch, recorded, every=every).power_w, every / physics.ring.revolution_hz)
+        )
     return Waterfall(currents_a, spectra[0].frequency_hz, np.array([each.amplitude for each in spectra]))
+
+
+def waterfall_cell_steps(physics: Physics) -> float:
+    """How much work `waterfall` is. A core does about a billion a second."""
+    grid = grid_for(physics, "realtime")
+    return _ROWS * sum(_turns_per_row(physics)) * grid.steps_per_turn / grid.turns_per_step * grid.cells**2
+
+
+def _turns_per_row(physics: Physics) -> tuple[int, int]:
+    """The bunch follows a new current within a damping time, and is recorded after that."""
+    ring = physics.ring
+    return round(ring.damping_time_s * ring.revolution_hz), round(
+        _RECORDED_PERIODS * ring.revolution_hz / ring.synchrotron_hz
+    )

@@ -140,7 +140,7 @@ def _against_current(run: Run) -> list[Section]:
     title, ring = "Spectrum against current", physics.ring
     try:
         top = replace(physics, current_a=1.3 * physics.current_a)
-        scan = waterfall(top, 0.6 * physics.current_a, row_s=125 / ring.synchrotron_hz)
+        scan = waterfall(top, 0.6 * physics.current_a)
     except (InputError, SimulationError) as error:
         return [Section(title, f"Left out. At 1.3 times this current: {error}")]
     figure, (slow, fast) = new_figure(1, 2, height_in=4, sharey=True, width_ratios=(1, 2))

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import twin
 from twin.bursting import signals
 from twin.bursting.threshold import threshold_a
-from twin.models.beams.microbunching import MicrobunchingBeam, develop
+from twin.models.beams.microbunching import MicrobunchingBeam
 from twin.models.part import Setup
-from twin.models.vlasov.bunch import Physics, coast, copy
+from twin.models.vlasov.bunch import Physics, coast
+from twin.models.vlasov.developing import develop
 from twin.validation import Figure
 
 _INOVESA = (
@@ -60,9 +61,10 @@ def physics_of(setting: str, current_ma: float, fitted: bool = False) -> Physics
 
 
 def observe(physics: Physics) -> Observed:
-    ring, bunch = physics.ring, copy(develop(physics, "standard", 0.04).bunch)
-    history = coast(bunch, round(_RECORD_S * ring.revolution_hz), every=bunch.turns_per_step)
-    power_w, interval_s = history.power_w, bunch.turns_per_step / ring.revolution_hz
+    ring, bunch = physics.ring, develop(physics, "standard", 0.04).bunch.copy()
+    every = int(bunch.state.turns_per_step)
+    history = coast(bunch, round(_RECORD_S * ring.revolution_hz), every=every)
+    power_w, interval_s = history.power_w, every / ring.revolution_hz
     bursting_hz = signals.bursting_hz(power_w, interval_s, ring.synchrotron_hz)
     return Observed(
         float(history.length.mean()) * ring.bunch_length_s * 1e12,
