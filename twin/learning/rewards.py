@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from twin.learning.folder import FolderSource
 from twin.learning.recording import Recording, load_recording
 from twin.models.errors import InputError, suggest
 from twin.scenario.kinds import import_user_module
@@ -90,19 +91,22 @@ def evaluate(reward: Reward, sample: NDArray[Any], action: NDArray[Any]) -> NDAr
             f"training.reward: {name} raised {type(error).__name__}: {error}. It is called with arrays, as "
             "reward(sample, action)."
         ) from error
-    if rewards.shape != sample.shape or not np.isfinite(rewards).all():
+    if rewards.shape != sample.shape:
         raise InputError(
-            f"training.reward: {name} returned shape {rewards.shape}, with {np.sum(~np.isfinite(rewards))} values "
-            f"that are not finite. Return one finite number for each of the {len(sample)} samples."
+            f"training.reward: {name} returned shape {rewards.shape}. Return one finite number for each of the "
+            f"{len(sample)} samples. `action` has a column for each action, so the first is action[:, 0]."
+        )
+    if len(wrong := np.flatnonzero(~np.isfinite(rewards))):
+        raise InputError(
+            f"training.reward: {name} returned {rewards[wrong[0]]} for the sample {sample[wrong[0]]:g}. Return one "
+            "finite number for each sample."
         )
     return rewards
 
 
 def rescore(folder: str | Path, reward: str | Reward, target: float = 0.0) -> NDArray[np.float64]:
-    """The return of each stored episode of a training under another reward."""
-    paths = sorted((Path(folder) / "episodes").glob("[0-9]*.h5"))
-    if not paths:
-        raise InputError(f"{folder} holds no episodes. Name a folder that `twin train --out` wrote.")
+    """The return of each episode in a training's folder, or in a folder of recordings, under another reward."""
+    paths = FolderSource(folder).files
     function = find_reward(reward, target)
     return np.array([score(load_recording(path), function).sum() for path in paths])
 

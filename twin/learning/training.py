@@ -21,12 +21,11 @@ from twin.learning.learners import Learner, State
 from twin.learning.recording import Recording
 from twin.learning.rewards import Reward, find_reward, score
 from twin.learning.source import EpisodeSource, TwinSource, cycle_s
-from twin.learning.tasks import EVALUATION_EPISODE, Judgement, without_noise
+from twin.learning.tasks import Judgement, judge
 from twin.models.errors import InputError, SimulationError
 from twin.models.network import Network
 from twin.models.part import Policy, Setup
 from twin.output import claim_folder
-from twin.running import run
 from twin.scenario import RingScenario, Scenario, load
 from twin.scenario.kinds import module_for
 
@@ -54,13 +53,7 @@ class Training:
     def judgement(self) -> Judgement:
         """The policies without exploration noise, at the current that the training ended on."""
         elapsed_s = len(self.history) * cycle_s(self.scenario)
-        if task := module_for("twin.learning.tasks", self.scenario.beam.kind):
-            judgement: Judgement = task.judge(self.scenario, self.network, self.last_network, elapsed_s)
-            return judgement
-        trial = run(
-            self.scenario, episode=EVALUATION_EPISODE, elapsed_s=elapsed_s, policy=without_noise(self.network)
-        )
-        return Judgement({}, {"trained policy": trial})
+        return judge(self.scenario, self.network, self.last_network, elapsed_s)
 
     @cached_property
     def summary(self) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def _comparison(training: Training) -> list[Section]:
     panels[1].set(
         xlabel="turns after the kick", ylabel="envelope (mm)", xlim=(0, 2 * settled_turn), ylim=(0, None)
     )
-    panels[0].legend(loc="center right")
+    figure.legend(handles=panels[0].lines, loc="outside upper center", ncols=len(rows), frameon=False)
     text = (
         "One episode each, as a second monitor with its own noise sees it, about the shifted orbit. Both filters "
         "were tuned over gain and phase on this twin; the saturating one may drive the DAC to its limits. Cost is "

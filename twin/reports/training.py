@@ -42,11 +42,12 @@ def learning_curve(training: Training) -> Section:
             best["episode"], best["return"], "o", fillstyle="none", markersize=10, label="the policy kept"
         )
     above.set(ylabel=f"return ({training.reward_name})")
-    above.legend(loc="lower right")
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     middle.plot(column("sigma"))
     middle.set(ylabel="exploration\n(full scale)")
     below.plot(column("current_ma"))
     below.set(xlabel="episode", ylabel="current (mA)")
+    below.locator_params(axis="x", integer=True)
     text = (
         "The sum of rewards in each episode, from the recordings alone. The signal falls as the current decays, "
         "which also raises this curve; the comparisons below are all at one current."

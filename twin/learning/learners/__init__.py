@@ -35,23 +35,22 @@ def bounded_policy(layers: tuple[Layer, ...], sigma: Floats) -> Policy:
     return Policy(Network(layers, action_limits=(-limit, limit)), sigma)
 
 
-def torch_state(module: torch.nn.Module, optimizers: dict[str, torch.optim.Optimizer]) -> State:
-    """Weights and the optimisers' moments as plain arrays, which need no pickle."""
+def live_tensors(module: torch.nn.Module, **optimizers: Any) -> dict[str, torch.Tensor]:
+    """The weights and the state of each `Adam`, by name."""
     tensors = {f"weights/{name}": value for name, value in module.state_dict().items()}
     for label, optimizer in optimizers.items():
-        for number, moments in optimizer.state_dict()["state"].items():
-            tensors |= {f"{label}/{number}/{name}": value for name, value in moments.items()}
-    return {name: tensor.numpy().copy() for name, tensor in tensors.items()}
+        tensors |= {f"{label}/{name}": value for name, value in optimizer.tensors().items()}
+    return tensors
 
 
-def restore_torch_state(
-    state: State, module: torch.nn.Module, optimizers: dict[str, torch.optim.Optimizer]
-) -> None:
-    module.load_state_dict({name: torch.tensor(state[f"weights/{name}"]) for name in module.state_dict()})
-    for label, optimizer in optimizers.items():
-        moments: dict[int, dict[str, torch.Tensor]] = {}
-        for path, value in state.items():
-            if path.startswith(f"{label}/"):
-                _, number, name = path.split("/")
-                moments.setdefault(int(number), {})[name] = torch.tensor(value)
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+class TorchLearner:
+    """The state of a learner that lives in torch tensors, as plain arrays, which need no pickle."""
+
+    tensors: dict[str, torch.Tensor]
+
+    def state(self) -> State:
+        return {name: tensor.numpy().copy() for name, tensor in self.tensors.items()}
+
+    def restore(self, state: State) -> None:
+        for name, tensor in self.tensors.items():
+            tensor.numpy()[...] = state[name].reshape(tensor.shape)

@@ -13,7 +13,8 @@ from torch import nn
 
 from twin.aie.gru_arithmetic import cell_of, replay
 from twin.controllers.gru import GruController
-from twin.learning.learners import State, bounded_policy, restore_torch_state, torch_state
+from twin.learning.adam import Adam
+from twin.learning.learners import TorchLearner, bounded_policy, live_tensors
 from twin.learning.learners.on_policy import advantages_of, check_agreement
 from twin.learning.recording import Recording
 from twin.learning.torch_networks import copy_weights, dense_layers, module_maker
@@ -97,7 +98,7 @@ class ActorCritic(nn.Module):
         return result
 
 
-class GruLearner:
+class GruLearner(TorchLearner):
     def __init__(self, scenario: RingScenario) -> None:
         self.training, self.method = scenario.training, scenario.aie.activations
         controller = Setup(scenario).table("controller", GruController)
@@ -111,9 +112,8 @@ class GruLearner:
         self.model = ActorCritic(
             gru, Network(head), self.method == "polynomial", self.training.initial_log_std
         )
-        self.optimizer = torch.optim.Adam(
-            self.model.parameters(), self.training.learning_rate, eps=1e-5, fused=True
-        )
+        self.optimizer = Adam(self.model.parameters(), self.training.learning_rate, eps=1e-5)
+        self.tensors = live_tensors(self.model, adam=self.optimizer)
 
     def policy(self) -> Policy:
         layers = (self.model.layer(), *dense_layers(self.model.head))
@@ -171,12 +171,6 @@ class GruLearner:
         (_VALUE_WEIGHT * value_errors.square().mean() - gain.mean()).backward()
         nn.utils.clip_grad_norm_(self.model.parameters(), _LARGEST_GRADIENT)
         self.optimizer.step()
-
-    def state(self) -> State:
-        return torch_state(self.model, {"adam": self.optimizer})
-
-    def restore(self, state: State) -> None:
-        restore_torch_state(state, self.model, {"adam": self.optimizer})
 
 
 def make(scenario: RingScenario) -> GruLearner:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from stable_baselines3 import SAC, TD3
 from stable_baselines3.common.logger import Logger
 
-from twin.learning.learners import State, bounded_policy, restore_torch_state, torch_state
+from twin.learning.adam import Adam
+from twin.learning.learners import State, TorchLearner, bounded_policy, live_tensors
 from twin.learning.learners.stable_baselines import Spaces, first_actor
 from twin.learning.recording import Recording
 from twin.learning.torch_networks import copy_weights, dense_layers, module_maker
@@ -24,8 +25,8 @@ _REPLAYED = ("observations", "next_observations", "actions", "rewards", "dones")
 _MOST_REPLAYED_VALUES = 10**8
 
 
-class OffPolicyLearner:
-    """A subclass makes the model and names its actor's layers and its optimisers."""
+class OffPolicyLearner(TorchLearner):
+    """A subclass makes the model and names its actor's layers."""
 
     def __init__(self, scenario: RingScenario) -> None:
         self.training = training = scenario.training
@@ -50,11 +51,14 @@ class OffPolicyLearner:
             policy_kwargs={
                 "net_arch": {"pi": list(widths[1:-1]), "qf": list(training.critic_hidden)},
                 "activation_fn": module_maker(activation),
-                "optimizer_kwargs": {"fused": True},
+                "optimizer_class": Adam,
             },
             device="cpu",
         )
         self.model.set_logger(Logger(None, []))
+        self.tensors = live_tensors(
+            self.model.policy, actor=self.model.actor.optimizer, critic=self.model.critic.optimizer
+        )
         if stored:
             copy_weights(stored, self.actor())
             self.actor_loaded()
@@ -87,24 +91,16 @@ class OffPolicyLearner:
     def state(self) -> State:
         buffer = self._buffer
         replay = {f"replay/{name}": getattr(buffer, name)[: buffer.size()].copy() for name in _REPLAYED}
-        return (
-            torch_state(self.model.policy, self._optimizers)
-            | replay
-            | {"counts": np.array([buffer.pos, self.model._n_updates])}
-        )
+        return super().state() | replay | {"counts": np.array([buffer.pos, self.model._n_updates])}
 
     def restore(self, state: State) -> None:
-        restore_torch_state(state, self.model.policy, self._optimizers)
+        super().restore(state)
         buffer = self._buffer
         for name in _REPLAYED:
             stored = state[f"replay/{name}"]
             getattr(buffer, name)[: len(stored)] = stored
         buffer.full = len(stored) == buffer.buffer_size
         buffer.pos, self.model._n_updates = map(int, state["counts"])
-
-    @property
-    def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        return {"actor": self.model.actor.optimizer, "critic": self.model.critic.optimizer}
 
     @property
     def _buffer(self) -> Any:

@@ -9,7 +9,8 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.logger import Logger
 
-from twin.learning.learners import State, bounded_policy, restore_torch_state, torch_state
+from twin.learning.adam import Adam
+from twin.learning.learners import TorchLearner, bounded_policy, live_tensors
 from twin.learning.learners.on_policy import advantages_of, check_agreement
 from twin.learning.learners.stable_baselines import Spaces, first_actor
 from twin.learning.recording import Recording
@@ -19,7 +20,7 @@ from twin.models.part import Policy
 from twin.scenario import RingScenario
 
 
-class PpoLearner:
+class PpoLearner(TorchLearner):
     def __init__(self, scenario: RingScenario) -> None:
         training = scenario.training
         widths, activation, stored = first_actor(scenario, "linear")
@@ -38,12 +39,14 @@ class PpoLearner:
                     "net_arch": list(widths[1:-1]),
                     "activation_fn": module_maker(activation),
                     "log_std_init": training.initial_log_std,
-                    "optimizer_kwargs": {"eps": 1e-5, "fused": True},
+                    "optimizer_class": Adam,
+                    "optimizer_kwargs": {"eps": 1e-5},
                 },
                 device="cpu",
             )
         self.model.set_logger(Logger(None, []))
         self._actor = [*self.model.policy.mlp_extractor.policy_net, self.model.policy.action_net]
+        self.tensors = live_tensors(self.model.policy, adam=self.model.policy.optimizer)
         if stored:
             copy_weights(stored, self._actor)
 
@@ -76,12 +79,6 @@ class PpoLearner:
 
     def _sigma(self) -> Floats:
         return self.model.policy.log_std.detach().exp().numpy()
-
-    def state(self) -> State:
-        return torch_state(self.model.policy, {"adam": self.model.policy.optimizer})
-
-    def restore(self, state: State) -> None:
-        restore_torch_state(state, self.model.policy, {"adam": self.model.policy.optimizer})
 
 
 def make(scenario: RingScenario) -> PpoLearner:
