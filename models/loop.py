@@ -61,6 +61,10 @@ class Loop:
         feeder = self.graph.feeders[self.graph.index[stage]][0]
         return self.maker_of_words_leaving(self.graph.nodes[feeder].name)
 
+    @property
+    def latched_width(self) -> int:
+        return self.width_of(self.maker_of_words_leaving(self.latch))
+
     def width_of(self, maker: Block | None) -> int:
         return maker.width if maker else self.analogue[-1].width if self.analogue else 1
 

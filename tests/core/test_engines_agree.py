@@ -191,7 +191,8 @@ def test_chunks_of_any_length_give_one_schedule():
     for seed in range(600):
         graph = random_pipeline(seed).graph
         whole, pieces = Schedule(graph, exits=graph.index), Schedule(graph, exits=graph.index)
-        expected = whole._follow(700, 1000, hopeful=False).left
+        whole.tables.stages["hopeful"] = False
+        expected = whole.advance(700).left
         found = join_logs([pieces.advance(turn) for turn in [*range(1, 700, 1 + seed % 97), 700]]).left
         assert pieces.finish() == whole.finish(), seed
         assert all(np.array_equal(found[name], rows) for name, rows in expected.items()), seed

@@ -1,5 +1,10 @@
 """The fast engine: for each chunk of turns, first the schedule, then the data on that schedule."""
 
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
 import numpy as np
 
 from twin.engines import Options
@@ -7,10 +12,13 @@ from twin.engines.driver import Driver, compiled_step, compiling
 from twin.engines.driver_source import Call
 from twin.engines.record import Record
 from twin.engines.rings import Rings
-from twin.engines.schedule import Schedule
+from twin.engines.schedule import Chunk, Schedule
 from twin.models.block import CHUNK_TURNS
 from twin.models.errors import InputError
 from twin.models.loop import Loop
+
+_LEAST_TURNS_FOR_A_THREAD = 4 * CHUNK_TURNS
+_CHUNKS_AHEAD = 4
 
 # Freeing one large block teaches glibc to keep smaller ones. Otherwise it hands every episode's buffers back to the
 # system, and faulting them in again takes longer than the episode.
@@ -26,10 +34,22 @@ def simulate(loop: Loop, options: Options) -> Record:
     calls = [Call(compiled_step(block), tuple(loop.probes(block))) for block in loop.stepped]
     series = tuple(record.series[probe.name].values for call in calls for probe in call.probes)
     driver = Driver(rings, calls, tuple(block.state for block in loop.stepped), series)
+    chunks = schedule.chunks(loop.turns)
+    if loop.turns > _LEAST_TURNS_FOR_A_THREAD and numba.config.NUMBA_NUM_THREADS > 1:
+        chunks = _ahead(chunks)
     with compiling():
-        for turns, logs, arguments in driver.chunks(schedule):
-            record.absorb(logs)
+        for chunk, arguments in driver.chunks(chunks):
+            record.absorb(chunk.logs)
             driver.kernel(*arguments)
             if options.progress:
-                options.progress(turns)
+                options.progress(len(chunk.turns))
     return record.close(schedule.finish())
+
+
+def _ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """The schedule needs no data, so a second core can work it out while this one runs the blocks."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = deque(thread.submit(next, chunks, None) for _ in range(_CHUNKS_AHEAD))
+        while chunk := coming.popleft().result():
+            coming.append(thread.submit(next, chunks, None))
+            yield chunk

@@ -1,6 +1,6 @@
 """Runs the blocks' data functions on a schedule."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,10 +9,9 @@ from numba.core.errors import NumbaError
 from twin.engines.driver_source import Call, Topology, driver_kernel
 from twin.engines.edges import packed_clock
 from twin.engines.rings import Rings
-from twin.engines.schedule import Schedule
-from twin.models.block import CHUNK_TURNS, Block
+from twin.engines.schedule import Chunk
+from twin.models.block import Block
 from twin.models.errors import InputError
-from twin.models.graph import Logs
 from twin.models.jit import is_compiled
 
 
@@ -34,19 +33,13 @@ class Driver:
         clock, delay_fs = packed_clock(loop.turn_clock), loop.actuator.output_delay_fs
         self._fixed = (rings.counters, clock, delay_fs, states, rings.signals, series)
 
-    def chunks(self, schedule: Schedule) -> Iterator[tuple[int, Logs, tuple[Any, ...]]]:
-        """Makes each chunk ready, and gives its length, its logs and the kernel's arguments for it."""
-        rings, loop = self._rings, self._rings.loop
-        for first_turn in range(0, loop.turns, CHUNK_TURNS):
-            until_turn = min(first_turn + CHUNK_TURNS, loop.turns)
-            loop.prepare(first_turn, until_turn - first_turn)
-            logs = schedule.advance(until_turn)
-            rings.load(logs, until_turn, schedule.holding())
-            yield (
-                until_turn - first_turn,
-                logs,
-                (until_turn, *self._fixed, tuple(rings.words), tuple(rings.logs)),
-            )
+    def chunks(self, scheduled: Iterable[Chunk]) -> Iterator[tuple[Chunk, tuple[Any, ...]]]:
+        """Makes each chunk ready, and gives the kernel's arguments for it."""
+        rings = self._rings
+        for chunk in scheduled:
+            rings.loop.prepare(chunk.turns.start, len(chunk.turns))
+            rings.load(chunk)
+            yield chunk, (chunk.turns.stop, *self._fixed, tuple(rings.words), tuple(rings.logs))
 
 
 def compiled_step(block: Block) -> Any:

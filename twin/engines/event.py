@@ -83,7 +83,7 @@ class _Simulation:
             )
             for number, node in enumerate(loop.graph.nodes)
         ]
-        self.held = np.zeros(loop.width_of(loop.maker_of_words_leaving(loop.latch)))
+        self.held = np.zeros(loop.latched_width)
         self.sampled: dict[str, deque[Word]] = {}
 
     def run(self) -> Record:

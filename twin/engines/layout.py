@@ -30,7 +30,7 @@ STAGE = np.dtype(
             "ring mask most_emitted converts drops watched_only renumbers irregular gated waits regular"
         ),
         *_numbers("logs_entry logs_exit pauses pauses_end stalls_end lost_end"),
-        *_numbers("emits emits_end intervals intervals_end"),
+        *_numbers("emits emits_end intervals intervals_end hopeful"),
     ]
 )
 PROGRESS = np.dtype(
@@ -56,7 +56,7 @@ class Tables(NamedTuple):
     stages: NDArray[Any]
     handshakes: NDArray[Any]
     lists: NDArray[np.int64]
-    # Only these three change.
+    # Only these three change, and the stages' `hopeful`.
     progress: NDArray[Any]
     sources: NDArray[Any]
     items: NDArray[Any]
@@ -113,7 +113,7 @@ def pack(
         )
         stages += stage.frame_items, stage.opens_fs, stage.most_items or NEVER, ring, size - 1, most_emitted
         stages += converts, drops, stage.watched_only, name in renumbering, irregular, gated, waits, regular
-        stages += (name in entries, name in exits, *pauses, stalls[1], lost[1], *emits, *intervals)
+        stages += (name in entries, name in exits, *pauses, stalls[1], lost[1], *emits, *intervals, True)
         progress += (stalls[0], lost[0], emits[0], intervals[0], NEVER, -1, *_UNTOUCHED)
         ring += size
 

@@ -46,7 +46,7 @@ class Lockstep:
         driver = Driver(rings, calls, tuple(states), pause_ring=self.controller_ring)
         self.kernel = driver.kernel
         schedule = Schedule(loop.graph, loop.processing, loop.processing, [loop.latch])
-        self.chunks = (arguments for *_, arguments in driver.chunks(schedule))
+        self.chunks = (arguments for _, arguments in driver.chunks(schedule.chunks(loop.turns)))
         """The kernel's arguments for each chunk."""
 
     def lanes_of(self, array: NDArray[Any]) -> NDArray[Any]:

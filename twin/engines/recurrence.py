@@ -1,8 +1,8 @@
 """The timing primitives as a max-plus recurrence: each handshake's edge follows from earlier ones.
 
 Handshakes are worked out in batches, as soon as all that they depend on is known, not in order of time. An
-entry depends on the credit of an earlier item, which keeps batches as small as the smallest FIFO. So the
-recurrence can also run *hopefully*, as if nothing ever filled, and say afterwards whether that was true.
+entry depends on the credit of an earlier item, which keeps batches as small as the smallest FIFO. So each
+stage is *hopeful* at first: it runs as if it never filled, and the peaks show afterwards whether that was true.
 """
 
 from typing import Any
@@ -24,30 +24,33 @@ from twin.models.graph import Rows
 from twin.models.jit import inlined, kernel
 
 DONE, LOG_FULL, HOPED_IN_VAIN = range(3)
+_LEAST_FOR_ALL = 8
 
 
 @kernel
-def advance(tables: Tables, until_turn: int, log: Rows, hopeful: bool) -> int:
-    """Sweep the handshakes until nothing moves or a log is full, or until the hope turns out to be false."""
+def advance(tables: Tables, until_turn: int, log: Rows) -> int:
+    """Sweep the handshakes until nothing moves or a log is full, or until a hope turns out to be false."""
     moved = True
     while moved:
         moved = False
         for index in range(len(tables.sources)):
-            moved |= _emit(tables, tables.sources[index], until_turn, hopeful)
+            moved |= _emit(tables, tables.sources[index], until_turn)
         for index in range(len(tables.handshakes)):
-            count = _movable(tables, tables.handshakes[index], hopeful)
+            count = _movable(tables, tables.handshakes[index])
             if count < 0:
                 return LOG_FULL
             if count:
-                _shake(tables, tables.handshakes[index], count, log, hopeful)
+                _shake(tables, tables.handshakes[index], count, log)
                 moved = True
-        if hopeful and _hoped_in_vain(tables, settled=not moved):
+        if _give_up_false_hopes(tables, settled=not moved):
             return HOPED_IN_VAIN
     return DONE
 
 
 @inlined
-def _hoped_in_vain(tables: Tables, settled: bool) -> bool:
+def _give_up_false_hopes(tables: Tables, settled: bool) -> bool:
+    """Says whether there were any."""
+    found = False
     for index in range(len(tables.stages)):
         stage, state = tables.stages[index], tables.progress[index]
         # Once settled, an entry that needed a credit which is still unknown counts too.
@@ -57,13 +60,17 @@ def _hoped_in_vain(tables: Tables, settled: bool) -> bool:
             # An entry that is discarded needs a free place all the same.
             fill = max(state.peak_fill, state.created - state.left if settled else 0)
             overfilled = fill + stage.gated > stage.capacity
-        if overfilled and stage.capacity:
-            return True
+        if overfilled and stage.capacity and stage.hopeful:
+            stage.hopeful, found = False, True
     for index in range(len(tables.sources) if settled else 0):
-        skipping = tables.sources[index].skipping
-        if skipping.hopeful and tables.progress[skipping.fifo].peak_fill < skipping.safe_fill:
-            return True
-    return False
+        stage, skipping = tables.stages[tables.sources[index].stage], tables.sources[index].skipping
+        if (
+            stage.hopeful
+            and skipping.hopeful
+            and tables.progress[skipping.fifo].peak_fill < skipping.safe_fill
+        ):
+            stage.hopeful, found = False, True
+    return found
 
 
 @kernel
@@ -77,7 +84,7 @@ def copy_live_items(tables: Tables, source: Any, target: Any) -> None:
 
 
 @inlined
-def _movable(tables: Tables, handshake: Any, hopeful: bool) -> int:
+def _movable(tables: Tables, handshake: Any) -> int:
     """How many items can pass with what is known now; -1 if a log has no room for them."""
     count, log_rows = 1 if handshake.coupled else NEVER, NEVER
     for member in range(at(handshake.feeders), at(handshake.takers)):
@@ -89,7 +96,7 @@ def _movable(tables: Tables, handshake: Any, hopeful: bool) -> int:
         return 0
     for member in range(at(handshake.takers), at(handshake.end)):
         stage, state = tables.stages[at(tables.lists[member])], tables.progress[at(tables.lists[member])]
-        places = stage.mask - stage.most_emitted if hopeful or not stage.capacity else stage.capacity
+        places = stage.mask - stage.most_emitted if stage.hopeful or not stage.capacity else stage.capacity
         room, rows = max(places - (state.created - state.left), 0), state.entry_rows_end - state.entry_row
         if stage.most_emitted > 1:
             room, rows = -(-room // stage.most_emitted), rows // stage.most_emitted
@@ -100,7 +107,7 @@ def _movable(tables: Tables, handshake: Any, hopeful: bool) -> int:
 
 
 @inlined
-def _shake(tables: Tables, handshake: Any, count: int, log: Rows, hopeful: bool) -> None:
+def _shake(tables: Tables, handshake: Any, count: int, log: Rows) -> None:
     """The edges are settled in the first feeder's items, whose tags are the ones that travel on."""
     stages, progress, items, lists = tables.stages, tables.progress, tables.items, tables.lists
     feeder, fed = stages[lists[handshake.feeders]], progress[lists[handshake.feeders]]
@@ -112,12 +119,16 @@ def _shake(tables: Tables, handshake: Any, count: int, log: Rows, hopeful: bool)
                 items[LEFT, offer + index], items[READY, place(stage, state.left + index)]
             )
     if handshake.coupled:
-        items[LEFT, offer] = _edge_for_all(tables, handshake, max(items[LEFT, offer], earliest), hopeful)
+        items[LEFT, offer] = _edge_for_all(tables, handshake, max(items[LEFT, offer], earliest))
     for member in range(handshake.takers, handshake.end):
-        if hopeful and takes_all(tables, lists[member], offer, count):
+        if (
+            count >= _LEAST_FOR_ALL
+            and tables.stages[lists[member]].hopeful
+            and takes_all(tables, lists[member], offer, count)
+        ):
             enter_all(tables, lists[member], offer, count, earliest, log)
         else:
-            enter_each(tables, lists[member], offer, count, earliest, log, hopeful)
+            enter_each(tables, lists[member], offer, count, earliest, log)
     for item in range(at(offer), at(offer + (count if handshake.takers == handshake.end else 0))):
         items[LEFT, item] = edge = max(items[LEFT, item], earliest)
         items[LEFT_FS, item], earliest = edge_time_fs(feeder.leaving_clock, edge), edge + 1
@@ -126,7 +137,7 @@ def _shake(tables: Tables, handshake: Any, count: int, log: Rows, hopeful: bool)
 
 
 @kernel
-def _edge_for_all(tables: Tables, handshake: Any, edge: int, hopeful: bool) -> int:
+def _edge_for_all(tables: Tables, handshake: Any, edge: int) -> int:
     """The first edge from this one on that no taker of a fork holds up."""
     before = -1
     while edge != before:
@@ -134,20 +145,22 @@ def _edge_for_all(tables: Tables, handshake: Any, edge: int, hopeful: bool) -> i
         for member in range(handshake.takers, handshake.end):
             stage, state = tables.stages[tables.lists[member]], tables.progress[tables.lists[member]]
             if not stage.drops:
-                free_edge = 0 if hopeful else credit_edge(stage, state.created, state.peak_fill, tables.items)
+                free_edge = (
+                    0 if stage.hopeful else credit_edge(stage, state.created, state.peak_fill, tables.items)
+                )
                 edge = max(edge, state.next_entry, free_edge)
             edge = first_open_edge(stage, state, edge, tables.lists)
     return edge
 
 
 @kernel
-def _emit(tables: Tables, source: Any, until_turn: int, hopeful: bool) -> bool:
+def _emit(tables: Tables, source: Any, until_turn: int) -> bool:
     stage, state, items = tables.stages[source.stage], tables.progress[source.stage], tables.items
     turn, beat, created, most = source.turn, source.beat, state.created, state.left + stage.mask - 2
     period, beats, watched, skipping = source.period, source.beats, source.watched, source.skipping
     # All beats from `dense_from` to `dense_to` are needed.
     dense_from, dense_to, peak_fill = 0, NEVER, tables.progress[skipping.fifo].peak_fill
-    if (hopeful and skipping.hopeful) or peak_fill >= skipping.safe_fill:
+    if (stage.hopeful and skipping.hopeful) or peak_fill >= skipping.safe_fill:
         dense_from, dense_to = long_window(source, turn * period + beat, peak_fill)
     following = period + watched - queued_ahead(skipping, turn * period + watched)
     while turn < until_turn and created < most:

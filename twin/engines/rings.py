@@ -1,12 +1,12 @@
 """The words between a loop's blocks, and the logs that say in which order they are read."""
 
-from collections.abc import Collection
 
 import numpy as np
 
 from twin.engines.driver_source import MADE, READ, ROW
+from twin.engines.schedule import Chunk
 from twin.models.block import Block
-from twin.models.graph import WORD, Logs, no_rows
+from twin.models.graph import WORD, no_rows
 from twin.models.loop import Loop
 
 
@@ -29,7 +29,7 @@ class Rings:
         self.words = [np.empty((places, *twins, loop.width_of(maker))) for maker in (None, *timed)]
         if not loop.analogue:
             self.words[0].fill(0)
-        widths = (loop.width_of(makers[0]), *(block.width for block in loop.analogue[:-1]))
+        widths = (loop.latched_width, *(block.width for block in loop.analogue[:-1]))
         self.signals = tuple(np.zeros((*twins, width)) for width in widths)
         """The input of each analogue block."""
         self.logs = [no_rows()]
@@ -38,20 +38,20 @@ class Rings:
     def ring_of(self, maker: Block | None) -> int:
         return self._ring_of[maker.name] if maker else 0
 
-    def load(self, logs: Logs, until_turn: int, holding: Collection[str]) -> None:
-        """Take the next chunk's schedule. The stages that are `holding` words pass them on in a later chunk."""
-        counters = self.counters.tolist()
+    def load(self, chunk: Chunk) -> None:
+        """Take the next chunk's schedule, and grow any ring that would overwrite a word that is still needed."""
+        counters, logs = self.counters.tolist(), chunk.logs
         waiting, latches = self.logs[0][counters[0][ROW] :], logs.left[self.loop.latch]
         self.logs = [np.concatenate([waiting, latches]) if len(waiting) else latches]
         self.logs += [logs.entered[stage] for stage in self.loop.processing]
         self.counters[:, ROW] = 0
-        held = {self.ring_of(self.loop.maker_of_words_leaving(stage)) for stage in holding}
+        held = {self.ring_of(self.loop.maker_of_words_leaving(stage)) for stage in chunk.holding}
         for ring, words in enumerate(self.words):
             made, readers = (
                 counters[ring][MADE],
                 [log for log, reads in enumerate(self.reads) if reads == ring],
             )
-            newest = made + len(self.logs[ring]) if ring else until_turn
+            newest = made + len(self.logs[ring]) if ring else chunk.turns.stop
             if ring in held:
                 oldest = min((counters[log][READ] for log in readers), default=newest)
             else:

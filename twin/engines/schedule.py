@@ -1,6 +1,7 @@
 """When each item leaves each stage, or where it is dropped, worked out chunk by chunk without any data."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,17 @@ from twin.models.graph import COLUMNS, Counts, Graph, Logs
 
 BATCH = 1000
 _COUNTS = ["items", "latency_high", "latency_low", *Counts._fields[2:]]
+_CHUNKS_OF_DOUBT = 16
+"""A stage that has filled is hoped for again this often, as a stall may have passed."""
 _SPARE_ROWS = 256
 _MOST_ROWS_AT_ONCE = 2**18
+
+
+class Chunk(NamedTuple):
+    turns: range
+    logs: Logs
+    holding: list[str]
+    """The stages whose items wait for later ones, as to fill a frame."""
 
 
 class Schedule:
@@ -23,11 +33,10 @@ class Schedule:
         renumbering: Collection[str] = (),
         entries: Collection[str] = (),
         exits: Collection[str] = (),
-        batch: int = BATCH,
     ) -> None:
         """`entries` and `exits` name the stages to log. Of the `entries`, `renumbering` make words of their own."""
         self.graph = graph
-        self.tables = pack(graph, renumbering, entries, exits, batch)
+        self.tables = pack(graph, renumbering, entries, exits, BATCH)
         self._entries = {name: graph.index[name] for name in entries}
         self._exits = {name: graph.index[name] for name in exits}
         self._saved_items = np.empty_like(self.tables.items)
@@ -39,21 +48,19 @@ class Schedule:
         self._turn = until_turn
         progress, sources = tables.progress.tobytes(), tables.sources.tobytes()
         copy_live_items(tables, tables.items, self._saved_items)
-        if logs := self._follow(until_turn, rows, hopeful=True):
-            return logs
-        tables.progress.view(np.uint8)[:] = memoryview(progress)
-        tables.sources.view(np.uint8)[:] = memoryview(sources)
-        copy_live_items(tables, self._saved_items, tables.items)
-        logs = self._follow(until_turn, rows, hopeful=False)
-        assert logs
+        if until_turn % (_CHUNKS_OF_DOUBT * CHUNK_TURNS) == 0:
+            tables.stages["hopeful"] = True
+        while not (logs := self._follow(until_turn, rows)):
+            tables.progress.view(np.uint8)[:] = memoryview(progress)
+            tables.sources.view(np.uint8)[:] = memoryview(sources)
+            copy_live_items(tables, self._saved_items, tables.items)
         return logs
 
-    def holding(self) -> list[str]:
-        """The stages whose items wait for later ones, as to fill a frame."""
-        progress = self.tables.progress
-        return [
-            self.graph.nodes[number].name for number in (progress["created"] > progress["left"]).nonzero()[0]
-        ]
+    def chunks(self, turns: int) -> Iterator[Chunk]:
+        for first in range(0, turns, CHUNK_TURNS):
+            logs, progress = self.advance(min(first + CHUNK_TURNS, turns)), self.tables.progress
+            holding = (progress["created"] > progress["left"]).nonzero()[0]
+            yield Chunk(range(first, self._turn), logs, [self.graph.nodes[number].name for number in holding])
 
     def finish(self) -> dict[str, Counts]:
         """The counts by stage, after the last turn. Raises if the pipeline is stuck."""
@@ -76,15 +83,15 @@ class Schedule:
             raise SimulationError(f"Items pile up in '{self.graph.nodes[number].name}'. Give it a capacity.")
         progress["peak_fill"] = np.maximum(progress["peak_fill"], held * bounded)
 
-    def _follow(self, until_turn: int, rows: int, hopeful: bool) -> Logs | None:
+    def _follow(self, until_turn: int, rows: int) -> Logs | None:
         parts, outcome = [], LOG_FULL
         while outcome == LOG_FULL:
-            outcome, logs = self._fill_logs(until_turn, rows, hopeful)
+            outcome, logs = self._fill_logs(until_turn, rows)
             parts.append(logs)
             rows = min(2 * rows, _MOST_ROWS_AT_ONCE)
         return join_logs(parts) if outcome == DONE else None
 
-    def _fill_logs(self, until_turn: int, rows: int, hopeful: bool) -> tuple[int, Logs]:
+    def _fill_logs(self, until_turn: int, rows: int) -> tuple[int, Logs]:
         progress, most_emitted = self.tables.progress, self.tables.stages["most_emitted"].tolist()
         sides = (
             (self._entries, progress["entry_row"], progress["entry_rows_end"]),
@@ -97,7 +104,7 @@ class Schedule:
                 cursors[number] = size
                 size = ends[number] = size + rows + most_emitted[number]
         log = np.empty((size, COLUMNS), np.int64)
-        outcome, start = advance(self.tables, until_turn, log, hopeful), iter(starts)
+        outcome, start = advance(self.tables, until_turn, log), iter(starts)
         entered, left = (
             {name: log[next(start) : cursors[number]] for name, number in stages.items()}
             for stages, cursors, _ in sides

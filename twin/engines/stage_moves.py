@@ -91,15 +91,15 @@ def _settle(stage: Any, state: Any, lists: Any, edges: Any, count: int, earliest
 
 
 @kernel
-def enter_each(
-    tables: Tables, taker: int, offer: int, count: int, earliest: int, log: Rows, hopeful: bool
-) -> None:
+def enter_each(tables: Tables, taker: int, offer: int, count: int, earliest: int, log: Rows) -> None:
     """The whole rule: settle each item's edge, then discard it, drop it or take it in."""
     stage, state, items, lists = tables.stages[taker], tables.progress[taker], tables.items, tables.lists
     created, next_entry = state.created, state.next_entry
     for item in range(at(offer), at(offer + count)):
         free_edge = (
-            next_entry if hopeful else max(next_entry, credit_edge(stage, created, state.peak_fill, items))
+            next_entry
+            if stage.hopeful
+            else max(next_entry, credit_edge(stage, created, state.peak_fill, items))
         )
         edge = max(items[LEFT, item], earliest, 0 if stage.drops else free_edge)
         if stage.waits:
@@ -107,7 +107,7 @@ def enter_each(
         time_fs, turn, word = edge_time_fs(stage.clock, edge), items[TURN_TAG, item], items[WORD_TAG, item]
         items[LEFT, item], items[LEFT_FS, item], earliest = edge, time_fs, edge + 1
         if stage.irregular and stage.capacity:
-            _ask(stage, state, items, created, edge, hopeful)
+            _ask(stage, state, items, created, edge)
         if not _admits(stage, state, lists, time_fs, turn, word, edge >= free_edge):
             continue
         emitted, next_entry = 1, edge + stage.interval
@@ -137,11 +137,11 @@ def enter_each(
 
 
 @inlined
-def _ask(stage: Any, state: Any, items: Any, created: int, edge: int, hopeful: bool) -> None:
+def _ask(stage: Any, state: Any, items: Any, created: int, edge: int) -> None:
     """Where entries and items differ in number, the peak cannot tell whether an entry found a free place."""
     if state.asked <= created:
         items[ASKED, place(stage, created)], state.asked = edge, created + 1
-    if hopeful and created - stage.capacity < state.left:
+    if stage.hopeful and created - stage.capacity < state.left:
         state.overfilled |= edge < credit_edge(stage, created, state.peak_fill, items)
 
 
