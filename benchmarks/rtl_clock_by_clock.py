@@ -17,7 +17,6 @@ from cocotb.triggers import ClockCycles, Event, RisingEdge, Timer
 import twin
 from twin.cosim import axil, registers
 from twin.cosim.models import Analogue, stepper
-from twin.cosim.relay import WRITE_SIGNALS
 from twin.engines.record import Record
 from twin.models.actuators.dac import FRAME_CYCLES, FULL_SCALE
 from twin.models.part import Setup
@@ -123,8 +122,7 @@ async def closed_loop(dut):
     dut.s_axil_wstrb.value = 15
     await ClockCycles(dut.actuator_clk, 10)
     dut.aresetn.value = 1
-    for address, value in registers.episode_writes(setup):
-        await axil.write(dut.aclk, {name: dut[f"s_axil_{name}"] for name in WRITE_SIGNALS}, address, value)
+    await axil.write(dut.aclk, dut, registers.episode_writes(setup))
 
     control(0, -1, np.zeros(1))
     start = time.perf_counter()

@@ -6,7 +6,7 @@
 `endif
 
 // kf_top with its clocks and the hard blocks around it. Events go to Python as lines of a log, and
-// Python answers through `inbox` when `bell` changes. twin/cosim/wiring.py numbers the points.
+// Python answers each "wake" with the bytes of `inbox`. twin/cosim/wiring.py numbers the points.
 module kf_bench #(
     parameter SYNC_STAGES = 2,
     parameter LINK_FIFO_DEPTH = 16,
@@ -26,11 +26,11 @@ module kf_bench #(
   localparam LINK_FIFO = 0, LINK = 1, SELECT = 2, SELECT_FIFO = 3, SCALE = 4, GATE = 5;
   localparam GATE_FIFO = 6, SPY_FIFO = 7, DMA = 8, MEMORY = 9, ACTUATOR = 10, CONTROLLER = 100;
   localparam DECIMATOR = 99, DELTA = 199, INTERPOLATOR = 200;
+  localparam [31:0] EPISODE_OVER = '1;
 
   /* verilator public_flat_rw_on */
   logic aresetn = 0, loading = 0, running = 0;
   logic [63:0] origin_fs = 0, trigger_edge = 0;
-  logic [RECORD_BITS+48*RING_TURNS+255:0] inbox = 0;
   logic [11:0] s_axil_awaddr = 0, s_axil_araddr = 0;
   logic [31:0] s_axil_wdata = 0;
   logic s_axil_awvalid = 0, s_axil_wvalid = 0, s_axil_arvalid = 0;
@@ -39,13 +39,16 @@ module kf_bench #(
   wire aclk, aurora_reset_pb, s_axil_awready, s_axil_wready, s_axil_bvalid, s_axil_rvalid;
   wire [1:0] s_axil_bresp;
   wire [31:0] s_axil_rdata;
-  logic bell = 0;
   /* verilator public_off */
 
-  string folder, log_path;
-  integer log;
-  initial if ($value$plusargs("folder=%s", folder) && $value$plusargs("log=%s", log_path))
-    log = $fopen(log_path, "w");
+  string folder, log_path, answers_path;
+  integer log, answers;
+  initial
+    if ($value$plusargs("folder=%s", folder) && $value$plusargs("log=%s", log_path) &&
+        $value$plusargs("answers=%s", answers_path)) begin
+      log = $fopen(log_path, "w");
+      answers = $fopen(answers_path, "rb");
+    end
 
   wire kapture_clk, tx_clk, rx_clk, actuator_clk, kapture_live, tx_live, fabric_live, actuator_live;
   wire [63:0] kapture_edge, tx_edge, rx_edge, fabric_edge;
@@ -82,20 +85,47 @@ module kf_bench #(
       .*, .s_axil_wstrb(4'hf), .s_axil_bready(1'b1), .s_axil_rready(1'b1), .s_axil_arready(),
       .s_axil_rresp());
 
+  // Python works beside the simulator, which waits for an answer only once it needs it.
   wire [31:0] adc_wakes, decimator_wakes, controller_wakes, delta_wakes, interpolator_wakes;
-  wire [31:0] wakes =
-      adc_wakes + decimator_wakes + controller_wakes + delta_wakes + interpolator_wakes;
-  logic [31:0] answered_wakes = 0;
+  wire [31:0] urgent_wakes = adc_wakes + decimator_wakes + delta_wakes + interpolator_wakes;
+  wire lacks_record;
+  logic [31:0] urgent_sent = 0, controller_sent = 0;
+  logic [RECORD_BITS+48*RING_TURNS+255:0] inbox = 0, received;
+  logic [RECORD_BITS-1:0] records[0:PLACES-1];
+  logic bell = 0, owed = 0;
+  wire asks = urgent_wakes != urgent_sent || controller_wakes != controller_sent;
 
   // One femtosecond later, every line of the asking edge is in the log.
   initial
     forever begin
-      wait (wakes > answered_wakes);
-      #1 answered_wakes = wakes;
-      $fwrite(log, "wake\n");
-      $fflush(log);
-      bell = !bell;
+      wait (running && (asks || owed && lacks_record));
+      #1 bell = !bell;
+      #1;
     end
+
+  // Reading here, and not through cocotb, keeps the simulator's own Python out of the episode.
+  task automatic collect;
+    if ($fread(received, answers) != $bits(received) / 8) $finish;
+    else if (received[31:0] == EPISODE_OVER) running <= 0;
+    else begin
+      inbox <= received;
+      records[(received[63:32]-1)%PLACES] <= received[256+48*RING_TURNS+:RECORD_BITS];
+    end
+  endtask
+
+  always @(posedge loading, posedge bell, negedge bell) begin
+    if (loading) inbox <= 0;
+    else if (running) begin
+      if (owed) collect;
+      if (asks) begin
+        $fwrite(log, "wake\n");
+        $fflush(log);
+        if (urgent_wakes != urgent_sent || lacks_record) collect;
+      end
+    end
+    owed <= !loading && asks && urgent_wakes == urgent_sent && !lacks_record;
+    {urgent_sent, controller_sent} <= {urgent_wakes, controller_wakes};
+  end
 
   kf_bench_adc #(.RING_TURNS(RING_TURNS)) adc (
       .clk(kapture_clk), .live(kapture_live), .next_edge(kapture_edge), .supplied_turns(inbox[31:0]),
@@ -105,13 +135,20 @@ module kf_bench #(
   // A beat is watched if its first quantum is of the watched bunch's group of four.
   wire [5:0] watched_beat = dut.settings[32*REG_BUNCH+2+:6];
   wire tx_watched = m_axis_tx_tdata[55:50] == watched_beat;
+  wire [255:0] arriving;
+  wire arrives;
+  wire rx_watched = arriving[55:50] == watched_beat;
   wire [1:0] link_fate;
 
   kf_bench_stage #(.POINT(LINK), .WIDTH(256), .PLACES(PLACES)) aurora (
       .in_clk(tx_clk), .in_live(tx_live), .in_edge(tx_edge), .in_data(m_axis_tx_tdata),
       .in_valid(m_axis_tx_tvalid), .in_watched(tx_watched), .in_ready(m_axis_tx_tready),
-      .fate(link_fate), .fill(), .out_clk(rx_clk), .out_edge(rx_edge), .out_data(s_axis_rx_tdata),
-      .out_valid(s_axis_rx_tvalid), .out_ready(1'b1));
+      .fate(link_fate), .fill(), .out_clk(rx_clk), .out_edge(rx_edge), .out_data(arriving),
+      .out_valid(arrives), .out_ready(1'b1));
+
+  kf_bench_impostors impostors (
+      .clk(rx_clk), .bunch(dut.settings[32*REG_BUNCH+:8]), .in_data(arriving), .in_valid(arrives),
+      .in_watched(rx_watched), .out_data(s_axis_rx_tdata), .out_valid(s_axis_rx_tvalid));
 
   wire [31:0] sample;
   wire sample_valid, sample_ready;
@@ -150,19 +187,22 @@ module kf_bench #(
 `endif
 
 `ifdef KF_BENCH_CONTROLLER
-  assign {controller_wakes, m_axis_noise_tready} = 0;
+  assign {controller_wakes, lacks_record, m_axis_noise_tready} = 0;
   `KF_BENCH_CONTROLLER #(.POINT(CONTROLLER)) controller (
       .aclk(aclk), .aresetn(aresetn), .sample(sample),
       .sample_valid(sample_valid), .sample_ready(sample_ready),
       .record(s_axis_record_tdata), .record_valid(s_axis_record_tvalid),
       .record_ready(s_axis_record_tready));
 `else
-  kf_bench_aie #(CONTROLLER, CONTROLLER_STAGES, ANSWERING_STAGE, RECORD_BITS, PLACES) controller (
+  wire [31:0] delivered;
+  assign s_axis_record_tdata = records[delivered%PLACES];
+  assign lacks_record = s_axis_record_tvalid && delivered == inbox[63:32];
+
+  kf_bench_aie #(CONTROLLER, CONTROLLER_STAGES, ANSWERING_STAGE, PLACES) controller (
       .clk(aclk), .live(fabric_live), .next_edge(fabric_edge), .sample(sample),
       .sample_valid(sample_valid), .sample_ready(sample_ready),
       .uniform(m_axis_noise_tdata), .uniform_valid(m_axis_noise_tvalid),
-      .uniform_ready(m_axis_noise_tready), .answers(inbox[63:32]),
-      .newest_answer(inbox[256+48*RING_TURNS+:RECORD_BITS]), .record(s_axis_record_tdata),
+      .uniform_ready(m_axis_noise_tready), .delivered(delivered),
       .record_valid(s_axis_record_tvalid), .record_ready(s_axis_record_tready),
       .wakes(controller_wakes));
 `endif
@@ -185,9 +225,7 @@ module kf_bench #(
       {1'b0, dut.link_overflow}, 32'(dut.link_fill));
   kf_bench_tap #(LINK, 256) link_tap (
       tx_clk, m_axis_tx_tvalid && m_axis_tx_tready && tx_watched, m_axis_tx_tdata, 1'b1, link_fate, 0);
-  kf_bench_tap #(SELECT, 256) select_tap (
-      rx_clk, s_axis_rx_tvalid && s_axis_rx_tdata[55:50] == watched_beat, s_axis_rx_tdata, 1'b1,
-      2'd0, 0);
+  kf_bench_tap #(SELECT, 256) select_tap (rx_clk, arrives && rx_watched, arriving, 1'b1, 2'd0, 0);
   kf_bench_tap #(SELECT_FIFO, 12) select_fifo_tap (
       rx_clk, dut.selected_valid, dut.selected, 1'b1, {1'b0, dut.select_overflow},
       32'(dut.select_fill));

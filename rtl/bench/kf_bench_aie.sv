@@ -7,24 +7,21 @@ module kf_bench_aie #(
     parameter POINT = 0,
     parameter STAGES = 1,
     parameter ANSWERING_STAGE = 0,
-    parameter RECORD_BITS = 160,
     parameter PLACES = 1024
 ) (
-    input  wire                   clk,
-    input  wire                   live,
-    input  wire [63:0]            next_edge,
-    input  wire [31:0]            sample,
-    input  wire                   sample_valid,
-    output wire                   sample_ready,
-    input  wire [31:0]            uniform,
-    input  wire                   uniform_valid,
-    output wire                   uniform_ready,
-    input  wire [31:0]            answers,
-    input  wire [RECORD_BITS-1:0] newest_answer,
-    output wire [RECORD_BITS-1:0] record,
-    output wire                   record_valid,
-    input  wire                   record_ready,
-    output logic [31:0]           wakes = 0
+    input  wire         clk,
+    input  wire         live,
+    input  wire [63:0]  next_edge,
+    input  wire [31:0]  sample,
+    input  wire         sample_valid,
+    output wire         sample_ready,
+    input  wire [31:0]  uniform,
+    input  wire         uniform_valid,
+    output wire         uniform_ready,
+    output wire         record_valid,
+    input  wire         record_ready,
+    output logic [31:0] delivered = 0,
+    output logic [31:0] wakes = 0
 );
   localparam DRAWS = 16;
 
@@ -46,20 +43,14 @@ module kf_bench_aie #(
         .watched(1'b1), .fate(fate), .fill(fill));
   end
 
-  logic [RECORD_BITS-1:0] answer[0:PLACES-1];
-  logic [31:0] stored = 0, delivered = 0;
-  assign record = delivered == stored ? newest_answer : answer[delivered%PLACES];
-
   wire asks = valid[ANSWERING_STAGE] && ready[ANSWERING_STAGE];
   wire delivers = record_valid && record_ready;
-  wire acts = asks || delivers || stored != answers || kf_bench.loading;
+  wire acts = asks || delivers || kf_bench.loading;
 
   always @(posedge clk)
     if (acts) begin
       if (asks) wakes <= wakes + 1;
       if (delivers) delivered <= delivered + 1;
-      answer[stored%PLACES] <= newest_answer;
-      stored <= answers;
       if (kf_bench.loading) delivered <= 0;
     end
 

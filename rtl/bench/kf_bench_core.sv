@@ -24,6 +24,7 @@ module kf_bench_core #(
   logic s_axil_awvalid = 0, s_axil_wvalid = 0;
   wire s_axil_awready, s_axil_wready, s_axil_bvalid;
   wire [1:0] s_axil_bresp;
+  wire [31:0] step = record[31:0];
   /* verilator public_off */
 
   wire [SAMPLE_BITS-1:0] s_axis_tdata;

@@ -2,76 +2,23 @@
 
 import json
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import twin
 from twin.cosim import tools
-from twin.cosim.build import RTL_FOLDER
 from twin.models.errors import InputError, SimulationError
 
-CORE = """
-// Dämpfer
-module mine (
-    input aclk, aresetn,
-    input signed [15:0] s_axis_tdata, input s_axis_tvalid, output s_axis_tready,
-    output reg signed [15:0] m_axis_tdata, output reg m_axis_tvalid, input m_axis_tready
-);
-  reg signed [15:0] previous;
-  integer count;
-  assign s_axis_tready = !m_axis_tvalid || m_axis_tready;
-  always @(posedge aclk)
-    if (!aresetn) {m_axis_tvalid, previous, count} <= 0;
-    else if (s_axis_tready) begin
-      m_axis_tvalid <= s_axis_tvalid;
-      m_axis_tdata <= s_axis_tvalid ? s_axis_tdata >>> 1 : 16'sbx;
-      if (s_axis_tvalid) begin previous <= s_axis_tdata; count <= count + 1; end
-    end
-endmodule
-"""
-SCENARIO = """
-extends = "betatron"
-seed = 7
-episode.steps = 90
-beam.kick_turn = 5
-link.bunches = 4
-rtl.simulator = "icarus"
-rtl.silence_turns = 10
-[controller]
-kind = "rtl"
-sources = ["{source}"]
-top = "mine"
-"""
-HALVING = "s_axis_tdata >>> 1"
+from .own_core import CORE, HALVING, assert_halves, waveform_in
 
 
-@pytest.fixture
-def project(tmp_path):
-    """Writes a core as an old Windows editor does, and its scenario, into a folder with a space in its name."""
-    folder = tmp_path / "my project"
-    folder.mkdir()
-    (folder / "model.py").write_text("def answers(samples, controller):\n    return samples >> 1\n")
-
-    def write(core=CORE, more="", source="mine.v"):
-        (folder / source).write_text(core, encoding="cp1252", newline="\r\n")
-        (folder / "mine.toml").write_text(SCENARIO.format(source=source) + more)
-        return folder / "mine.toml"
-
-    return write
-
-
-def assert_halves(run, bits=16, point=15):
-    words = np.clip(
-        np.floor(run.sample.astype(float) * 2**point + 0.5), -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
-    )
-    np.testing.assert_array_equal(run.action, (words // 2) / 2**point)
-    assert np.ptp(run.action) > 0.1
-
-
-def waveform_in(message):
-    assert "$enddefinitions" in Path(re.search(r"Waveform: (.*\.vcd)", message)[1]).read_text()
+def test_the_example_filter_has_the_tuned_coefficients():
+    tuned, example = (twin.load(name).controller for name in ("betatron-fir", "betatron-rtl-fir"))
+    scale = tuned.gain * 2 ** example.parameters["COEFFICIENT_FRACTION_BITS"]
+    assert example.registers == [
+        (4 * tap, round(scale * each)) for tap, each in enumerate(tuned.impulse_response())
+    ]
 
 
 def test_the_example_filter_damps_like_the_float_one():
@@ -111,6 +58,16 @@ def test_default_ports_and_x_outside_valid_data(project):
     assert_halves(twin.run(project(more='model = "model.py"')))
 
 
+def test_x_in_null_bytes_is_fine(project):
+    core = CORE.replace(
+        "reg signed [15:0] m_axis_tdata", "[3:0] m_axis_tkeep, output reg [31:0] m_axis_tdata"
+    )
+    core = core.replace(f"? {HALVING} :", f"? {{16'bx, {HALVING}}} :").replace(
+        "  assign", "  assign m_axis_tkeep = 4'b0011;\n  assign"
+    )
+    assert_halves(twin.run(twin.load(project(core, "action_padding_bits = 16"), {"episode.steps": 20})))
+
+
 def test_other_names_widths_reset_and_no_ready(project):
     core = """
     module mine #(parameter SHIFT = 0) (
@@ -123,7 +80,8 @@ def test_other_names_widths_reset_and_no_ready(project):
     action_bits = 10
     sample_fraction_bits = 10
     action_fraction_bits = 10
-    signed = false
+    sample_signed = false
+    action_signed = false
     reset_active = "high"
     parameters.SHIFT = 1
     defines.MIDDLE = "10'h200"
@@ -184,15 +142,19 @@ def test_a_broken_core_fails_and_names_the_cause(project, cli, old, new, message
     waveform_in(errors)
 
 
-def test_x_is_found_in_two_state_logic_too(project, monkeypatch):
+def test_an_active_high_reset_gives_one_trace_and_x_is_found_in_two_state_logic_too(project, monkeypatch):
     monkeypatch.setattr("twin.engines.rtl.MOST_REPLAYED_WAKES", 0)
-    scenario = twin.load(
-        project(CORE.replace(HALVING, f"count == 70 ? 16'sbx : {HALVING}")), {"rtl.simulator": "verilator"}
-    )
+    core = CORE.replace(HALVING, f"count == 70 ? 16'sbx : {HALVING}").replace("!aresetn", "rst")
+    core = core.replace("aresetn", "rst").replace("@(posedge aclk)", "@(posedge aclk or posedge rst)")
+    icarus = twin.load(project(core, 'ports.aresetn = "rst"\nreset_active = "high"'))
+    verilator = icarus.with_values({"rtl.simulator": "verilator"})
+    one, other = (twin.run(each.with_values({"episode.steps": 30})) for each in (icarus, verilator))
+    assert_halves(one)
+    assert (one.action == other.action).all() and (one.applied_fs == other.applied_fs).all()
     with pytest.raises(
         SimulationError, match=r"In turn 70: mine\.m_axis_tdata is X or Z in valid data .*--vcd"
     ):
-        twin.run(scenario)
+        twin.run(verilator)
 
 
 @pytest.mark.parametrize(
@@ -219,12 +181,20 @@ def test_no_stale_build_passes(project, cli):
     assert status == 1 and "controller.model gives" in errors
     (path.parent / "shift.vh").unlink()
     status, _, errors = cli("run", path)
-    assert status == 2 and "shift.vh" in errors
+    assert status == 2 and "shift.vh" in errors and "`includes`" in errors
     for simulator in ("icarus", "verilator"):
         status, _, errors = cli(
             "run", project(CORE.replace("count;", "count")), "--set", f"rtl.simulator={simulator}"
         )
         assert status == 2 and re.search(r"mine\.v:\d+", errors) and "syntax error" in errors
+
+
+@pytest.mark.parametrize("simulator", ["icarus", "verilator"])
+def test_a_module_that_is_not_listed_is_missed_and_not_taken_unseen(project, simulator):
+    path = project(CORE.replace("endmodule", "DSP48E2 slice ();\nendmodule"))
+    (path.parent / "DSP48E2.v").write_text("module DSP48E2; endmodule\n")
+    with pytest.raises(InputError, match=r"(?s)mine\.v:\d+.*DSP48E2.*`sources`.*behavioural stub"):
+        twin.run(twin.load(path, {"rtl.simulator": simulator}))
 
 
 def test_a_missing_simulator_is_an_error(project, cli, monkeypatch, tmp_path):
@@ -238,11 +208,14 @@ def test_a_missing_simulator_is_an_error(project, cli, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("more", "message"),
     [
-        ('ports.aclk = "clk"', r"controller\.ports\.aclk: mine has no port 'clk'\. Did you mean 'aclk'"),
+        ('ports.aclk = "clk"', r"controller\.ports\.aclk: mine has no input 'clk'\. Did you mean 'aclk'"),
         ('ports.clock = "aclk"', r"controller\.ports\.clock is not a standard port"),
         ("sample_bits = 12", r"controller\.sample_bits: mine\.s_axis_tdata has 16 bits, not 12"),
         ("parameters.GAIN = 3", "GAIN"),
-        ("registers = [[0, 1]]", r"controller\.register_prefix: mine has no port 's_axil_awaddr'"),
+        ("registers = [[0, 1]]", r"controller\.register_prefix: mine has no input 's_axil_awaddr'"),
+        ('tie.aclk = "clock"', r"controller\.tie\.aclk = 'clock' is no standard input"),
+        ("tie.m_axis_tready = 2", r"controller\.tie: 2 .* does not fit the 1 bits of m_axis_tready"),
+        ('ports.aresetn = ""', r"controller\.tie: nothing drives aresetn of mine"),
         ('includes = ["nowhere"]', r"controller\.includes: .*nowhere' does not exist"),
     ],
 )
@@ -299,81 +272,13 @@ def test_a_vhdl_record_port_gets_advice(project):
         twin.run(project(core.replace("(s_axis_tdata)", "(s_axis.tdata)"), source="mine.vhd"))
 
 
-def replacing(tmp_path, name, text, **description):
-    (tmp_path / "replacement.v").write_text(text)
-    module = {"sources": [str(tmp_path / "replacement.v")], **description}
-    values = {"episode.steps": 40, "beam.kick_turn": 5, "link.bunches": 4}
-    rtl = {"simulator": "icarus", "match_compiled": True, "replace": {name: module}}
-    return twin.load("betatron-fir", values | {"rtl": rtl})
-
-
-def test_a_replaced_core_with_its_own_names(tmp_path):
-    text = (RTL_FOLDER / "kf_axis_fifo.v").read_text().replace("kf_axis_fifo", "axis_fifo")
-    text = text.replace("!aresetn", "rst").replace("aresetn", "rst").replace("aclk", "clk")
-    scenario = replacing(
-        tmp_path,
-        "kf_axis_fifo",
-        text,
-        top="axis_fifo",
-        ports={"aclk": "clk", "aresetn": "rst"},
-        reset_active="high",
-        parameters={name: name for name in ("WIDTH", "DEPTH", "DROP_WHEN_FULL")},
-    )
-    assert scenario.engine == "rtl"
-    plain = twin.run(twin.load("betatron-fir", {"episode.steps": 40, "beam.kick_turn": 5, "link.bunches": 4}))
-    np.testing.assert_array_equal(twin.run(scenario).action, plain.action)
-
-
-def test_a_replaced_core_that_differs_is_found(tmp_path):
-    text = (RTL_FOLDER / "kf_gain_offset.v").read_text().replace("centred * gain_q16", "-centred * gain_q16")
-    with pytest.raises(
-        SimulationError, match=r"In turn 0: in step 0, the sample is .* Suspect kf_gain_offset"
-    ) as caught:
-        twin.run(replacing(tmp_path, "kf_gain_offset", text, top="kf_gain_offset"), "rtl")
-    waveform_in(str(caught.value))
-
-
-@pytest.mark.parametrize(
-    ("name", "old", "new", "message"),
-    [
-        ("kf_ad5541a_transmitter", "5'd16", "5'd15", "chip select rose after 15 bits, not 16"),
-        ("kf_aie_gate", "m_axis_tlast <= last", "m_axis_tlast <= 0", "m_axis_tlast is 0 on sample 40 of 40"),
-        ("kf_spy_feedthrough", "remaining == 0 && fill == 1", "0", "tlast is missing on the last record"),
-        ("kf_spy_feedthrough", "remaining == 0 && fill == 1", "1", "tlast comes before the last record"),
-        (
-            "kf_spy_feedthrough",
-            "(s_axis_tdata), .s_axis_tvalid(copy)",
-            "(s_axis_tdata ^ 1 << 32), .s_axis_tvalid(copy)",
-            "the sample is",
-        ),
-        ("kf_pcg32", "product + increment", "product - increment", "step 0, the action is"),
-    ],
-    ids=["dac pins", "gate tlast", "no spy tlast", "early spy tlast", "spy data", "noise"],
-)
-def test_the_models_depend_on_what_the_firmware_really_sends(tmp_path, monkeypatch, name, old, new, message):
-    monkeypatch.setattr("twin.engines.rtl.MOST_REPLAYED_WAKES", -1)
-    scenario = replacing(tmp_path, name, (RTL_FOLDER / f"{name}.v").read_text().replace(old, new), top=name)
-    with pytest.raises(SimulationError, match=message):
-        twin.run(scenario.with_values({"controller": {"kind": "mlp", "noise_sigma": 0.1}}), "rtl")
-
-
-def test_a_replacement_that_would_never_run_is_refused(tmp_path):
-    with pytest.raises(InputError, match="this loop has no such core"):
-        twin.run(replacing(tmp_path, "kf_fabric_controller", CORE, top="mine"), "rtl")
-
-
-def test_a_replacement_of_another_width_is_named(tmp_path):
-    text = (RTL_FOLDER / "kf_bunch_select.v").read_text().replace("kf_bunch_select", "narrow")
-    scenario = replacing(
-        tmp_path, "kf_bunch_select", text.replace("[7:0]   bunch", "[5:0] bunch"), top="narrow"
-    )
-    with pytest.raises(SimulationError, match=r"narrow\.bunch has 6 bits, not 8"):
-        twin.run(scenario, "rtl")
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_byte_order_mark_is_named(project, encoding):
+def test_a_byte_order_mark_is_harmless_in_utf_8_and_named_in_utf_16(project):
     path = project()
-    (path.parent / "mine.v").write_text(CORE, encoding=encoding)
-    with pytest.raises(InputError, match=r"mine\.v starts with a byte order mark"):
+    (path.parent / "mine.v").write_text(CORE, encoding="utf-8-sig")
+    assert_halves(twin.run(twin.load(path, {"episode.steps": 20})))
+    (path.parent / "mine.v").write_text(CORE.replace("count;", "count"), encoding="utf-8-sig")
+    with pytest.raises(InputError, match=r"my project/mine\.v:10: syntax error"):
+        twin.run(path)
+    (path.parent / "mine.v").write_text(CORE, encoding="utf-16")
+    with pytest.raises(InputError, match=r"mine\.v is saved as UTF-16"):
         twin.run(path)

@@ -46,6 +46,12 @@ def test_the_bundled_scenarios(name, values, simulator):
     assert_same(*both(twin.load(name, values | {"rtl.simulator": simulator})))
 
 
+def test_python_wakes_once_a_turn_and_not_on_clock_edges():
+    run = twin.run("betatron-fir", "rtl")
+    assert len(run.action) == 2048 and run.summary["simulated_s"] * 250e6 == pytest.approx(188_500, rel=0.005)
+    assert run.summary["rtl"]["wakes_per_turn"] == pytest.approx(1, abs=0.01)
+
+
 def test_episodes_in_one_simulator_are_independent_and_cross_chunks():
     scenario = twin.load("betatron", {"controller.noise_sigma": 1, "episode.steps": 100})
     for episode in (2, 0, 2):
@@ -142,6 +148,7 @@ def test_waveform_on_request(tmp_path):
     ("values", "message"),
     [
         ({"machine.harmonic_number": 400}, "link.bunches = 400 is more than a quantum's byte"),
+        ({"episode.steps": 10**7}, "An episode of 10,000,000 turns lasts over 2.3 s"),
         ({"digitiser.latency_ns": 0}, "digitiser.latency_ns = 0 is under two"),
     ],
 )

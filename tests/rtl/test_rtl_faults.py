@@ -19,10 +19,13 @@ SHORT = {
     "microbunching": {"episode.steps": 8, "controller.noise_sigma": 0.3},
 }
 WINDOW = {"start_turn": 20, "turns": 60}
+BURST = {"faults.burst": {"kind": "stall", "stage": "link", "duration_us": 2.5, "every_turns": 8}}
 
 EXPRESSED = [
     ("betatron-fir", "arrival_noise", {"amplitude_ps": 5, **WINDOW}),
     ("betatron-fir", "bit_errors", {"rate": 2e-3, **WINDOW}, {"link.bunches": 1}),
+    ("betatron", "bit_errors", {"rate": 0.01}, {"digitiser.filling_pattern": [1, 0.5, 40, 0, 0.3]}),
+    ("betatron-fir", "bit_errors", {"rate": 0.01}, BURST | {"link.bunches": 3, "select.bunch": 1, "seed": 1}),
     ("betatron-fir", "clock_offset", {"clock": "fabric", "offset_ppm": -300_000}),
     ("betatron-fir", "clock_offset", {"clock": "link", "offset_ppm": -250_000}),
     ("betatron", "link_loss", WINDOW),
@@ -44,7 +47,6 @@ EXPRESSED = [
 REFUSED = [
     ("betatron", "no_latency", {}, "timing of 'link.fifo'"),
     ("betatron", "stall", {"stage": "scale", "duration_us": 1}, "timing of 'scale'"),
-    ("betatron", "bit_errors", {"rate": 0.01}, "data of 'select'"),
     (
         "microbunching-proportional",
         "stall",

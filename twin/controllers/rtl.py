@@ -13,15 +13,18 @@ from twin.models.timing import delay, fifo
 
 INPUT_STAGE, CORE_STAGE, OUTPUT_STAGE = "controller.input", "controller", "controller.output"
 CONVERTER_PLACES = 2
-STREAM_PORTS = (
-    *("aclk", "aresetn"),
-    *("s_axis_tdata", "s_axis_tvalid", "s_axis_tready"),
-    *("m_axis_tdata", "m_axis_tvalid", "m_axis_tready"),
-)
+_REGISTER_INPUTS = ("s_axil_awaddr", "s_axil_awvalid", "s_axil_wdata", "s_axil_wvalid")
+_REGISTER_OUTPUTS = ("s_axil_awready", "s_axil_wready", "s_axil_bvalid", "s_axil_bresp")
+REGISTER_BUS = (*_REGISTER_INPUTS, *_REGISTER_OUTPUTS)
+INPUTS = ("aclk", "aresetn", "s_axis_tdata", "s_axis_tvalid", "m_axis_tready", *_REGISTER_INPUTS)
+OUTPUTS = ("s_axis_tready", "m_axis_tdata", "m_axis_tvalid", *_REGISTER_OUTPUTS)
 OPTIONAL_PORTS = ("aresetn", "s_axis_tready", "m_axis_tready")
 
 Address = Annotated[StrictInt, Field(ge=0, lt=2**32)]
 RegisterValue = Annotated[StrictInt, Field(ge=-(2**31), lt=2**32)]
+RegisterWrites = Annotated[list[tuple[Address, RegisterValue]], Field(max_length=100_000)]
+Reloads = list[tuple[int, RegisterWrites]]
+"""The state of its block: register writes in mid-episode, each with the step that they precede."""
 
 
 @register("controller", "rtl")
@@ -34,14 +37,18 @@ class RtlController(Controller, Module):
     """The width of its input word."""
     sample_fraction_bits: int | None = Field(None, ge=0, le=63)
     """Bits below the binary point. By default all but the sign, so that the word's full scale is 1."""
+    sample_signed: bool = True
+    """Two's complement, or else offset binary."""
     action_bits: int = Field(16, ge=2, le=32)
     """The width of its output word."""
     action_fraction_bits: int | None = Field(None, ge=0, le=63)
     """Bits below the binary point. By default all but the sign."""
-    signed: bool = True
-    """Two's complement. Otherwise both words are offset binary."""
-    registers: list[tuple[Address, RegisterValue]] = Field(default=[], max_length=100_000)
-    """[byte address, value] pairs, written over AXI4-Lite after each reset."""
+    action_signed: bool = True
+    """Two's complement, or else offset binary."""
+    action_padding_bits: int = Field(0, ge=0, le=1024)
+    """Bits of the port above the word, as in null bytes. They may hold anything, X included."""
+    registers: RegisterWrites = Field(default=[])
+    """[address, value] pairs, written in order after each reset."""
     register_prefix: PortName = "s_axil_"
     """What its AXI4-Lite ports have before awaddr, wdata and so on."""
     model: FileName | None = None
@@ -50,13 +57,14 @@ class RtlController(Controller, Module):
     @model_validator(mode="after")
     def _ports_are_known(self) -> Self:
         for standard, own in self.ports.items():
-            if standard not in STREAM_PORTS:
-                remedy = suggest(standard, STREAM_PORTS)
+            if standard not in INPUTS + OUTPUTS:
+                remedy = suggest(standard, INPUTS + OUTPUTS)
                 raise ValueError(f"controller.ports.{standard} is not a standard port. {remedy}")
             if not own and standard not in OPTIONAL_PORTS:
                 raise ValueError(
-                    f"controller.ports.{standard} is empty, but a core may lack only {', '.join(OPTIONAL_PORTS)}"
+                    f"controller.ports.{standard} is empty, but only {', '.join(OPTIONAL_PORTS)} may be"
                 )
+        self.check_ties("controller", INPUTS)
         return self
 
     @property
@@ -67,14 +75,6 @@ class RtlController(Controller, Module):
     def action_point(self) -> int:
         return self.action_bits - 1 if self.action_fraction_bits is None else self.action_fraction_bits
 
-    def register_writes(self) -> list[tuple[int, int]]:
-        return [(address, value % 2**32) for address, value in self.registers]
-
-    def number(self, word: int, bits: int) -> int:
-        """A two's complement word of the adapter as the number that the core has on its port."""
-        offset_binary = word ^ 1 << bits - 1
-        return offset_binary - (self.signed << bits - 1)
-
     def build(self, setup: Setup) -> list[Block]:
         clock = setup.fabric_clock
         # The engine fills in the core's latency once it has measured it.
@@ -83,8 +83,9 @@ class RtlController(Controller, Module):
             delay(CORE_STAGE, clock),
             delay(OUTPUT_STAGE, clock),
         ]
-        return [Block("controller", stages, _only_in_hdl)]
+        reloads: Reloads = []
+        return [Block("controller", stages, _only_in_hdl, reloads)]
 
 
-def _only_in_hdl(state: tuple[()], turn: int, x: Word, y: Word) -> None:
+def _only_in_hdl(reloads: Reloads, turn: int, x: Word, y: Word) -> None:
     raise InputError("controller.kind = 'rtl' exists only as HDL. Use --engine rtl.")

@@ -4,12 +4,13 @@ Signals change on the falling edge and are read just after it. That gives the sa
 also when the clock is made in HDL.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cocotb.triggers import FallingEdge, Timer
 
 PATIENCE_CYCLES = 1000
+WRITE_SIGNALS = ("awaddr", "awvalid", "awready", "wdata", "wvalid", "wready", "bvalid", "bresp")
 
 
 class PortError(Exception):
@@ -20,8 +21,15 @@ async def settle() -> None:
     await Timer(500, "ps")
 
 
-async def write(clock: Any, bus: Mapping[str, Any], address: int, value: int) -> None:
-    """`bus` has the signals by their AXI names, such as "awaddr". `bready` must be tied high."""
+async def write(clock: Any, scope: Any, writes: Iterable[tuple[int, int]]) -> None:
+    """Write (address, value) pairs to `scope["s_axil_awaddr"]` and the rest. `bready` must be tied high."""
+    for address, value in writes:
+        await _write_one(
+            clock, {name: scope[f"s_axil_{name}"] for name in WRITE_SIGNALS}, address, value % 2**32
+        )
+
+
+async def _write_one(clock: Any, bus: Mapping[str, Any], address: int, value: int) -> None:
     await FallingEdge(clock)
     bus["awaddr"].value, bus["wdata"].value = address, value
     waiting = {"aw", "w"}
@@ -30,7 +38,7 @@ async def write(clock: Any, bus: Mapping[str, Any], address: int, value: int) ->
             bus[f"{channel}valid"].value = int(channel in waiting)
         await settle()
         if not waiting and bus["bvalid"].value == 1:
-            if "bresp" in bus and bus["bresp"].value != 0:
+            if bus["bresp"].value != 0:
                 raise PortError(
                     f"the write to register {address:#x} was refused: bresp is {bus['bresp'].value}"
                 )

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cocotb_tools import config as cocotb_config
 from filelock import FileLock
@@ -26,6 +26,12 @@ Simulator = Literal["verilator", "icarus"]
 SIMULATORS: tuple[Simulator, ...] = ("verilator", "icarus")
 RTL_FOLDER = Path(str(files("twin.rtl")))
 SHOWN_ERROR_LINES = 20
+_REMEDIES = {
+    "Cannot find include file|Include file .* not found": "Add its folder to `includes`.",
+    "Cannot find file containing module|Unknown module type": (
+        "Add its file to `sources`. For a vendor's primitive or IP, write a behavioural stub and add that."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,11 @@ class Design:
         ]
 
 
+class Port(NamedTuple):
+    direction: str
+    width: int
+
+
 @dataclass(frozen=True)
 class Build:
     """A compiled design."""
@@ -58,6 +69,27 @@ class Build:
     top: str
     command: tuple[str | Path, ...]
     firmware_hash: str  # of the preprocessed sources and the parameters; the same in any folder
+
+    def ports(self) -> dict[str, Port]:
+        """Those of a Verilog top module, as the compiler elaborated them. cocotb cannot tell their directions."""
+        if self.simulator == "icarus":
+            scopes = Path(self.command[-1]).read_text(encoding="latin-1").split(" .scope ")
+            top = next(
+                scope for scope in scopes if re.match(rf'module, "{re.escape(self.top)}" \S+ \d+ \d+;', scope)
+            )
+            found = re.findall(r'\.port_info \d+ /(\w+) (\d+) "(.*)";', top)
+            return {name: Port(direction.lower(), int(width)) for direction, width, name in found}
+        header = Path(f"{self.command[0]}.h").read_text(encoding="latin-1")
+        return {
+            re.sub(
+                r"__0([0-9A-F]{2})", lambda code: chr(int(code[1], 16)), name.removeprefix("__SYM__")
+            ): Port(
+                {"IN": "input", "OUT": "output", "INOUT": "inout"}[direction], abs(int(high) - int(low)) + 1
+            )
+            for direction, name, high, low in re.findall(
+                r"VL_(INOUT|IN|OUT)\w*\(&(\w+),(-?\d+),(-?\d+)", header
+            )
+        }
 
 
 def bundled_sources() -> tuple[Path, ...]:
@@ -91,12 +123,12 @@ def _code(source: Path) -> str:
     return re.sub(r"//.*", "", source.read_text(encoding="latin-1"))
 
 
-def keep_generated(name: str, text: str) -> Path:
+def keep_generated(name: str, text: bytes) -> Path:
     """Store generated HDL in the cache, under a path that depends on its content alone."""
     folder = cache_folder("generated") / digest(text)
     if not (folder / name).exists():
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, delete=False) as draft:
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
             draft.write(text)
         Path(draft.name).replace(folder / name)
     return folder / name
@@ -105,20 +137,11 @@ def keep_generated(name: str, text: str) -> Path:
 def build(design: Design, simulator: Simulator, waves: bool = False) -> Build:
     """Compile the design, unless exactly this text was compiled before."""
     tool = require(simulator)
-    for source in design.sources:
-        if not source.is_file():
-            raise InputError(f"the HDL source {source} does not exist")
-        # The simulators would skip such a file and then miss its modules.
-        if source.read_bytes().startswith(
-            (BOM_UTF16_LE, BOM_UTF16_BE, *[BOM_UTF8] * (simulator == "icarus"))
-        ):
-            raise InputError(
-                f"{source} starts with a byte order mark, which {simulator} cannot read. "
-                "Save it as UTF-8 without one."
-            )
-    design = completed(design)
+    design = completed(_without_byte_order_marks(design))
     text = _preprocess(design, simulator, tool)
-    firmware_hash = digest(text, design.top, sorted(design.parameters.items()))
+    firmware_hash = digest(
+        re.sub(r"(?m)^\s*`line .*\n", "", text), design.top, sorted(design.parameters.items())
+    )
     flags = _verilator_flags(design, waves) if simulator == "verilator" else []
     key = digest(firmware_hash, tool, flags, waves, version("cocotb"))
     program = cache_folder("builds") / f"{design.top}-{simulator}-{key}"
@@ -126,7 +149,8 @@ def build(design: Design, simulator: Simulator, waves: bool = False) -> Build:
         if not program.exists():
             with tempfile.TemporaryDirectory() as scratch:
                 if simulator == "verilator":
-                    compiled = _compile_verilator(design, tool, Path(scratch), waves)
+                    compiled = _compile_verilator(design, text, tool, Path(scratch), waves)
+                    _publish(Path(scratch, "Vtop.h"), Path(f"{program}.h"))
                 else:
                     compiled = _compile_icarus(design, tool, Path(scratch), waves)
                 _publish(compiled, program)
@@ -137,13 +161,35 @@ def build(design: Design, simulator: Simulator, waves: bool = False) -> Build:
     return Build(simulator, design.top, command, firmware_hash)
 
 
+def _without_byte_order_marks(design: Design) -> Design:
+    """The simulators would skip such a file and then miss its modules."""
+    sources, includes = [], list(design.includes)
+    for source in design.sources:
+        if not source.is_file():
+            raise InputError(f"the HDL source {source} does not exist")
+        text = source.read_bytes()
+        if text.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+            raise InputError(
+                f"{source} is saved as UTF-16, which the simulators cannot read. Save it as UTF-8."
+            )
+        if text.startswith(BOM_UTF8):
+            includes.append(source.parent)
+            origin = b'`line 1 "%s" 0\n' % os.fsencode(source)
+            source = keep_generated(source.name, origin + text.removeprefix(BOM_UTF8))
+        sources.append(source)
+    return replace(design, sources=tuple(sources), includes=tuple(includes))
+
+
 def checked(result: subprocess.CompletedProcess[str], action: str) -> str:
     """A tool's standard output, or an error that quotes its first complaints."""
     if result.returncode:
-        lines = (result.stderr or result.stdout).strip().splitlines()
+        text = result.stderr or result.stdout
+        # Verilator lists every path that it tried.
+        lines = re.sub(r"(?m)^ *\.\.\. Looked in:\n(?: .*\n)*", "", text).strip().splitlines()
         first = next((n for n, line in enumerate(lines) if re.search("(?i)error|not found", line)), 0)
-        shown = "\n".join(f"  {line}" for line in lines[first : first + SHOWN_ERROR_LINES])
-        raise InputError(f"{action} failed:\n{shown}")
+        shown = [f"  {line}" for line in lines[first : first + SHOWN_ERROR_LINES]]
+        remedies = [remedy for symptom, remedy in _REMEDIES.items() if re.search(symptom, text)]
+        raise InputError("\n".join([f"{action} failed:", *shown, *remedies]))
     return result.stdout
 
 
@@ -159,7 +205,7 @@ def _publish(source: Path, target: Path) -> None:
 
 
 def _preprocess(design: Design, simulator: Simulator, tool: Tool) -> str:
-    mode = ["-E", "-P", "--pp-comments"] if simulator == "verilator" else ["-E", "-g2012", "-o-"]
+    mode = ["-E"] if simulator == "verilator" else ["-E", "-g2012", "-o-"]
     result = tool.run([*mode, *design.preprocessor_flags(), *design.sources])
     return checked(result, f"reading the HDL with {simulator}")
 
@@ -189,38 +235,30 @@ def _verilator_flags(design: Design, waves: bool) -> list[str]:
     return [
         *("--cc", "--exe", "--vpi", "--timing", "-O3", "--timescale", "1ns/1fs"),
         *("--prefix", "Vtop", "-o", "program", "-Wno-fatal", "-Wno-lint", "-Wno-style"),
-        *(
-            "--no-MMD",
-            "--no-assert-case",
-            "--output-split",
-            "0",
-            "--x-assign",
-            "unique",
-            "--x-initial",
-            "unique",
-        ),
+        *("--no-MMD", "--no-assert-case", "--output-split", "0"),
+        *("--x-assign", "unique", "--x-initial", "unique"),
         *("-LDFLAGS", f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"),
         *(["--public-flat-rw"] if design.expose_all else []),
         *(["--trace"] if waves else []),
     ]
 
 
-def _compile_verilator(design: Design, tool: Tool, scratch: Path, waves: bool) -> Path:
-    arguments: list[str | Path] = [*_verilator_flags(design, waves), "--Mdir", "."]
-    arguments += ["--top-module", design.top, *design.preprocessor_flags()]
+def _compile_verilator(design: Design, text: str, tool: Tool, scratch: Path, waves: bool) -> Path:
+    # Only the text that was hashed: given include folders, Verilator would take unlisted modules from them.
+    (scratch / "design.sv").write_text(text, encoding="utf-8")
+    arguments = [*_verilator_flags(design, waves), "--Mdir", ".", "--top-module", design.top]
     arguments += [f"-G{name}={value}" for name, value in design.parameters.items()]
     # Make cannot take a path with a space, so it is shown none.
     shutil.copy(cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp", scratch / "main.cpp")
-    arguments += ["main.cpp", *design.sources]
+    arguments += ["main.cpp", "design.sv"]
     checked(tool.run(arguments, scratch), "compiling with verilator")
 
-    # Verilator's own library takes most of a build, and depends only on these switches.
-    switches = re.findall(r"(?m)^VM_(?:TIMING|TRACE)\w* = \d", _code(scratch / "Vtop_classes.mk"))
-    library = cache_folder("builds") / f"verilated-{digest(tool, switches)}"
+    # Verilator's own library takes most of a first build, and is the same for every design.
+    library = cache_folder("builds") / f"verilated-{digest(tool)}"
     library.mkdir(exist_ok=True)
     for compiled in library.glob("*.o"):
         shutil.copy(compiled, scratch)
-    make = ["-f", "Vtop.mk", f"-j{min(os.cpu_count() or 1, 4)}", "OPT_FAST=-O2", "OPT_GLOBAL=-O2"]
+    make = ["-f", "Vtop.mk", f"-j{min(os.cpu_count() or 1, 4)}", "OPT_FAST=-O1", "OPT_GLOBAL=-O2"]
     checked(tool.run(make, scratch, program="make"), "compiling Verilator's C++")
     for compiled in scratch.glob("verilated*.o"):
         if not (library / compiled.name).exists():

@@ -11,18 +11,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from twin.controllers.rtl import STREAM_PORTS, RtlController
+from twin.controllers.rtl import INPUTS, RtlController
 from twin.cosim import vhdl
-from twin.cosim.build import Build, Design, build, digest
+from twin.cosim.build import Build, Design, Simulator, build, digest
+from twin.cosim.connections import Connections, connect
 from twin.cosim.launch import failure_waveform, finish, launch, log_tail
-from twin.cosim.wrappers import AXIL_INPUTS, constant_inputs
 from twin.models.cache import cache_folder
 from twin.models.errors import InputError, SimulationError
 from twin.models.part import Setup
 from twin.output import write_text
 
 WORDS = 64
-SHOWN_LOG_LINES = 12
 Report = dict[str, Any]
 
 
@@ -30,16 +29,18 @@ Report = dict[str, Any]
 class Findings:
     latency_cycles: int
     """The least from a sample to its answer."""
-    widths: dict[str, int]
-    """Of the signals in its top module."""
+    connections: Connections
 
 
 def check_core(controller: RtlController, verilog: Design, setup: Setup) -> Findings:
     """Raises unless the core keeps the stream's rules. A pass is remembered for exactly this HDL and job."""
     rtl = setup.scenario.rtl
     compiled = _four_state_if_possible(verilog, rtl.simulator)
-    job = _job(controller, setup)
-    checker = [Path(__file__).with_name(name).read_bytes() for name in ("core_check.py", "exercise.py")]
+    connections = connect(controller, compiled.ports())
+    job = _job(controller, connections, setup)
+    checker = [
+        Path(__file__).with_name(name).read_bytes() for name in ("core_check.py", "exercise.py", "axil.py")
+    ]
     memo = cache_folder("builds") / f"passed-{digest(compiled, job, checker)}.json"
     if not memo.exists():
         trial = _Trial(job, Path(controller.sources[0]).parent, rtl.timeout_s)
@@ -53,11 +54,11 @@ def check_core(controller: RtlController, verilog: Design, setup: Setup) -> Find
             raise _mistranslated(controller.top, "answers differently")
         calm = reports[0]
         latency = min(left - taken for taken, (left, _) in zip(calm["taken"], calm["answers"], strict=True))
-        write_text(memo, json.dumps({"latency_cycles": latency, "widths": calm["widths"]}))
-    return Findings(**json.loads(memo.read_text(encoding="utf-8")))
+        write_text(memo, json.dumps(latency))
+    return Findings(json.loads(memo.read_text(encoding="utf-8")), connections)
 
 
-def _four_state_if_possible(design: Design, chosen: Any) -> Build:
+def _four_state_if_possible(design: Design, chosen: Simulator) -> Build:
     """Icarus sees X and builds at once, but it knows less SystemVerilog than Verilator."""
     try:
         return build(design, "icarus", waves=True)
@@ -67,37 +68,21 @@ def _four_state_if_possible(design: Design, chosen: Any) -> Build:
     return build(design, "verilator", waves=True)
 
 
-def _job(controller: RtlController, setup: Setup) -> dict[str, Any]:
-    widths = {"s_axis_tdata": "sample_bits", "m_axis_tdata": "action_bits"}
-    needed: dict[str, tuple[str, int, str]] = {}
-    for standard in STREAM_PORTS:
-        key = f"controller.ports.{standard}"
-        if own := controller.port(standard):
-            bits = widths.get(standard)
-            needed[own] = (key, getattr(controller, bits), f"controller.{bits}") if bits else (key, 1, key)
-    prefix = controller.spelt(controller.register_prefix)
-    for name in (*AXIL_INPUTS, "awready", "wready", "bvalid") if controller.registers else ():
-        needed[prefix + name] = ("controller.register_prefix", 0, "")
-    needed |= {controller.spelt(name): ("controller.tie", 0, "") for name in controller.tie}
+def _job(controller: RtlController, connections: Connections, setup: Setup) -> dict[str, Any]:
     # Words of every size, so that a core neither always saturates nor never does.
     generator, bits_in = random.Random(0), controller.sample_bits
     numbers = [generator.randrange(-(half := 1 << generator.randrange(bits_in)), half) for _ in range(WORDS)]
     turn_cycles = setup.machine.turn_s * setup.fabric.clock_mhz * 1e6
-    advice = "A record port is invisible to the bench: add a wrapper entity with flat ports."
+    offset = 0 if controller.sample_signed else 1 << bits_in - 1
     return {
         "top": controller.top,
-        "ports": {standard: controller.port(standard) for standard in STREAM_PORTS},
-        "needed": needed,
-        "advice": advice if controller.is_vhdl else "",
-        "prefix": prefix,
-        "ties": constant_inputs(controller),
-        "writes": controller.register_writes(),
-        "reset_level": int(controller.reset_active == "high"),
-        "words": [
-            (number + (0 if controller.signed else 1 << bits_in - 1)) % 2**bits_in for number in numbers
-        ],
+        "inputs": INPUTS,
+        "ports": connections.names,
+        "drivers": connections.drivers,
+        "action_bits": controller.action_bits,
+        "writes": controller.registers,
+        "words": [(number + offset) % 2**bits_in for number in numbers],
         "patience_cycles": round(setup.scenario.rtl.silence_turns * turn_cycles),
-        "seed": 0,
     }
 
 
@@ -147,9 +132,9 @@ class _Trial:
             elif (scratch / "report.json").exists():
                 report = json.loads((scratch / "report.json").read_text(encoding="utf-8"))
             else:
-                report = {"failure": f"the simulator stopped early:\n{log_tail(scratch, SHOWN_LOG_LINES)}\n"}
-            if "mismatch" in report:
-                raise InputError(report["mismatch"].strip())
+                report = {"failure": f"the simulator stopped early:\n{log_tail(scratch)}\n"}
+            if hidden := report.get("hidden"):
+                raise InputError(f"{compiled.simulator} hides {job['top']}.{hidden[0]}. {vhdl.RECORD_ADVICE}")
             if failure := report.get("failure") or self._difference(report, calm_answers):
                 kept = failure_waveform(f"{compiled.top}-{compiled.firmware_hash}")
                 shown = f" Waveform: {shutil.move(waveform, kept)}" if waveform.exists() else ""

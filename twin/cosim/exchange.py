@@ -22,6 +22,7 @@ from twin.models.timing import Stage
 ENTERS, DROPPED, DISCARDED, YIELDS_NOTHING, OTHER_BUNCH = range(5)
 UNKNOWN_DATA, UNKNOWN_HANDSHAKE, WITHDRAWN = 8, 9, 10
 RING_TURNS = 8
+EPISODE_OVER = 2**32 - 1
 CODES_BITS = BITS * CHANNELS
 
 Event = tuple[int, int, int, int, bytes]
@@ -59,13 +60,16 @@ class Exchange:
         self._ring = [0] * RING_TURNS
         self._answers = self._answer = 0
         self._next_absorb_turn = CHUNK_TURNS
-        source = wiring.source
-        self._last_beat_fs = source.clock.time_fs(self._source_edge(self.loop.turns - 1, source.beats - 1))
+        self._last_beat_fs = wiring.beat_fs(self.loop.turns - 1, wiring.source.beats - 1)
+        self._inbox_bytes = (
+            64 * (2 + len(FILTER_POINTS)) + CODES_BITS * RING_TURNS + 32 * wiring.record_values
+        ) // 8
+        self.is_over = False
         if wiring.noise:
             wiring.noise.external[0] = True
 
     def respond(self, lines: list[bytes]) -> bytes:
-        """Take in what happened since the last wake. Returns the inbox, or nothing at the episode's end."""
+        """Take in what happened since the last wake. Returns the inbox."""
         self.wakes += 1
         events: list[Event] = []
         starved = False
@@ -87,14 +91,15 @@ class Exchange:
         self._supply()
         if starved:
             if self.now_fs > self._last_beat_fs and not any(track.items for track in self.tracks.values()):
-                return b""
+                self.is_over = True
+                return EPISODE_OVER.to_bytes(self._inbox_bytes)
             self._check_for_silence()
         inbox = self._answer
         for codes in reversed(self._ring):
             inbox = inbox << CODES_BITS | codes
         for track in reversed(self._filters):
             inbox = inbox << 64 | (_float_bits(track.items[0][3]) if track and track.items else 0)
-        return b"%x" % (inbox << 64 | self._answers << 32 | self.analogue.turn)
+        return (inbox << 64 | self._answers << 32 | self.analogue.turn).to_bytes(self._inbox_bytes)
 
     def finish(self) -> Record:
         self._absorb()
@@ -102,9 +107,6 @@ class Exchange:
 
     def turn_now(self) -> int:
         return max(0, self.loop.turn_clock.edge_after(self.now_fs) - 1)
-
-    def _source_edge(self, turn: int, beat: int) -> int:
-        return self.wiring.source.first_cycle + turn * self.wiring.source.period_cycles + beat
 
     def _supply(self) -> None:
         analogue, source, waiting = self.analogue, self.wiring.source, self._source.items
@@ -117,7 +119,7 @@ class Exchange:
             for code in reversed(analogue.advance().tolist()):
                 packed = packed << BITS | int(code)
             self._ring[turn % RING_TURNS] = packed
-            waiting.append((turn, turn, source.clock.time_fs(self._source_edge(turn, source.watched)), None))
+            waiting.append((turn, turn, self.wiring.beat_fs(turn, source.watched), None))
         if analogue.turn >= self._next_absorb_turn:
             self._next_absorb_turn += CHUNK_TURNS
             self._absorb()
@@ -138,7 +140,7 @@ class Exchange:
             track.drop(turn)
         elif fate != DISCARDED:
             emitted = fate == ENTERS
-            for earlier in range(track.group_items if emitted else 1):
+            for earlier in range(next(track.group_items) if emitted else 1):
                 track.entered.append((time_fs, turn, word, emitted))
                 result = action(turn, track.words if emitted else -1, data, values) if action else values
                 if emitted:

@@ -4,14 +4,15 @@ import json
 import os
 import random
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import cocotb
 from cocotb.clock import Clock
 from cocotb.triggers import FallingEdge
+from cocotb.types import LogicArray
 
 from twin.cosim import axil
-from twin.models.errors import InputError, suggest
 
 RESET_CYCLES = 20
 QUIET_CYCLES = 50
@@ -21,77 +22,62 @@ QUIET_CYCLES = 50
 async def exercise(dut: Any) -> None:
     path = Path(os.environ["TWIN_EXERCISE"])
     job = json.loads(path.read_text(encoding="utf-8"))
-    signals = {handle._name: handle for handle in dut if _is_signal(handle)}
-    report: dict[str, Any] = {"widths": {name: len(handle) for name, handle in signals.items()}}
+    report: dict[str, Any] = {
+        "hidden": [own for own in [*job["ports"].values(), *job["drivers"]] if dut._get(own) is None]
+    }
     try:
-        _check_ports(job, report["widths"])
-        ports = {standard: signals[own] for standard, own in job["ports"].items() if own}
-        await _start(job, signals, ports)
-        report["taken"], report["answers"] = await _Traffic(job, ports).run()
-    except InputError as error:
-        report["mismatch"] = str(error)
+        if not report["hidden"]:
+            report["taken"], report["answers"] = await _Traffic(job, await _start(dut, job)).run()
     except axil.PortError as error:
-        floating = [name for name, handle in signals.items() if set(str(handle.value)) == {"Z"}]
-        hint = (
-            f". Nothing drives {', '.join(floating)}: give inputs a value in controller.tie"
-            if floating
-            else ""
-        )
-        report["failure"] = f"{error}{hint}"
+        report["failure"] = str(error)
     path.with_name("report.json").write_text(json.dumps(report), encoding="utf-8")
 
 
-def _is_signal(handle: Any) -> bool:
-    return (
-        type(handle).__name__ in ("LogicObject", "LogicArrayObject", "PackedObject") and not handle.is_const
-    )
+class _Input:
+    """A standard input, which sets every port of the core that follows it."""
+
+    def __init__(self, dut: Any, drivers: dict[str, int | str], standard: str) -> None:
+        self._followers = [
+            (dut[own], driver != standard)
+            for own, driver in drivers.items()
+            if driver in (standard, f"!{standard}")
+        ]
+
+    def _set(self, value: int) -> None:
+        for port, inverted in self._followers:
+            port.value = int(not value) if inverted else value % (1 << len(port))
+
+    value = property(fset=_set)
 
 
-def _check_ports(job: dict[str, Any], widths: dict[str, int]) -> None:
-    for name, (key, width, width_key) in job["needed"].items():
-        if name not in widths:
-            raise InputError(
-                f"{key}: {job['top']} has no port '{name}'. {suggest(name, widths)} {job['advice']}"
-            )
-        if width and widths[name] != width:
-            raise InputError(
-                f"{width_key}: {job['top']}.{name} has {widths[name]} bits, not {width}. Make them agree."
-            )
-
-
-async def _start(job: dict[str, Any], signals: dict[str, Any], ports: dict[str, Any]) -> None:
-    bus = {
-        name.removeprefix(job["prefix"]): signal
-        for name, signal in signals.items()
-        if name.startswith(job["prefix"])
+async def _start(dut: Any, job: dict[str, Any]) -> dict[str, Any]:
+    """Resets the core and writes its registers. Returns its stream ports by their standard names."""
+    ports: dict[str, Any] = {standard: dut[own] for standard, own in job["ports"].items()}
+    inputs = {
+        standard: _Input(dut, job["drivers"], standard) for standard in job["inputs"] if standard != "aclk"
     }
-    idle = [ports.get(name) for name in ("s_axis_tvalid", "s_axis_tdata", "m_axis_tready")]
-    for signal in [*idle, *map(bus.get, ("awaddr", "awvalid", "wdata", "wvalid"))]:
-        if signal is not None:
-            signal.value = 0
-    for name, value in job["ties"].items():
-        if name in signals:
-            signals[name].value = value % 2 ** len(signals[name])
-    Clock(ports["aclk"], 4, "ns").start(start_high=False)
-    for level in (job["reset_level"], 1 - job["reset_level"]):
-        if "aresetn" in ports:
-            ports["aresetn"].value = level
+    for each in inputs.values():
+        each.value = 0
+    for own, driver in job["drivers"].items():
+        if isinstance(driver, int):
+            dut[own].value = driver
+        elif driver.endswith("aclk"):
+            Clock(dut[own], 4, "ns").start(start_high=driver != "aclk")
+    for level in (0, 1):
+        inputs["aresetn"].value = level
         for _ in range(RESET_CYCLES):
             await FallingEdge(ports["aclk"])
-    for address, value in job["writes"]:
-        if address >> len(bus["awaddr"]):
-            raise InputError(
-                f"controller.registers: the address {address:#x} does not fit {job['prefix']}awaddr. Correct it."
-            )
-        await axil.write(ports["aclk"], bus, address, value % 2 ** len(bus["wdata"]))
+    stand_ins = {f"s_axil_{name}": SimpleNamespace(value=int(name != "bresp")) for name in axil.WRITE_SIGNALS}
+    await axil.write(ports["aclk"], stand_ins | ports | inputs, job["writes"])
+    return ports | inputs
 
 
 class _Traffic:
     """Calm traffic is one word at a time. Rough traffic has bursts and stalls, as far as the ports allow."""
 
     def __init__(self, job: dict[str, Any], ports: dict[str, Any]) -> None:
-        self.job, self.ports, self.random = job, ports, random.Random(job["seed"])
-        self.stalls = job["rough"] and "m_axis_tready" in ports
+        self.job, self.ports, self.random = job, ports, random.Random(0)
+        self.stalls = job["rough"] and "m_axis_tready" in job["ports"]
         self.bursts = job["rough"] and "s_axis_tready" in ports
         self.taken: list[int] = []
         self.answers: list[tuple[int, int]] = []
@@ -110,8 +96,7 @@ class _Traffic:
             ports["s_axis_tdata"].value = words[len(self.taken)] if offering else 0
             if self.stalls and self.random.random() < 0.3:
                 ready = not ready
-            if "m_axis_tready" in ports:
-                ports["m_axis_tready"].value = int(ready)
+            ports["m_axis_tready"].value = int(ready)
             await axil.settle()
             if offering and ("s_axis_tready" not in ports or self._read("s_axis_tready")):
                 self.taken.append(cycle)
@@ -130,10 +115,10 @@ class _Traffic:
         return self.taken, self.answers
 
     def _read(self, port: str) -> int:
-        value = self.ports[port].value
-        if not value.is_resolvable:
-            raise self._error(port, f"is {value}" + (" in valid data" if port.endswith("tdata") else ""))
-        return int(value)
+        bits = str(self.ports[port].value)[-self.job["action_bits"] :]
+        if not LogicArray(bits).is_resolvable:
+            raise self._error(port, f"is {bits}" + (" in valid data" if port.endswith("tdata") else ""))
+        return LogicArray(bits).to_unsigned()
 
     def _silence(self, offering: bool) -> axil.PortError:
         if len(self.answers) == len(self.taken) and offering:
@@ -145,5 +130,5 @@ class _Traffic:
         return self._error("m_axis_tvalid", "stays low, so the core never answers")
 
     def _error(self, port: str, problem: str) -> axil.PortError:
-        name = self.job["ports"][port] or self.job["ports"]["m_axis_tvalid"]
+        name = self.job["ports"].get(port, self.job["ports"]["m_axis_tvalid"])
         return axil.PortError(f"at sample {len(self.answers)}, {self.job['top']}.{name} {problem}")

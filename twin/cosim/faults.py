@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from twin.cosim.attachments import unsupported
+from twin.faults.bit_errors import Impostors
 from twin.models.block import Block
 from twin.models.loop import Loop, find_block
 from twin.models.part import Setup
@@ -36,6 +37,10 @@ def _change(healthy: list[Block], faulty: list[Block], modelled_stages: Collecti
     """The first change to a stage in Verilog, or to the function of its block. Its clock is the bench's."""
     for block in healthy:
         other = find_block(faulty, block.name)
+        if isinstance(other.state, Impostors):  # the bench sends those
+            other = replace(
+                other, step=block.step, stages=[replace(stage, emits=(1,)) for stage in other.stages]
+            )
         stages = {stage.name: stage for stage in other.stages}
         for stage in block.stages:
             if stage.name not in modelled_stages:

@@ -16,7 +16,8 @@ from twin.cosim.build import Build, Design, Simulator, build
 from twin.models.cache import cache_folder
 from twin.models.errors import InputError, SimulationError
 
-SHOWN_LOG_LINES = 60
+SHOWN_LOG_LINES = 12
+SHOWN_TEST_LOG_LINES = 60
 KEPT_WAVEFORMS = 30
 WAVEFORM_ARGUMENTS = {
     "verilator": ("--trace", "--trace-file", "{}"),
@@ -120,6 +121,7 @@ def run_tests(
         "COCOTB_RANDOM_SEED": str(seed),
         "COCOTB_TEST_FILTER": only,
         "COCOTB_REWRITE_ASSERTION_FILES": module.name,
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # that rewriting would import them all
     }
     where = f"{module.name} on {design.top} ({simulator}, seed {seed})"
     with tempfile.TemporaryDirectory() as name:
@@ -131,7 +133,7 @@ def run_tests(
         passed, failed = _outcomes(scratch / "results.xml")
         if failed or status or not passed:
             cause = f"failed: {', '.join(failed)}" if failed else "crashed or ran no test"
-            raise SimulationError(f"{where} {cause}\n{log_tail(scratch)}")
+            raise SimulationError(f"{where} {cause}\n{log_tail(scratch, SHOWN_TEST_LOG_LINES)}")
     return passed
 
 

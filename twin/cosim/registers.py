@@ -53,4 +53,4 @@ def episode_writes(setup: Setup, noise_state: int = 0, noise_increment: int = 1)
         "command": command("arm_gate", "start_spy", "seed_noise"),
     }
     address = addresses()
-    return [(address[name], value % 2**32) for name, value in values.items()]
+    return [(address[name], value) for name, value in values.items()]

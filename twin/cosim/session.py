@@ -19,20 +19,21 @@ from twin.models.errors import SimulationError
 WAKE = b"wake\n"
 START_UP_S = 60.0
 CLOSING_S = 5.0
-SHOWN_LOG_LINES = 12
 
 
 class Session:
-    """Lines of the bench's log come out of one pipe, and orders and answers go into another.
+    """Three pipes carry the bench's log out, orders in to the relay, and answers in to the bench.
 
     `folder` is that of the user's HDL, if there is any.
     """
 
     def __init__(self, compiled: Build, waveform: Path | None = None, folder: Path | None = None) -> None:
+        self.compiled = compiled
         self._scratch = Path(tempfile.mkdtemp(prefix="twin-rtl-"))
         self._log, to_parent = os.pipe()
         from_parent, self._orders = os.pipe()
-        arguments = [f"+folder={self._scratch}", f"+log=/dev/fd/{to_parent}"]
+        inbox, self._answers = os.pipe()
+        arguments = [f"+folder={self._scratch}", f"+log=/dev/fd/{to_parent}", f"+answers=/dev/fd/{inbox}"]
         arguments += [f"+to_parent={to_parent}", f"+from_parent={from_parent}"]
         if not (waveform or folder):  # a reader of waveforms, or a user's HDL, may need falling edges
             arguments.append("+pulsed")
@@ -44,33 +45,33 @@ class Session:
                 arguments=arguments,
                 waveform=waveform,
                 folder=folder,
-                pass_fds=(to_parent, from_parent),
+                pass_fds=(to_parent, from_parent, inbox),
             )
         finally:
-            os.close(to_parent)
-            os.close(from_parent)
+            for end in (to_parent, from_parent, inbox):
+                os.close(end)
         self.close = weakref.finalize(
-            self, _end, os.getpid(), self._process, self._orders, self._log, self._scratch
+            self, _end, os.getpid(), self._process, (self._orders, self._answers), self._log, self._scratch
         )
         self._poller = select.poll()
         self._poller.register(self._log, select.POLLIN)
         self._allowance_s = START_UP_S
+        self._unread = b""
 
     def begin(self, order: Mapping[str, Any], files: Mapping[str, Sequence[int]]) -> None:
         """Start an episode. Each part of the bench reads its numbers from the file of its name."""
         for name, numbers in files.items():
             text = "@0\n" + "".join(f"{number:x}\n" for number in numbers)
             (self._scratch / name).write_text(text, encoding="ascii")
-        self.answer(json.dumps(order).encode())
+        with suppress(BrokenPipeError), open(self._orders, "wb", closefd=False) as orders:
+            orders.write(json.dumps(order).encode() + b"\n")
 
-    def answer(self, line: bytes) -> None:
-        """Fill the inbox with a hexadecimal number, or end the episode with an empty line."""
+    def answer(self, inbox: bytes) -> None:
         with suppress(BrokenPipeError):  # the next read reports why the simulator is gone
-            os.write(self._orders, line + b"\n")
+            os.write(self._answers, inbox)
 
     def lines_until_wake(self, timeout_s: float) -> list[bytes]:
-        text = b""
-        while not text.endswith(WAKE):
+        while WAKE not in self._unread:
             if not self._poller.poll(1000 * (timeout_s + self._allowance_s)):
                 self._process.kill()
                 raise SimulationError(
@@ -79,17 +80,17 @@ class Session:
                 )
             if not (more := os.read(self._log, 1 << 16)):
                 finish(self._process, CLOSING_S)
-                raise SimulationError(
-                    f"the simulator stopped early:\n{log_tail(self._scratch, SHOWN_LOG_LINES)}\n"
-                )
-            text += more
+                raise SimulationError(f"the simulator stopped early:\n{log_tail(self._scratch)}\n")
+            self._unread += more
         self._allowance_s = 0.0
-        return text[: -len(WAKE)].splitlines()
+        text, _, self._unread = self._unread.partition(WAKE)
+        return text.splitlines()
 
 
-def _end(owner: int, process: Popen[bytes], orders: int, log: int, scratch: Path) -> None:
+def _end(owner: int, process: Popen[bytes], inputs: Sequence[int], log: int, scratch: Path) -> None:
     if owner == os.getpid():
-        os.close(orders)  # the relay then ends by itself, which completes the waveform
+        for end in inputs:  # the simulator then ends by itself, which completes the waveform
+            os.close(end)
         finish(process, CLOSING_S)
         os.close(log)
         shutil.rmtree(scratch, ignore_errors=True)

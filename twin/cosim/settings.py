@@ -1,14 +1,17 @@
 """The scenario's words for HDL: the `[rtl]` table, and how a user's module is described."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt
 
+from twin.models.errors import InputError, suggest
 from twin.models.settings import FileName, Settings
 
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_$]*$", max_length=1000)]
 PortName = Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_$]*)?$", max_length=1000)]
 HdlValue = StrictInt | Annotated[str, Field(pattern=r"^[^\r\n]+$", max_length=100_000)]
+Follower = Annotated[str, Field(pattern=r"^!?[a-z_0-9]+$", max_length=1000)]
 VHDL_SUFFIXES = (".vhd", ".vhdl")
 
 
@@ -27,8 +30,8 @@ class Module(Settings):
     """Parameters or generics: whole numbers, or text that is HDL, such as "16'h8000"."""
     ports: dict[Identifier, PortName] = Field(default={})
     """The module's name for each standard port that it names otherwise; "" for one that it lacks."""
-    tie: dict[Identifier, StrictInt] = Field(default={})
-    """Constant values for its other inputs."""
+    tie: dict[Identifier, StrictInt | Follower] = Field(default={})
+    """For each other input, a constant or the standard input that it follows, such as "aclk" or "!aresetn"."""
     reset_active: Literal["low", "high"] = "low"
     """The level that holds it in reset."""
 
@@ -36,13 +39,12 @@ class Module(Settings):
     def is_vhdl(self) -> bool:
         return self.sources[0].lower().endswith(VHDL_SUFFIXES)
 
-    def spelt(self, name: str) -> str:
-        """VHDL ignores case, and reaches the simulators in lower case."""
-        return name.lower() if self.is_vhdl else name
-
-    def port(self, standard: str) -> str:
-        """Its own name for a standard port, or "" if it has none."""
-        return self.spelt(self.ports.get(standard, standard))
+    def check_ties(self, key: str, standard_inputs: Collection[str]) -> None:
+        for name, driver in self.tie.items():
+            if isinstance(driver, str) and (followed := driver.removeprefix("!")) not in standard_inputs:
+                raise InputError(
+                    f"{key}.tie.{name} = '{driver}' is no standard input. {suggest(followed, standard_inputs)}"
+                )
 
 
 class RtlSettings(Settings):

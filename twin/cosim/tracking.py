@@ -1,6 +1,7 @@
 """Follows items through the firmware's stages, from the taps' reports alone."""
 
 from collections import deque
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,8 @@ class Track:
     def __init__(self, stage: Stage, leaving_clock: Clock, numbers_words: bool) -> None:
         self.stage, self.name, self._leaving_clock = stage, stage.name, leaving_clock
         self.numbers_words = numbers_words
-        self.group_items = max(stage.emits)
-        """What an entry that yields anything turns into."""
+        self.group_items = cycle(filter(None, stage.emits))
+        """What each entry that yields anything turns into."""
         self.items: deque[Item] = deque()
         self.words = 0
         self.peak_fill = 0

@@ -10,6 +10,7 @@ from twin.cosim.build import Build, checked, digest, keep_generated
 from twin.cosim.settings import Module
 from twin.cosim.tools import require
 
+RECORD_ADVICE = "A record port is invisible to the bench: add a wrapper entity with flat ports."
 _DIALECT = ("--std=08", "-frelaxed", "-fsynopsys")
 
 
@@ -33,7 +34,7 @@ def translate(module: Module) -> Path:
     netlist = re.sub(r"(\$signed\([^;]*\)) >> ", r"\1 >>> ", netlist)
     netlist = re.sub(r'"([01xz]+)"', lambda bits: f"{len(bits[1])}'b{bits[1]}", netlist)
     text = f'`begin_keywords "1364-2005"\n{netlist}`end_keywords\n'
-    return keep_generated(f"{module.top.lower()}.v", text)
+    return keep_generated(f"{module.top.lower()}.v", text.encode())
 
 
 def _generics(module: Module) -> list[str]:

@@ -4,6 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from twin.cosim import registers
 from twin.cosim.attachments import (
     MOST_WINDOWS,
@@ -16,11 +18,12 @@ from twin.cosim.attachments import (
 from twin.cosim.build import Design
 from twin.cosim.faults import refuse_faults_in_verilog
 from twin.cosim.wrappers import with_replacements
+from twin.faults.bit_errors import Impostors
 from twin.models import pcg
 from twin.models.clock import Clock
 from twin.models.kapture import PACKER_CYCLES
 from twin.models.links.aurora import Aurora
-from twin.models.loop import Loop
+from twin.models.loop import Loop, find_block
 from twin.models.part import Setup
 from twin.models.timing import Pause, Source, Stage, Windows, decimation
 from twin.scenario.kinds import module_for
@@ -70,6 +73,7 @@ class Wiring:
         self.controller: Attachment = self.logic or Attachment()
         explorer = getattr(loop.controller.state, "explorer", None)
         self.noise: pcg.Exploration | None = explorer.noise if explorer and not self.logic else None
+        self.record_values = max(loop.controller.width, 0 if self.logic else LEAST_RECORD_VALUES)
         self.points = {
             **dict(enumerate(SENSING + RECORDING)),
             **dict(enumerate(self.actuator_stages, ACTUATOR_POINT)),
@@ -82,6 +86,11 @@ class Wiring:
 
     def stage(self, name: str) -> Stage:
         return self.loop.graph.stage(self.loop.graph.index[name])
+
+    def beat_fs(self, turn: int, beat: int) -> int:
+        """When it leaves the packer."""
+        source = self.source
+        return source.clock.time_fs(source.first_cycle + turn * source.period_cycles + beat)
 
     def leaving_clock(self, name: str) -> Clock:
         return self.loop.graph.exit[self.loop.graph.index[name]].clock
@@ -103,7 +112,7 @@ class Wiring:
             "SELECT_FIFO_DEPTH": self.stage("select.fifo").capacity,
             "GATE_FIFO_DEPTH": self.stage("gate.fifo").capacity,
             "SPY_FIFO_DEPTH": self.stage("spy.fifo").capacity,
-            "RECORD_VALUES": max(self.loop.controller.width, LEAST_RECORD_VALUES),
+            "RECORD_VALUES": self.record_values,
             "ACTIONS": self.loop.actions,
             "PLACES": max(LEAST_PLACES, 2 << sum(in_flight).bit_length()),
             "CONTROLLER_STAGES": len(self.controller_stages),
@@ -113,7 +122,7 @@ class Wiring:
         design = Design(
             "kf_bench",
             actuator.sources + controller.sources,
-            parameters | actuator.parameters | controller.parameters,
+            parameters | actuator.parameters,
             actuator.defines | controller.defines | {f"KF_{name.upper()}": 1 for name in self.filters},
             actuator.includes + controller.includes,
             expose_all=False,
@@ -137,6 +146,8 @@ class Wiring:
                 self.setup, *map(int, self.noise.generator if self.noise else ())
             ),
             "controller_writes": self.logic.writes if self.logic else [],
+            "later_writes": self.logic.later_writes if self.logic else [],
+            "last_beat_fs": self.beat_fs(self.loop.turns - 1, self.source.beats - 1),
             "controller_statuses": self.logic.statuses if self.logic else {},
             "statuses": registers.status_addresses(),
             "trigger_edge": self.setup.fabric_clock.edge_from(self.stage("gate").opens_fs),
@@ -153,6 +164,7 @@ class Wiring:
             self.loop.turns,
             self.scenario.select.bunch,
         ]
+        files["impostors"] = self._impostor_numbers()
         files["noise"] = [self.setup.steps * self.loop.actions if self.noise else 0]
         for point, name in self.points.items():
             stage = self.stage(name)
@@ -186,6 +198,20 @@ class Wiring:
             )
         assert isinstance(nodes[0], Source)
         return nodes[0], controller, actuator
+
+    def _impostor_numbers(self) -> list[int]:
+        """The settings of kf_bench_impostors."""
+        impostors = find_block(self.loop.blocks, "select").state
+        if not isinstance(impostors, Impostors):
+            return [NEVER]
+        extra = np.array(self.stage("select").emits) - 1
+        followed = np.repeat(np.arange(len(extra)), extra)
+        if len(followed) > MOST_WINDOWS:
+            raise unsupported(
+                f"A fault with {len(followed)} impostors", f"is more than the bench's {MOST_WINDOWS}"
+            )
+        charges = np.resize(impostors.charges, len(followed)).view(np.int64)
+        return [*np.column_stack([followed, charges]).ravel().tolist(), NEVER]
 
     def _latency_edges(self, name: str) -> int:
         stage = self.stage(name)

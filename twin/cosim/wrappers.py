@@ -1,19 +1,17 @@
 """Generates the Verilog that fits a user's unedited module to the bench."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from twin.controllers.rtl import RtlController
+from twin.controllers.rtl import INPUTS, OUTPUTS, RtlController
 from twin.cosim import vhdl
 from twin.cosim.build import Design, bundled_sources, completed, keep_generated
+from twin.cosim.connections import Connections
 from twin.cosim.settings import VHDL_SUFFIXES, Module
 from twin.models.errors import InputError, suggest
 
-AXIL_INPUTS = {"awaddr": 32, "awvalid": 1, "wdata": 32, "wvalid": 1}
-AXIL_OUTPUTS = {"awready": 1, "wready": 1, "bvalid": 1, "bresp": 2}
-AXIL_TIES = {"wstrb": -1, "bready": 1, "rready": 1, "awprot": 0, "arprot": 0, "araddr": 0, "arvalid": 0}
 _PORT = re.compile(r"^\s*(input|output)\s+(?:wire|reg)\s+(?:signed\s+)?(?:\[[^\]]*\]\s*)?(\w+)", re.MULTILINE)
 
 
@@ -36,40 +34,33 @@ def as_verilog(module: Module, key: str) -> Design:
     return Design(module.top, sources, module.parameters, module.defines, tuple(map(Path, module.includes)))
 
 
-def controller_wrapper(controller: RtlController, verilog: Design, widths: Mapping[str, int]) -> Path:
-    """kf_user_core: the core behind the standard ports. `widths` has the signals that it was found to have."""
+def controller_wrapper(controller: RtlController, verilog: Design, connections: Connections) -> Path:
+    """kf_user_core: the core behind the standard ports, with words in two's complement."""
     sample, action = controller.sample_bits, controller.action_bits
-    inputs = {"aclk": 1, "aresetn": 1, "s_axis_tdata": sample, "s_axis_tvalid": 1, "m_axis_tready": 1}
-    outputs = {"s_axis_tready": 1, "m_axis_tdata": action, "m_axis_tvalid": 1}
-    own = {name: controller.port(name) for name in inputs | outputs}
-    prefix = controller.spelt(controller.register_prefix)
-    for ports, signals in ((inputs, AXIL_INPUTS), (outputs, AXIL_OUTPUTS)):
-        for name, width in signals.items():
-            ports[f"s_axil_{name}"] = width
-            own[f"s_axil_{name}"] = prefix + name if prefix + name in widths else ""
-    driven = {
-        name: f"{name}[{widths[own[name]] - 1}:0]" for name in ("s_axil_awaddr", "s_axil_wdata") if own[name]
+    widths = {
+        "s_axis_tdata": sample,
+        "m_axis_tdata": action,
+        "s_axil_awaddr": 32,
+        "s_axil_wdata": 32,
+        "s_axil_bresp": 2,
     }
-    body = [f"  wire [{action - 1}:0] answer;"]
-    driven["m_axis_tdata"] = "answer"
-    flip = int(not controller.signed)
-    driven["s_axis_tdata"] = f"s_axis_tdata ^ {sample}'d{flip << sample - 1}"
-    body += [f"  assign m_axis_tdata = answer ^ {action}'d{flip << action - 1};"]
-    ties = {
-        name: f"{widths[name]}'d{value % 2 ** widths[name]}"
-        for name, value in constant_inputs(controller).items()
-        if name in widths
-    }
-    declarations = [f"input wire [{width - 1}:0] {name}" for name, width in inputs.items()]
-    declarations += [f"output wire [{width - 1}:0] {name}" for name, width in outputs.items()]
-    header = "module kf_user_core (\n    " + ",\n    ".join(declarations) + "\n);"
-    return _wrapper("kf_user_core", header, body, controller, verilog, own, list(outputs), driven, ties)
-
-
-def constant_inputs(controller: RtlController) -> dict[str, int]:
-    """The idle half of AXI4-Lite, where the core has it, and the scenario's ties."""
-    idle = {controller.register_prefix + name: value for name, value in AXIL_TIES.items()}
-    return {controller.spelt(name): value for name, value in (idle | controller.tie).items()}
+    declarations = [
+        f"{'input' if name in INPUTS else 'output'} wire [{widths.get(name, 1) - 1}:0] {name}"
+        for name in (*INPUTS, *OUTPUTS)
+    ]
+    head = [
+        "module kf_user_core (\n    " + ",\n    ".join(declarations) + "\n);",
+        f"  wire [{sample - 1}:0] sample = s_axis_tdata ^ {sample}'d{(not controller.sample_signed) << sample - 1};",
+        f"  wire [{action + controller.action_padding_bits - 1}:0] answer;",
+        f"  assign m_axis_tdata = answer[{action - 1}:0] ^ {action}'d{(not controller.action_signed) << action - 1};",
+        *_stand_ins(name for name in OUTPUTS if name not in connections.names),
+    ]
+    signals = {own: name.replace("m_axis_tdata", "answer") for name, own in connections.names.items()}
+    for own, driver in connections.drivers.items():
+        width = connections.widths[own]
+        text = f"'d{driver}" if isinstance(driver, int) else f"'({driver.replace('s_axis_tdata', 'sample')})"
+        signals[own] = f"{width}{text}"
+    return _wrapper("kf_user_core", head, verilog, signals)
 
 
 def with_replacements(design: Design, replacements: Mapping[str, Module]) -> Design:
@@ -111,49 +102,42 @@ def _replacement_wrapper(original: Path, module: Module, verilog: Design, key: s
             raise InputError(
                 f"{key}.ports.{name}: {original.stem} has no such port. {suggest(name, directions)}"
             )
-    own = {name: module.port(name) for name in directions}
-    outputs = [name for name, direction in directions.items() if direction == "output"]
-    ties = {module.spelt(name): str(value) for name, value in module.tie.items()}
-    header = found[0].replace("output reg ", "output wire")
-    # Simulators pad or cut a port of another width with no more than a warning.
-    width_checks = [
-        f"  initial if ($bits(core.{port}) != $bits({name}))\n"
-        f'    $fatal(1, "{key}: {module.top}.{port} has %0d bits, not %0d", $bits(core.{port}), $bits({name}));'
-        for name, port in own.items()
-        if port
-    ]
-    return _wrapper(original.stem, header, width_checks, module, verilog, own, outputs, {}, ties)
-
-
-def _wrapper(
-    name: str,
-    header: str,
-    body: list[str],
-    module: Module,
-    verilog: Design,
-    own: Mapping[str, str],
-    outputs: list[str],
-    driven: Mapping[str, str],
-    ties: Mapping[str, str],
-) -> Path:
+    module.check_ties(key, [name for name, direction in directions.items() if direction == "input"])
+    # VHDL ignores case, and reaches the simulators in lower case.
+    spelt = str.lower if module.is_vhdl else str
+    names = {name: spelt(own) for name in directions if (own := module.ports.get(name, name))}
     inverted = "!" if module.reset_active == "high" else ""
-    connections = {
-        port: driven.get(standard, inverted * standard.endswith("resetn") + standard)
-        for standard, port in own.items()
-        if port
-    }
-    absent = [f"  assign {port} = {int(port.endswith('ready'))};" for port in outputs if not own[port]]
+    signals = {own: inverted * name.endswith("resetn") + name for name, own in names.items()}
+    signals |= {spelt(own): str(driver) for own, driver in module.tie.items()}
+    head = [
+        found[0].replace("output reg ", "output wire"),
+        *_stand_ins(name for name in directions if directions[name] == "output" and name not in names),
+    ]
+    # Simulators pad or cut a port of another width with no more than a warning.
+    head += [
+        f"  initial if ($bits(core.{own}) != $bits({name}))\n"
+        f'    $fatal(1, "{key}: {module.top}.{own} has %0d bits, not %0d", $bits(core.{own}), $bits({name}));'
+        for name, own in names.items()
+    ]
+    return _wrapper(original.stem, head, verilog, signals)
+
+
+def _stand_ins(absent_outputs: Iterable[str]) -> list[str]:
+    """A core without a handshake is always ready, and has always answered."""
+    return [f"  assign {name} = {int(name.endswith(('ready', 'bvalid')))};" for name in absent_outputs]
+
+
+def _wrapper(name: str, head: list[str], verilog: Design, signals: Mapping[str, str]) -> Path:
+    """`signals` has what is connected to each port of the user's module."""
     parameters = ", ".join(f".{key}({value})" for key, value in verilog.parameters.items())
     lines = [
         "`resetall",
         "`timescale 1ns / 1ps",
-        f"// Generated from the scenario's description of {module.top}.",
-        header,
-        *body,
-        *absent,
+        f"// Generated from the scenario's description of {verilog.top}.",
+        *head,
         f"  {verilog.top} {f'#({parameters}) ' if parameters else ''}core (",
-        ",\n".join(f"      .{port}({signal})" for port, signal in {**ties, **connections}.items()),
+        ",\n".join(f"      .{port}({signal})" for port, signal in signals.items()),
         "  );",
         "endmodule\n",
     ]
-    return keep_generated(f"{name}.sv", "\n".join(lines))
+    return keep_generated(f"{name}.sv", "\n".join(lines).encode())

@@ -6,12 +6,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from twin.cosim.attachments import Failure
+from twin.cosim.attachments import Failure, unsupported
 from twin.cosim.build import Build, Design, build, digest
 from twin.cosim.comparing import check_against_compiled
 from twin.cosim.exchange import Exchange
 from twin.cosim.launch import failure_waveform
 from twin.cosim.session import Session
+from twin.cosim.tools import require
 from twin.cosim.wiring import Wiring
 from twin.engines import Options
 from twin.engines.record import Record
@@ -21,31 +22,37 @@ from twin.output import replacing
 
 MOST_REPLAYED_WAKES = 5000
 PROGRESS_TURNS = 128
+EXACT_FS = 2**53
+"""cocotb hands Verilator the time as a double."""
 
-_idle: dict[tuple[int, Build], Session] = {}
+_idle: dict[object, Session] = {}
 """The simulator of the last episode, which the next one of a training uses again."""
 
 
 def simulate(loop: Loop, options: Options) -> Record:
     assert options.setup
     wiring = Wiring(loop, options.setup)
-    design, files = wiring.design(), wiring.files()
-    compiled = build(design, wiring.scenario.rtl.simulator, waves=options.waveform is not None)
+    design, files, order = wiring.design(), wiring.files(), wiring.order()
+    simulator = wiring.scenario.rtl.simulator
+    if order["last_beat_fs"] > EXACT_FS // 4:
+        raise unsupported(f"An episode of {loop.turns:,} turns", f"lasts over {EXACT_FS // 4 / 1e15:.1f} s")
     exchange = Exchange(wiring, Record(loop, options.trace))
     answers: list[bytes] = []
     failure = None
     with ExitStack() as stack:
         waveform = options.waveform and stack.enter_context(replacing(options.waveform))
-        # A user's registers may have no reset, so only a new process gives them the same start.
+        # A user's files may have changed, and their registers may have no reset: those start anew.
         reusable = not (waveform or wiring.user_folder)
-        key = (os.getpid(), compiled)
+        key = (os.getpid(), repr(design), require(simulator))
         idle = _idle.pop(key, None) if reusable else None
-        session = idle or Session(compiled, waveform, wiring.user_folder)
+        session = idle or Session(
+            build(design, simulator, waves=bool(waveform)), waveform, wiring.user_folder
+        )
         stack.callback(lambda: _idle.get(key) is session or session.close())
         try:
-            session.begin(wiring.order(), files)
-            statuses = _converse(session, exchange, answers, options)
-            record = _conclude(exchange, statuses, compiled)
+            session.begin(order, files)
+            ending = _converse(session, exchange, answers, options)
+            record = _conclude(exchange, ending["statuses"], session.compiled)
         except Failure as error:
             failure = error
         except SimulationError as error:
@@ -53,7 +60,7 @@ def simulate(loop: Loop, options: Options) -> Record:
                 f"After turn {exchange.turn_now()}, {error} ({_circumstances(wiring)})"
             ) from None
         else:
-            if reusable:
+            if reusable and ending["time_fs"] < EXACT_FS // 2:
                 _idle.clear()
                 _idle[key] = session
     if failure:
@@ -63,21 +70,20 @@ def simulate(loop: Loop, options: Options) -> Record:
     return record
 
 
-def _converse(session: Session, exchange: Exchange, answers: list[bytes], options: Options) -> dict[str, int]:
-    """Answer every wake of the episode, and return the status registers at its end."""
+def _converse(session: Session, exchange: Exchange, answers: list[bytes], options: Options) -> Any:
+    """Answer every wake of the episode, and return the relay's last word: `statuses` and `time_fs`."""
     timeout_s, shown_turns = exchange.wiring.scenario.rtl.timeout_s, 0
-    while answer := exchange.respond(session.lines_until_wake(timeout_s)):
+    while not exchange.is_over:
+        answer = exchange.respond(session.lines_until_wake(timeout_s))
         session.answer(answer)
         if len(answers) <= MOST_REPLAYED_WAKES:
             answers.append(answer)
         if options.progress and exchange.analogue.turn >= shown_turns + PROGRESS_TURNS:
             options.progress(exchange.analogue.turn - shown_turns)
             shown_turns = exchange.analogue.turn
-    session.answer(b"")
     if options.progress:
         options.progress(exchange.analogue.turn - shown_turns)
-    statuses: dict[str, int] = json.loads(session.lines_until_wake(timeout_s)[-1].removeprefix(b"done"))
-    return statuses
+    return json.loads(session.lines_until_wake(timeout_s)[-1])
 
 
 def _conclude(exchange: Exchange, statuses: dict[str, int], compiled: Build) -> Record:
@@ -117,9 +123,10 @@ def _replay(wiring: Wiring, design: Design, answers: list[bytes]) -> Path | None
     session = Session(compiled, path, wiring.user_folder)
     try:
         session.begin(wiring.order(), wiring.files())
-        for answer in [*answers, b""]:
+        for answer in answers:
             session.lines_until_wake(rtl.timeout_s)
             session.answer(answer)
+        session.lines_until_wake(rtl.timeout_s)
     except SimulationError:
         return None
     finally:

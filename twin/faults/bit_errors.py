@@ -78,7 +78,10 @@ def _admit_impostors(
     if extra.any():
         select.emits = (np.resize(select.emits, len(extra)) + extra).tolist()
         block, charges = incident.block("select"), scenario.digitiser.charges(incident.setup)
-        block.step, block.state = _pick, _Selection(scenario.select.channel, charges[senders], np.full(1, -1))
+        block.step = _pick
+        block.state = Impostors(
+            scenario.select.channel, charges[senders], np.full(1, -1), np.zeros(1, np.int64)
+        )
     return int(extra.sum())
 
 
@@ -88,11 +91,12 @@ class _Flips(NamedTuple):
     cursor: NDArray[np.int64]
 
 
-class _Selection(NamedTuple):
+class Impostors(NamedTuple):
     channel: int
     charges: NDArray[np.float64]
-    """Of the bunches that one error can turn into the watched one."""
+    """Of the bunches that one error can turn into the watched one, which take turns."""
     last_turn: NDArray[np.int64]
+    seen: NDArray[np.int64]
 
 
 @inlined
@@ -106,9 +110,10 @@ def _flip(flips: _Flips, turn: int, x: Word, y: Word) -> None:
 
 
 @inlined
-def _pick(selection: _Selection, turn: int, x: Word, y: Word) -> None:
-    y[0] = x[selection.channel]
-    if turn == selection.last_turn[0]:
-        code = MID_CODE + np.rint((y[0] - MID_CODE) * selection.charges[turn % len(selection.charges)])
-        y[0] = min(max(code, 0.0), 2.0 * MID_CODE - 1)
-    selection.last_turn[0] = turn
+def _pick(impostors: Impostors, turn: int, x: Word, y: Word) -> None:
+    y[0] = x[impostors.channel]
+    if turn == impostors.last_turn[0]:
+        charge = impostors.charges[impostors.seen[0] % len(impostors.charges)]
+        y[0] = min(max(MID_CODE + np.rint((y[0] - MID_CODE) * charge), 0.0), 2.0 * MID_CODE - 1)
+        impostors.seen[0] += 1
+    impostors.last_turn[0] = turn

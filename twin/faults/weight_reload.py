@@ -4,7 +4,9 @@ import numpy as np
 
 from twin.aie.arithmetic import perceptron
 from twin.controllers.mlp import Kernels, Mlp
+from twin.controllers.rtl import RegisterWrites, RtlController
 from twin.faults import DrawnFault, Incident, Microseconds, Range, Turns
+from twin.models.block import Block
 from twin.models.clock import to_fs
 from twin.models.errors import InputError
 from twin.models.part import register
@@ -14,23 +16,48 @@ from twin.models.windows import merged_windows
 
 @register("faults", "weight_reload")
 class WeightReload(DrawnFault):
-    """The kernels take up new weights only when they restart, which also empties the shift register."""
+    """An `mlp` takes up new weights only when its kernels restart, which also empties the shift register. An `rtl`
+    controller has its registers written while it runs."""
 
     step: Range[Turns]
     """The first step with the new weights."""
     weights: FileName | None = None
-    """A network of the same shape. By default the same weights are loaded again."""
+    """For an `mlp`: a network of the same shape. By default the same weights are loaded again."""
+    registers: RegisterWrites | None = None
+    """For an `rtl` controller: [address, value] pairs. By default its own are written again."""
     restart_us: Range[Microseconds] = (0.0, 0.0)
     """For so long from that step's turn on, the controller takes no sample."""
 
     def strike(self, incident: Incident) -> None:
         block, setup = incident.block("controller"), incident.setup
-        kernels = block.state
-        if not isinstance(kernels, Kernels):
-            raise incident.refuse("only a controller of kind 'mlp' reloads its weights. Remove this fault.")
+        controller, step = getattr(setup.scenario, "controller", None), incident.draw("step", self.step)
+        if isinstance(controller, RtlController):
+            writes = self.registers or controller.registers
+            if self.weights or not writes:
+                raise incident.refuse(
+                    "a controller of kind 'rtl' is reloaded through `registers` alone. Give those."
+                )
+            block.state.append((step, writes))
+        elif isinstance(block.state, Kernels):
+            if self.registers:
+                raise incident.refuse("a controller of kind 'mlp' has no `registers`. Give `weights`.")
+            self._restart(incident, block, step)
+        else:
+            raise incident.refuse(
+                "only a controller of kind 'mlp' or 'rtl' reloads its weights. Remove this fault."
+            )
+        if restart_fs := to_fs(1000 * incident.draw("restart_us", self.restart_us)):
+            stage = incident.stage("controller")
+            sampled_fs = incident.time_fs(
+                setup.scenario.gate.trigger_turn + step * setup.samples // setup.steps
+            )
+            stage.stalls_fs = merged_windows([*stage.stalls_fs, (sampled_fs, sampled_fs + restart_fs)])
+
+    def _restart(self, incident: Incident, block: Block, step: int) -> None:
+        kernels, setup = block.state, incident.setup
         if kernels.steps_to_restart[0] >= 0:
             raise incident.refuse("an episode can have one reload. Remove one of the faults.")
-        kernels.steps_to_restart[0] = step = incident.draw("step", self.step)
+        kernels.steps_to_restart[0] = step
         if self.weights:
             try:
                 network = (
@@ -51,7 +78,3 @@ class WeightReload(DrawnFault):
                     "normalisation, and a reload changes only weights. Export one of the same shape."
                 )
             block.state = kernels._replace(uploaded=new.parameters)
-        stage = incident.stage("controller")
-        sampled_fs = incident.time_fs(setup.scenario.gate.trigger_turn + step * setup.samples // setup.steps)
-        stall = (sampled_fs, sampled_fs + to_fs(1000 * incident.draw("restart_us", self.restart_us)))
-        stage.stalls_fs = merged_windows([*stage.stalls_fs, stall])

@@ -25,8 +25,6 @@ class Attachment:
     sources: tuple[Path, ...] = ()
     includes: tuple[Path, ...] = ()
     defines: dict[str, int | str] = field(default_factory=dict)
-    parameters: dict[str, int] = field(default_factory=dict)
-    """Of kf_bench."""
     files: dict[str, list[int]] = field(default_factory=dict)
     """Numbers that its bench module reads in each episode, by file name."""
     ports: dict[str, str] = field(default_factory=dict)
@@ -39,6 +37,8 @@ class Attachment:
 class ActuatorAttachment(Attachment):
     """Its bench module has a tap at the entry of each stage, and one at the latch that logs the word."""
 
+    parameters: dict[str, int]
+    """Of kf_bench."""
     clock: Clock
     decode: Callable[[int], Word]
     """From the latch tap's data to the word that the analogue blocks see."""
@@ -50,6 +50,8 @@ class ControllerAttachment(Attachment):
 
     writes: Writes = field(default_factory=list)
     """To its own AXI4-Lite port, before each episode."""
+    later_writes: list[tuple[int, Writes]] = field(default_factory=list)
+    """To that port, once it has answered so many steps."""
     listeners: dict[str, Callable[[int, int], object]] = field(default_factory=dict)
     """By stage: called with the turn and the tap's data for each item that enters."""
     statuses: dict[str, int] = field(default_factory=dict)

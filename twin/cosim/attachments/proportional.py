@@ -18,7 +18,6 @@ def attach(loop: Loop, setup: Setup) -> ControllerAttachment:
             "KF_BENCH_CONTROLLER": "kf_bench_modulator",
             "KF_DELAY_BITS": max(LEAST_DELAY_BITS, (delay_actions - 1).bit_length()),
         },
-        parameters={"RECORD_VALUES": loop.controller.width},
         files={"modulator": [core.samples_per_action]},
         ports={"controller": "kf_modulator.m_axis"},
         writes=register_writes(core),
@@ -45,7 +44,7 @@ def register_writes(core: Feedback | Synthesiser) -> registers.Writes:
         for channel, name in enumerate(("amplitude", "phase")):
             values[f"{name}_increment"] = int(core.increments[channel])
             values[f"{name}_peak"] = int(core.amplitudes[channel])
-    return [(_addresses()[name], value % 2**32) for name, value in values.items()]
+    return [(_addresses()[name], value) for name, value in values.items()]
 
 
 def _addresses() -> dict[str, int]:

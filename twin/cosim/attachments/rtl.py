@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from twin.controllers.rtl import CORE_STAGE, INPUT_STAGE, OUTPUT_STAGE, RtlController
+from twin.controllers.rtl import CORE_STAGE, INPUT_STAGE, OUTPUT_STAGE, Reloads, RtlController
 from twin.cosim.attachments import ControllerAttachment, Failure
 from twin.cosim.core_check import check_core
 from twin.cosim.wrappers import as_verilog, controller_wrapper
@@ -20,11 +20,16 @@ def attach(loop: Loop, setup: Setup) -> ControllerAttachment:
     verilog = as_verilog(controller, "controller")
     found = check_core(controller, verilog, setup)
     loop.graph.stage(loop.graph.index[CORE_STAGE]).latency_cycles = found.latency_cycles
-    words = _Words(controller)
+    ports = {standard: f"{controller.top}.{own}" for standard, own in found.connections.names.items()}
+    reloads: Reloads = loop.controller.state
+    for _, writes in reloads:
+        found.connections.check_writes("faults", writes)
+    modelled_steps = min((step for step, _ in reloads), default=setup.steps) if controller.model else 0
+    words = _Words(controller, ports["m_axis_tdata"], modelled_steps)
     return ControllerAttachment(
         sources=(
             *verilog.sources,
-            controller_wrapper(controller, verilog, found.widths),
+            controller_wrapper(controller, verilog, found.connections),
         ),
         includes=verilog.includes,
         defines={
@@ -35,12 +40,12 @@ def attach(loop: Loop, setup: Setup) -> ControllerAttachment:
             "KF_ACTION_BITS": controller.action_bits,
             "KF_ACTION_FRACTION_BITS": controller.action_point,
         },
-        parameters={"RECORD_VALUES": 1},
         ports={
-            INPUT_STAGE: f"{controller.top}.{controller.port('s_axis_tready')}",
-            CORE_STAGE: f"{controller.top}.{controller.port('m_axis_tdata')}",
+            INPUT_STAGE: ports.get("s_axis_tready", ports["s_axis_tvalid"]),
+            CORE_STAGE: ports["m_axis_tdata"],
         },
-        writes=controller.register_writes(),
+        writes=controller.registers,
+        later_writes=sorted(reloads),
         listeners={INPUT_STAGE: words.offered, CORE_STAGE: words.taken, OUTPUT_STAGE: words.answered},
         outcome=words.outcome,
     )
@@ -51,6 +56,9 @@ class _Words:
     """What went into the core and what came out, to hold against the user's model of it."""
 
     controller: RtlController
+    port: str
+    modelled_steps: int
+    """The model knows only the first registers, so it holds until a reload."""
     saturations: int = 0
     turns: list[int] = field(default_factory=list)
     samples: list[int] = field(default_factory=list)
@@ -60,21 +68,21 @@ class _Words:
         self.saturations += flagged_sample >> 32
 
     def taken(self, turn: int, word: int) -> None:
-        if self.controller.model:
+        if len(self.samples) < self.modelled_steps:
             self.turns.append(turn)
-            self.samples.append(self.controller.number(word, self.controller.sample_bits))
+            self.samples.append(_on_port(word, self.controller.sample_bits, self.controller.sample_signed))
 
     def answered(self, turn: int, word: int) -> None:
-        if self.controller.model:
-            self.answers.append(self.controller.number(word, self.controller.action_bits))
+        if len(self.answers) < self.modelled_steps:
+            self.answers.append(_on_port(word, self.controller.action_bits, self.controller.action_signed))
 
     def outcome(self) -> dict[str, Any]:
-        if self.controller.model:
+        if self.controller.model and self.samples:
             expected = self._expected(self.controller.model)
             if len(wrong := np.flatnonzero(expected != self.answers)):
-                step, port = wrong[0], f"{self.controller.top}.{self.controller.port('m_axis_tdata')}"
+                step = wrong[0]
                 raise Failure(
-                    f"{port} is {self.answers[step]}, but controller.model gives {expected[step]} (step {step}; "
+                    f"{self.port} is {self.answers[step]}, but controller.model gives {expected[step]} (step {step}; "
                     f"{len(wrong)} of {len(expected)} answers differ)",
                     self.turns[step],
                 )
@@ -95,3 +103,9 @@ class _Words:
                 "samples. Return one word for each."
             )
         return expected
+
+
+def _on_port(word: int, bits: int, signed: bool) -> int:
+    """A two's complement word of the adapter as the number that the core has on its port."""
+    offset_binary = word ^ 1 << bits - 1
+    return offset_binary - (signed << bits - 1)

@@ -1,0 +1,39 @@
+"""A small core as a user would write it, and checks on its runs."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+CORE = """
+// Dämpfer
+module mine (
+    input aclk, aresetn,
+    input signed [15:0] s_axis_tdata, input s_axis_tvalid, output s_axis_tready,
+    output reg signed [15:0] m_axis_tdata, output reg m_axis_tvalid, input m_axis_tready
+);
+  reg signed [15:0] previous;
+  integer count;
+  assign s_axis_tready = !m_axis_tvalid || m_axis_tready;
+  always @(posedge aclk)
+    if (!aresetn) {m_axis_tvalid, previous, count} <= 0;
+    else if (s_axis_tready) begin
+      m_axis_tvalid <= s_axis_tvalid;
+      m_axis_tdata <= s_axis_tvalid ? s_axis_tdata >>> 1 : 16'sbx;
+      if (s_axis_tvalid) begin previous <= s_axis_tdata; count <= count + 1; end
+    end
+endmodule
+"""
+HALVING = "s_axis_tdata >>> 1"
+
+
+def assert_halves(run, bits=16, point=15):
+    words = np.clip(
+        np.floor(run.sample.astype(float) * 2**point + 0.5), -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+    )
+    np.testing.assert_array_equal(run.action, (words // 2) / 2**point)
+    assert np.ptp(run.action) > 0.1
+
+
+def waveform_in(message):
+    assert "$enddefinitions" in Path(re.search(r"Waveform: (.*\.vcd)", message)[1]).read_text()
