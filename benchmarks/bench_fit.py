@@ -18,6 +18,7 @@ def measure() -> list[Row]:
     driven = twin.run(twin.load("betatron", {"episode.steps": TURNS, "controller.noise_sigma": 0.3}))
     decay = Measurement([Channel("x", "x", free)])
     loop = Measurement([Channel("x", "x", driven.sample.astype(float))], action=driven.action.astype(float))
+    ring = Measurement([Channel(str(at), "x", free[at : at + 6600]) for at in range(1000, 101_000, 1000)])
     assert len(fit(decay).main.monitor.span) == TURNS
     with tempfile.TemporaryDirectory() as folder:
         np.save(array := Path(folder, "x.npy"), free)
@@ -28,7 +29,8 @@ def measure() -> list[Row]:
     return [
         Row("A free decay that fills a million turns", best_seconds(lambda: fit(decay), 2), "s", at_most=5),
         Row("The same as `twin fit x.npy`, wall time with start-up", from_array, "s", at_most=5),
-        Row("The same as `twin fit x.csv`", from_text, "s"),
+        Row("The same as `twin fit x.csv`", from_text, "s", at_most=5),
+        Row("Each of 100 monitors with 6,600 turns", 10 * best_seconds(lambda: fit(ring), 1), "ms"),
         Row(
             "A million turns with actions: delay, gain and phase too",
             best_seconds(lambda: fit(loop), 1),

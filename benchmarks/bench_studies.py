@@ -43,7 +43,9 @@ def measure() -> list[Row]:
     (few_s, few_mb, few_worker_mb), (many_s, many_mb, many_worker_mb) = _episodes(10), _episodes(100)
     long_points = ["sweep", "betatron", "--set", "episode.steps=2_000_000", "--seeds", "80", "--workers"]
     one_s, two_s = (_timed(*long_points, workers)[0] for workers in "12")
+    scan = ["sweep", "betatron-fir", "--vary", "controller.phase_deg=0:350:36"]
     return [
+        Row("`twin sweep` of 36 phases, with its report", _timed(*scan)[0], "s"),
         Row(
             "`twin sweep`: 10,000 betatron episodes, 100 tunes by 100 fibres, two workers",
             many_s,

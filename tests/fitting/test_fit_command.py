@@ -74,6 +74,7 @@ def test_a_monitor_file_with_a_zero_filled_and_a_nan_plane_still_gives_the_tune(
     turn_by_turn.write_tbt(tmp_path / "b1.sdds", turn_by_turn.TbtData([planes], nturns=250))
     summary = json.loads(cli("fit", tmp_path / "b1.sdds", "--json")[1])
     assert summary["tune"] == pytest.approx({"x": 0.270, "y": 0.322}, abs=5e-5)
+    assert any("184 buckets" in note and "For another" in note for note in summary["notes"])
     assert summary["bad_channels"] == names[:2] and {flag["fault"] for flag in summary["flags"]} == {"dead"}
 
 

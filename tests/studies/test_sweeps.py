@@ -25,6 +25,7 @@ from twin.studies.bundled import STUDIES
 from twin.studies.jobs import JOBS
 from twin.studies.journal import open_journal
 from twin.studies.plan import make_plan
+from twin.studies.sweep_table import Sweep
 from twin.studies.sweeping import sweep
 
 GRID = {"controller.phase_deg": "0:300:6", "controller.gain": [0.1, 0.3]}
@@ -328,6 +329,16 @@ def test_the_plot_fits_what_was_varied(vary, options, drawn):
     sections = sweep_sections(sweep("betatron-fir", vary, metrics=metrics, **options))
     assert len(sections[1].figures[0].axes[0].get_legend().texts) == 2
     assert getattr(sections[0].figures[0].axes[0], drawn) and "data:image/png" in render("", sections)
+
+
+def test_an_attenuation_comes_with_its_fair_test():
+    scenario = twin.load("betatron-fir")
+    table = pd.DataFrame(
+        {"seed": [0, 1], "error": None, "attenuation": 0.1, "fair_test.failed": ["", "too short"]}
+    )
+    result = Sweep(scenario, make_plan(scenario, {}, None, 2), table, [["attenuation"]], 0)
+    assert result.brief_rows()[1]["fair_test.failed"] == "too short"
+    assert "1 of 2 points fail the fair test" in sweep_sections(result)[0].text
 
 
 @pytest.mark.parametrize("name", STUDIES)

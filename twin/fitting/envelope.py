@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,9 +81,7 @@ class Envelope:
 
     def trend(self) -> tuple[float, float]:
         """The rate of decay per turn, and by how much the tune is above the one that was assumed."""
-        strong = self._strong()
-        turns = self.block * np.arange(len(strong))
-        slopes = np.polyfit(turns, np.column_stack(_logarithm(strong)), 1, w=abs(strong))[0]
+        slopes = self._line[0] / self.block
         return -float(slopes[0]), -float(slopes[1]) / (2 * np.pi)
 
     def is_exponential(self, tolerance: float) -> bool:
@@ -91,13 +90,13 @@ class Envelope:
         Random kicks move the phase as much as the amplitude, whereas a drive that is ramped holds the phase.
         So departures are forgiven as far as the phase wanders too.
         """
-        size, (misfit, wander, by_chance) = abs(self._strong()), self._departures()
+        size, (misfit, wander, by_chance) = abs(self._strong()), self._departures
         forgiven = min(5 * math.sqrt(max(wander**2 - by_chance**2, 0)), 0.08 * size.max())
         return bool(misfit < max(tolerance * np.ptp(size), forgiven, 2.8 * by_chance))
 
     def rate_despite_drift(self) -> Estimate | None:
         """The rate from the amplitude alone, if the phase bends far more than random kicks would bend both."""
-        misfit, wander, by_chance = self._departures()
+        misfit, wander, by_chance = self._departures
         if wander < 10 * max(misfit, by_chance):
             return None
         size = abs(self._strong())
@@ -105,22 +104,28 @@ class Envelope:
         leverage = np.sum(size**2 * (turns - np.average(turns, weights=size**2)) ** 2)
         return Estimate(self.trend()[0], math.sqrt((self.noise**2 + len(size) * misfit**2) / leverage))
 
+    @cached_property
     def _departures(self) -> tuple[float, float, float]:
         """Of the amplitude from an exponential, of the phase from a line, and what noise adds to either."""
         strong = self._strong()
-        size, blocks = abs(strong), np.arange(len(strong))
-        level, angle = _logarithm(strong)
+        size = abs(strong)
         # Where the oscillation has faded, the exponential must have faded too.
         later = self.phasors[: len(strong) * 3 // 2]
-        level_fit, angle_fit = (
-            np.polyval(np.polyfit(blocks, y, 1, w=size), np.arange(len(later))) for y in (level, angle)
-        )
+        slopes, starts = self._line
+        level_fit, angle_fit = starts[:, None] + slopes[:, None] * np.arange(len(later))
         along = np.concatenate([size, (later * np.exp(-1j * angle_fit)).real[len(strong) :]])
         return (
             _smooth_rms(along - np.exp(level_fit)),
-            _smooth_rms(size * (angle - angle_fit[blocks])),
+            _smooth_rms(size * (np.unwrap(np.angle(strong)) - angle_fit[: len(strong)])),
             self.noise * math.sqrt(min(_SHAPE_DEGREE - 1, len(size) - 2) / len(size)),
         )
+
+    @cached_property
+    def _line(self) -> Series:
+        """The slopes per block, then the first values, of the amplitude's logarithm and of the phase."""
+        strong = self._strong()
+        logarithm = np.column_stack([np.log(abs(strong)), np.unwrap(np.angle(strong))])
+        return np.polyfit(np.arange(len(strong)), logarithm, 1, w=abs(strong))
 
     def _strong(self) -> NDArray[np.complex128]:
         size = abs(self.phasors)
@@ -135,11 +140,12 @@ class Envelope:
         return Envelope(self.start + first * self.block, self.block, self.phasors[first:last], self.noise)
 
 
-def _logarithm(phasors: NDArray[np.complex128]) -> tuple[Series, Series]:
-    return np.log(abs(phasors)), np.unwrap(np.angle(phasors))
-
-
 def _smooth_rms(values: NDArray[np.floating]) -> float:
-    places = np.arange(len(values))
-    smooth = np.polynomial.Legendre.fit(places, values, min(_SHAPE_DEGREE, len(values) - 1))
-    return float(np.sqrt(np.mean(smooth(places) ** 2)))
+    """Of the polynomial that fits them best."""
+    return float(np.linalg.norm(values @ _polynomials(len(values))) / math.sqrt(len(values)))
+
+
+@lru_cache(maxsize=64)
+def _polynomials(points: int) -> NDArray[np.floating]:
+    """An orthonormal basis, one column a degree."""
+    return np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, points), _SHAPE_DEGREE))[0]

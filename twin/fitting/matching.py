@@ -10,7 +10,7 @@ import numpy as np
 import tomli_w
 
 from twin.fitting.estimate import SIGMAS_FOR_95_PERCENT, Estimate
-from twin.fitting.measurement import FULL_SCALE, MM_PER_UNIT, PLANES
+from twin.fitting.measurement import FULL_SCALE, MM_PER_UNIT, PLANES, Measurement
 from twin.fitting.plane import FREE, GROWING
 from twin.fitting.result import Fit
 from twin.fitting.twiss import Optics
@@ -147,12 +147,26 @@ class Match:
         self._fitted("detector.noise_mv", monitor.noise.scaled(mm * mv_per_mm))
         if plane.feedback:
             self._take_loop(fit, mm)
-        turn_s, own_s = fit.measurement.turn_s, self.base.machine.turn_s
-        if turn_s and abs(turn_s / own_s - 1) > 0.01:
+        self._note_the_ring(fit.measurement)
+
+    def _note_the_ring(self, data: Measurement) -> None:
+        machine, keys = (
+            self.base.machine,
+            "machine.rf_frequency_mhz, machine.harmonic_number and machine.energy_gev",
+        )
+        stated = self.extends not in files.bundled_names() or any(
+            key.startswith("machine.") for key in self.given
+        )
+        if data.turn_s and abs(data.turn_s / machine.turn_s - 1) > 0.01:
             self.notes.append(
-                f"The rows are {turn_s * 1e9:.6g} ns apart and were taken as turns, but a turn of "
-                f"'{self.base.name}' lasts {own_s * 1e9:.6g} ns. For another ring, set machine.rf_frequency_mhz "
-                "and machine.harmonic_number. For a trace with several samples a turn, give --resample."
+                f"The rows are {data.turn_s * 1e9:.6g} ns apart and were taken as turns, but a turn of "
+                f"'{self.base.name}' lasts {machine.turn_s * 1e9:.6g} ns. For another ring, --set {keys}. "
+                "For a trace with several samples a turn, give --resample."
+            )
+        elif not (stated or data.turn_s or data.unit == FULL_SCALE):
+            self.notes.append(
+                f"The scenario's ring is that of '{self.base.name}', with {machine.harmonic_number} buckets at "
+                f"{machine.rf_frequency_mhz:g} MHz and {machine.energy_gev:g} GeV. For another, --set {keys}."
             )
 
     def _set(self, key: str, value: float, origin: str) -> None:

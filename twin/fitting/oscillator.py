@@ -10,6 +10,7 @@ passes over lost turns, stays unbiased in a closed loop, and has honest interval
 import cmath
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,7 @@ from twin.models.jit import kernel
 TUNE, RATE, OFFSET, START, KICK, RESPONSE = 0, 1, 2, 3, 5, 7
 """Places in the parameter vector. The last three are complex and take two each."""
 _PARAMETERS = 9
+_NO_DRIVE = np.empty(0)
 _LONG_TURNS = 65_536
 """Beyond this, refitting for each strength of the random kicks costs much and changes little."""
 _CLEARLY_WORSE = 8.0
@@ -55,40 +57,53 @@ class Problem:
     def slopes(self, parameters: Series, errors: Series, places: list[int]) -> NDArray[np.float64]:
         """The errors' derivatives, one row for each of these parameters."""
         rows = np.empty((len(places), len(errors)))
-        for row, place in zip(rows, places, strict=True):
-            step = 1e-5 / len(errors) if place in (TUNE, RATE) else 1e-3
-            moved = parameters.copy()
-            moved[place] += step
-            np.subtract(self.errors(moved), errors, out=row)
-            row /= step
+        _differences(self.position, parameters.copy(), *self._inputs, errors, np.array(places), rows)
         return rows
+
+    def spread(self, parameters: Series) -> float:
+        """Of the errors, over the monitor's noise."""
+        return self._filter(self.position, parameters)[1]
+
+    @property
+    def _inputs(self) -> tuple[int, Series, float]:
+        kick_turn = -1 if self.kick_turn is None else self.kick_turn
+        return kick_turn, _NO_DRIVE if self.drive is None else self.drive, float(self.shaking)
 
     def _filter(self, position: Series, parameters: Series) -> tuple[Series, float]:
         errors = np.empty(len(position))
-        pole = cmath.exp(complex(-np.clip(parameters[RATE], -1, 10), -2 * math.pi * parameters[TUNE]))
-        start, kick, response = parameters[START:].view(np.complex128)
-        kick_turn = -1 if self.kick_turn is None else self.kick_turn
-        drive = errors[:0] if self.drive is None else self.drive
-        spread = _kalman(
-            position, parameters[OFFSET], pole, start, kick, kick_turn, response, drive, self.shaking, errors
-        )
-        return errors, spread
+        return errors, _kalman(position, parameters, *self._inputs, errors)
+
+
+@kernel
+def _differences(
+    position: Series,
+    parameters: Series,
+    kick_turn: int,
+    drive: Series,
+    shaking: float,
+    errors: Series,
+    places: NDArray[np.int64],
+    rows: NDArray[np.float64],
+) -> None:
+    for row in range(len(places)):
+        place, slope = places[row], rows[row]
+        step, kept = 1e-5 / len(errors) if place <= RATE else 1e-3, parameters[place]
+        parameters[place] += step
+        spread = _kalman(position, parameters, kick_turn, drive, shaking, slope)
+        parameters[place] = kept
+        for turn in range(len(errors)):
+            slope[turn] = (slope[turn] * spread - errors[turn]) / step
 
 
 @kernel
 def _kalman(
-    position: Series,
-    offset: float,
-    pole: complex,
-    z: complex,
-    kick: complex,
-    kick_turn: int,
-    response: complex,
-    drive: Series,
-    shaking: float,
-    errors: Series,
+    position: Series, parameters: Series, kick_turn: int, drive: Series, shaking: float, errors: Series
 ) -> float:
     """Fill `errors` with the normalised innovations; return the geometric mean of their spreads."""
+    pole = cmath.exp(complex(-min(max(parameters[RATE], -1.0), 10.0), -2 * math.pi * parameters[TUNE]))
+    offset, z = parameters[OFFSET], complex(parameters[START], parameters[START + 1])
+    kick = complex(parameters[KICK], parameters[KICK + 1])
+    response = complex(parameters[RESPONSE], parameters[RESPONSE + 1])
     c, s = pole.real, pole.imag
     xx = xq = qq = log_spread = 0.0
     product, seen = 1.0, 0
@@ -142,8 +157,9 @@ class Solution:
     @property
     def noise(self) -> float:
         """The monitor's rms."""
-        return math.sqrt(self.variance) / self.problem._filter(self.problem.position, self.parameters)[1]
+        return math.sqrt(self.variance) / self.problem.spread(self.parameters)
 
+    @cached_property
     def covariance(self) -> NDArray[np.float64]:
         return (
             self._spread_out(self.variance * _inverse(self.slopes @ self.slopes.T)) + self.further_covariance
@@ -151,7 +167,7 @@ class Solution:
 
     def estimates(self) -> tuple[Estimate, Estimate]:
         """The tune and the rate."""
-        total = monitor = np.diag(self.covariance())
+        total = monitor = np.diag(self.covariance)
         if self.problem.shaking:
             calm = replace(self.problem, shaking=0.0)
             slopes = calm.slopes(self.parameters, calm.errors(self.parameters), calm.free)
@@ -169,7 +185,7 @@ class Solution:
         size, angle = cmath.polar(complex(*self.parameters[place : place + 2]))
         axes = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
         along, across = np.sqrt(
-            abs(np.diag(axes @ self.covariance()[place : place + 2, place : place + 2] @ axes.T))
+            abs(np.diag(axes @ self.covariance[place : place + 2, place : place + 2] @ axes.T))
         )
         return Estimate(size, float(along)), Estimate(angle, float(across) / (size + 1e-300))
 
@@ -254,5 +270,6 @@ def newton_step(slopes: NDArray[np.float64], errors: Series) -> tuple[Series, fl
 
 
 def _inverse(normal: NDArray[np.float64]) -> NDArray[np.float64]:
-    scale = np.sqrt(np.outer(diagonal := np.diag(normal) + 1e-100, diagonal))
+    sizes = np.sqrt(normal.diagonal() + 1e-100)
+    scale = sizes[:, None] * sizes
     return np.asarray(np.linalg.inv(normal / scale + 1e-12 * np.eye(len(normal))) / scale)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,9 +28,7 @@ _RATIOS = ("attenuation", "_ratio", "_vs_fir", "_vs_best_fir")
 
 
 def sweep_sections(sweep: Sweep) -> list[Section]:
-    sections = [
-        _compared(sweep, group) if group[1:] else _plotted(sweep, group[0]) for group in sweep.metrics
-    ]
+    sections = [_section(sweep, group) for group in sweep.metrics]
     header, rows = columns_of(sweep.brief_rows(_MOST_ROWS))
     text = (
         f"{len(sweep.table):,} points, of which {sweep.failed:,} failed. table.csv has every row and column."
@@ -39,6 +38,14 @@ def sweep_sections(sweep: Sweep) -> list[Section]:
         errors = sweep.table.loc[sweep.table["error"].notna(), ["point", "error"]].head(20)
         tables.append(Table(["Failed point", "Error"], errors.to_numpy().tolist()))
     return [*filter(None, sections), Section("Points", text, tables=tables), settings_section(sweep.scenario)]
+
+
+def _section(sweep: Sweep, metrics: list[str]) -> Section | None:
+    section = _compared(sweep, metrics) if metrics[1:] else _plotted(sweep, metrics[0])
+    if section and (unfair := max(map(sweep.unfair, metrics))):
+        warning = f"{unfair:,} of {len(sweep.table):,} points fail the fair test, so do not count. The table says why."
+        return replace(section, text=f"{section.text} {warning}".strip())
+    return section
 
 
 def _plotted(sweep: Sweep, metric: str) -> Section | None:

@@ -15,6 +15,7 @@ from twin.studies.plan import Plan
 
 # Where commas are decimal marks, a spreadsheet begins a cell after each semicolon, quoted or not.
 _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=\s*[=+\-@])")
+_UNFAIR = "fair_test.failed"
 
 
 @dataclass
@@ -47,10 +48,16 @@ class Sweep:
             "rows": self.brief_rows(),
         }
 
+    def unfair(self, metric: str) -> int:
+        """The points at which this metric does not count, as they fail the fair test."""
+        judged = metric.endswith("attenuation") and _UNFAIR in self.table
+        return int(self.table[_UNFAIR].fillna("").ne("").sum()) if judged else 0
+
     def brief_rows(self, most: int | None = None) -> list[dict[Any, Any]]:
-        """The varied keys, the metrics and any error, with None for what is missing."""
-        names = dict.fromkeys([*self.plan.keys, *chain(*self.metrics), *(["error"] if self.failed else [])])
-        brief = self.table[list(names)].iloc[:most]
+        """The varied keys, the metrics and what went wrong, with None for what is missing."""
+        names = [*self.plan.keys, *chain(*self.metrics)]
+        names += [_UNFAIR] * any(map(self.unfair, names)) + ["error"] * bool(self.failed)
+        brief = self.table[list(dict.fromkeys(names))].iloc[:most]
         return list(brief.astype(object).where(brief.notna(), None).to_dict("records"))
 
 
