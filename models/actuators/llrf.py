@@ -178,11 +178,11 @@ _COUNT, _OFF_UNTIL = range(2)
 
 @inlined
 def to_code(value: float, bits: int) -> tuple[int, bool]:
-    """A value of full scale 1 as a signed integer, rounded half up, and whether it had to saturate."""
+    """A value of full scale 1 as a signed integer, rounded half up, and whether it reached that scale."""
     full_scale = float(1 << (bits - 1))
     code = np.floor(value * full_scale + 0.5)
     held = min(max(code, -full_scale), full_scale - 1) if code == code else 0.0
-    return int(held), bool(held != code)
+    return int(held), not abs(code) < full_scale
 
 
 @inlined

@@ -87,5 +87,6 @@ def test_training_pairs_each_episode_so_that_a_decaying_current_is_not_learning(
     assert abs(last["return"]) < 0.7 * abs(first["return"])
     for row in training.history:
         assert row["return"] == pytest.approx(row["return_without_feedback"], rel=0.25)
+    assert training.summary["resolution"] == "standard", "however coarse the training was"
     assert training.summary["second_resolution"]["resolution"] == "fine"
     assert "The policies under the fair test" in (tmp_path / "out" / "report.html").read_text()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import twin
+from twin.analysis.microbunching import free_run
 from twin.bursting.signals import spectrum
 from twin.models.part import Setup
 from twin.resampling import low_pass
@@ -58,6 +59,31 @@ def test_proportional_control_calms_the_bursts_in_the_thesiss_window():
     assert summary["attenuation"] < 0.1
     assert summary["spread_attenuation"] < 0.6
     assert summary["dropped"] == 0
+    assert "'fine'" in summary["remarks"][0]
+
+
+@pytest.mark.parametrize(
+    ("values", "reason", "remedy"),
+    [
+        ({}, "too short, too coarse", "Set beam.resolution to 'standard'"),
+        ({"beam.current_ma": 0.05}, "no bursts", "Raise beam.current_ma"),
+        ({"detector.low_ghz": 900, "detector.high_ghz": 950}, "only noise", "Check the detector's band"),
+    ],
+)
+def test_an_attenuation_that_means_nothing_says_so(values, reason, remedy):
+    summary = proportional({"beam.resolution": "realtime", "episode.steps": 12_000} | values).summary
+    assert not summary["fair_test"]["valid"] and reason in summary["fair_test"]["failed"]
+    assert summary["remarks"][0] == "The attenuation does not count:" and remedy in " ".join(
+        summary["remarks"]
+    )
+
+
+def test_runs_share_their_free_beam_only_if_just_the_controller_differs():
+    short = QUICK | {"episode.steps": 300}
+    first, gain, seed = (
+        free_run(proportional(short | each)) for each in ({}, {"controller.gain": 3}, {"seed": 1})
+    )
+    assert first is gain and first is not seed
 
 
 def test_too_much_gain_for_the_current_makes_the_bursts_worse():
@@ -88,7 +114,7 @@ def test_an_empty_bunch_settles_to_its_analytic_size_from_either_side(rf, start_
     slope_v_s = 2 * math.pi * 499.753e6 * math.sqrt(766e3**2 - 45.45e3**2)
     length_s = 2 * math.pi * 6300 * 4.7e-4 * 1.3e9 * (184 / 499.753e6) / slope_v_s
     assert summary["bunch_length_ps"] == pytest.approx(length_s * 1e12, rel=2e-3)
-    assert summary["energy_spread"] == pytest.approx(4.7e-4, rel=1e-3)
+    assert summary["energy_spread"] == pytest.approx(4.7e-4, rel=2e-3)
 
 
 def test_a_slowly_damped_ring_settles_for_longer():

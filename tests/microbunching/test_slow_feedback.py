@@ -44,7 +44,7 @@ def test_an_amplitude_of_1024_becomes_1023_and_is_counted():
     transmitter = blocks({})[0]["transmitter"]
     codes = [receive(word)[0][0] for word in outputs(transmitter, [1.0, -1.0, -5.0, np.nan, 0.25])[:, 0]]
     assert codes == [1023, -1024, -1024, 0, 256]
-    assert transmitter.outcome()["actuator_saturations"] == 3
+    assert transmitter.outcome()["actuator_saturations"] == 4
 
 
 def test_the_cavity_follows_as_a_single_pole():

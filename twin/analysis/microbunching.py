@@ -7,22 +7,24 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from twin.bursting import signals
+from twin.bursting import fair_test, signals
 from twin.bursting.signals import Series
 from twin.controllers.none import NoFeedback
+from twin.controllers.policy import PolicyController
+from twin.models.beams.microbunching import MicrobunchingBeam
 from twin.models.clock import FS_PER_NS
 
 if TYPE_CHECKING:
     from twin.running import Run
     from twin.scenario import RingScenario
 
-FAIR_S = 0.25
-FAIR_POWER_CHANGE = 0.15
 MOST_TURNS = 2**23
 """Of a longer second half, only so many last turns are analysed."""
 _BURSTING_BAND = (0.8, 1.2)
 
 _FREE_RUNS: WeakKeyDictionary[Run, Run] = WeakKeyDictionary()
+_LAST_FREE_RUN: list[tuple[object, Run]] = []
+"""With what it depends on. A scan of a controller's settings needs the same one again and again."""
 
 
 def judged(run: Run, name: str) -> Series:
@@ -43,44 +45,55 @@ def resting(scenario: RingScenario) -> RingScenario:
 
 def free_run(run: Run) -> Run:
     """The same episode, with the same start and noise, while the actuator rests."""
-    from twin.running import run as run_episode
-
     if not run.action.any():
         return run
     if run not in _FREE_RUNS:
-        free = resting(run.scenario.ring("A free beam"))
-        _FREE_RUNS[run] = run_episode(free, episode=run.setup.episode, elapsed_s=run.setup.elapsed_s)
+        _FREE_RUNS[run] = _run_freely(run)
     return _FREE_RUNS[run]
 
 
+def _run_freely(run: Run) -> Run:
+    from twin.running import run as run_episode
+
+    setup, free = run.setup, resting(run.scenario.ring("A free beam"))
+    # The physics stands for what an impedance file holds now.
+    inputs = (
+        dict(free),
+        setup.episode,
+        setup.elapsed_s,
+        setup.table("beam", MicrobunchingBeam).physics(setup),
+    )
+    for earlier_inputs, earlier in _LAST_FREE_RUN:
+        if earlier_inputs == inputs:
+            return earlier
+    result = run_episode(free, episode=setup.episode, elapsed_s=setup.elapsed_s)
+    _LAST_FREE_RUN[:] = [(inputs, result)] if setup.turns <= MOST_TURNS else []
+    return result
+
+
 def summarise(run: Run) -> dict[str, Any]:
-    machine = run.setup.machine
-    turn_s, synchrotron_hz = machine.turn_s, machine.synchrotron_frequency_khz * 1e3
-    power, spread, trips = (judged(run, name) for name in ("csr_power_w", "energy_spread", "rf_trips"))
-    mean_w, position = _mean(power), judged(run, "position_ps")
-    bursting_hz = signals.bursting_hz(power, turn_s, synchrotron_hz)
+    power, trips, modulation_v = (judged(run, name) for name in ("csr_power_w", "rf_trips", "rf_amplitude_v"))
+    mean_w, bursting_hz = _mean(power), _bursting_hz(run)
+    group_delay_turns = run.setup.scenario.resampling.group_delay_turns(run.setup)
     summary = {
         "bunch_length_ps": _mean(judged(run, "bunch_length_ps")),
-        "energy_spread": _mean(spread),
-        "position_rms_ps": float(position.std(dtype=np.float64)),
+        "energy_spread": _mean(judged(run, "energy_spread")),
+        "position_rms_ps": _rms(judged(run, "position_ps")),
         "csr_power_w": mean_w,
-        "csr_power_relstd": float(power.std(dtype=np.float64)) / mean_w if mean_w else 0.0,
+        "csr_power_relstd": _rms(power) / mean_w if mean_w else 0.0,
         "bursting_khz": bursting_hz and bursting_hz / 1e3,
-        "low_bursting_hz": signals.low_bursting_hz(power, spread, turn_s, synchrotron_hz),
-        "rf_trips": int(
-            trips[-1] - run.series["rf_trips"][max(-len(trips) - 1, -len(run.series["rf_trips"]))]
-        ),
-        "modulation_mean_kv": _mean(judged(run, "rf_amplitude_v")) / 1e3,
-        "modulation_rms_kv": float(judged(run, "rf_amplitude_v").std(dtype=np.float64)) / 1e3,
-        "group_delay_ns": run.setup.scenario.resampling.group_delay_turns(run.setup)
-        * float(run.setup.turn_clock.period_fs / FS_PER_NS),
+        "low_bursting_hz": _low_bursting_hz(run),
+        "rf_trips": int(trips[-1] - trips[0]),
+        "modulation_mean_kv": _mean(modulation_v) / 1e3,
+        "modulation_rms_kv": _rms(modulation_v) / 1e3,
+        "group_delay_ns": group_delay_turns * float(run.setup.turn_clock.period_fs / FS_PER_NS),
+        **_against_free_beam(run),
     }
-    return summary | _against_free_beam(run)
+    return summary | {"remarks": _remarks(run, summary)}
 
 
 def _against_free_beam(run: Run) -> dict[str, Any]:
-    machine, free = run.setup.machine, free_run(run)
-    turn_s, synchrotron_hz = machine.turn_s, machine.synchrotron_frequency_khz * 1e3
+    free, turn_s = free_run(run), run.setup.machine.turn_s
 
     def attenuation(name: str) -> float | None:
         if run.record.outcome["beam_lost_turn"] is not None:
@@ -89,42 +102,65 @@ def _against_free_beam(run: Run) -> dict[str, Any]:
 
     off = signals.spectrum(judged(free, "detector_mv"), turn_s, padding=1)
     on = off if free is run else signals.spectrum(judged(run, "detector_mv"), turn_s, padding=1)
-    free_w, band_ratio = _mean(judged(free, "csr_power_w")), None
-    if line_hz := signals.bursting_hz(judged(free, "csr_power_w"), turn_s, synchrotron_hz):
+    free_w, low_bursting_hz, band_ratio = _mean(judged(free, "csr_power_w")), _low_bursting_hz(free), None
+    if line_hz := _bursting_hz(free):
         band_on, band_off = (
             each.between(*(line_hz * edge for edge in _BURSTING_BAND)).power for each in (on, off)
         )
         band_ratio = band_on / band_off if band_off else None
-    test: dict[str, Any] = {
+    noise_mv = getattr(run.setup.scenario.detector, "noise_mv", 0.0)
+    measured = {
         "judged_s": len(judged(run, "csr_power_w")) * turn_s,
+        "free_low_bursting_hz": low_bursting_hz,
+        "noise_share": signals.noise_share(judged(free, "detector_mv"), noise_mv, turn_s),
         "mean_power_ratio": _mean(judged(run, "csr_power_w")) / free_w if free_w else None,
-        "resonance_ratio": signals.resonance_ratio(on, off, synchrotron_hz),
+        "resonance_ratio": signals.resonance_ratio(on, off, _synchrotron_hz(run)),
     }
-    test["valid"] = not failures(test, run.record.outcome)
     return {
         "attenuation": attenuation("detector_mv"),
-        "fair_test": test,
-        "broadband_attenuation": attenuation("csr_power_w"),
-        "spread_attenuation": attenuation("energy_spread"),
+        "fair_test": fair_test.decided(measured, run.record.outcome),
+        # These have no noise, so without bursts they would compare with the solver's rounding.
+        "broadband_attenuation": low_bursting_hz and attenuation("csr_power_w"),
+        "spread_attenuation": low_bursting_hz and attenuation("energy_spread"),
         "bursting_band_ratio": band_ratio,
     }
 
 
-def failures(test: dict[str, Any], outcome: dict[str, Any]) -> list[str]:
-    """Why a run's attenuation does not count. Whether it holds at another resolution takes another run."""
-    power, resonance = test["mean_power_ratio"], test["resonance_ratio"]
-    reasons = {
-        f"less than {FAIR_S} s were judged": test["judged_s"] < FAIR_S,
-        "the RF tripped": outcome["rf_trips_in_all"] > 0,
-        "the bunch left the grid": outcome["beam_lost_turn"] is not None,
-        f"the mean power moved by over {FAIR_POWER_CHANGE:.0%}": power is None
-        or abs(power - 1) > FAIR_POWER_CHANGE,
-        "the line near twice the synchrotron frequency is stronger than the free beam's low-bursting": (
-            resonance is None or resonance >= 1
-        ),
-    }
-    return [reason for reason, holds in reasons.items() if holds]
+def _remarks(run: Run, summary: dict[str, Any]) -> list[str]:
+    """What a reader must know before trusting the attenuation."""
+    if free_run(run) is run:
+        return []
+    if reasons := fair_test.explained(summary["fair_test"]):
+        remarks = ["The attenuation does not count:", *reasons]
+    else:
+        other = other_resolution(run.record.outcome["resolution"])
+        remarks = [f"The attenuation counts if it also holds with beam.resolution at '{other}'."]
+    controller = run.setup.scenario.controller
+    if isinstance(controller, PolicyController) and controller.weights is None and run.setup.policy is None:
+        remarks.append("The network is untrained. Train it with 'twin train', or set controller.weights.")
+    return remarks
+
+
+def other_resolution(resolution: str) -> str:
+    return "standard" if resolution == "fine" else "fine"
+
+
+def _synchrotron_hz(run: Run) -> float:
+    return run.setup.machine.synchrotron_frequency_khz * 1e3
+
+
+def _bursting_hz(run: Run) -> float | None:
+    return signals.bursting_hz(judged(run, "csr_power_w"), run.setup.machine.turn_s, _synchrotron_hz(run))
+
+
+def _low_bursting_hz(run: Run) -> float | None:
+    power, spread = judged(run, "csr_power_w"), judged(run, "energy_spread")
+    return signals.low_bursting_hz(power, spread, run.setup.machine.turn_s, _synchrotron_hz(run))
 
 
 def _mean(series: Series) -> float:
     return float(series.mean(dtype=np.float64))
+
+
+def _rms(series: Series) -> float:
+    return float(series.std(dtype=np.float64))

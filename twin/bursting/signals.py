@@ -56,7 +56,7 @@ def spectrum(series: Series, interval_s: float, segment_s: float = math.inf, pad
     return Spectrum(frequency_hz, 2 * np.sqrt(power / max(1, len(starts))) / window.sum())
 
 
-def block_means(series: Series, length: int) -> Floats:
+def _block_means(series: Series, length: int) -> Floats:
     return np.asarray(
         series[: len(series) // length * length].reshape(-1, length).mean(axis=1, dtype=np.float64)
     )
@@ -65,7 +65,7 @@ def block_means(series: Series, length: int) -> Floats:
 def slow_part(series: Series, interval_s: float) -> tuple[Floats, float]:
     """X of thesis eq. 6.10, the series after a Hann filter of `HANN_S`, and its interval. Empty if too short."""
     length = max(1, int(HANN_S / interval_s / 200))
-    means, window = block_means(series, length), np.hanning(round(HANN_S / interval_s / length) + 3)[1:-1]
+    means, window = _block_means(series, length), np.hanning(round(HANN_S / interval_s / length) + 3)[1:-1]
     filtered = np.convolve(means, window / window.sum(), "valid") if len(means) > len(window) else np.empty(0)
     return filtered, interval_s * length
 
@@ -76,6 +76,13 @@ def variance_ratio(with_feedback: Series, free: Series, interval_s: float) -> fl
     return (
         float(on.var() / off.var()) if len(on) and len(off) and off.std() > 1e-12 * abs(off.mean()) else None
     )
+
+
+def noise_share(series: Series, noise_rms: float, interval_s: float) -> float | None:
+    """How much of the slow part's variance white noise explains. None if that part is empty or constant."""
+    slow, _ = slow_part(series, interval_s)
+    # A Hann window of n samples passes 1.5 / n of white noise's variance.
+    return float(noise_rms**2 * 1.5 * interval_s / HANN_S / slow.var()) if len(slow) and slow.var() else None
 
 
 def bursting_hz(power: Series, interval_s: float, synchrotron_hz: float) -> float | None:

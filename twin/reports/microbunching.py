@@ -1,16 +1,19 @@
 """Report sections for the micro-bunching loop."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from matplotlib.colors import LogNorm
 from scipy.ndimage import gaussian_filter, zoom
 
-from twin.analysis.microbunching import failures, free_run, judged
-from twin.bursting import signals
-from twin.bursting.waterfall import waterfall
+from twin.analysis.microbunching import free_run, judged
+from twin.bursting import fair_test, signals
+from twin.bursting.waterfall import waterfall, waterfall_cell_steps
 from twin.models.beams.microbunching import MicrobunchingBeam, ring_of
 from twin.models.errors import InputError, SimulationError
+from twin.models.vlasov.bunch import Physics
 from twin.reports.page import Section, Table, new_figure, thinned
 from twin.running import Run
 
@@ -19,12 +22,22 @@ _SEGMENT_S = 0.05
 # In synchrotron frequencies.
 _SHOWN_UP_TO = 12
 _SLOW_UP_TO = 0.25
-# The spectrum against current is left out where it would take over a minute.
-_MOST_WATERFALL_CELLS = 160
+# The spectrum against current is left out where it would take over about 20 s.
+_MOST_WATERFALL_CELL_STEPS = 2e10
+# Over the threshold, where neither this solver nor Inovesa converges on the fluctuations.
+_IRREGULAR_FROM = 1.7
 
 
-def sections(run: Run) -> list[Section]:
-    return [*_verdict(run), _over_time(run), *_spectra(run), _phase_space(run), *_against_current(run)]
+def sections(run: Run, remarks: Sequence[str] = ()) -> list[Section]:
+    """`remarks` replace those of the run's own summary."""
+    return [
+        *_fair_test(run, remarks or run.summary["remarks"]),
+        _over_time(run),
+        *_spectra(run),
+        _phase_space(run),
+        *_against_current(run),
+        _model(run),
+    ]
 
 
 def _compared(run: Run) -> list[tuple[Run, str, str]]:
@@ -32,15 +45,26 @@ def _compared(run: Run) -> list[tuple[Run, str, str]]:
     return [(free, "free beam", "0.6"), *([] if free is run else [(run, "with control", "tab:red")])]
 
 
-def _verdict(run: Run) -> list[Section]:
-    summary, test = run.summary, run.summary["fair_test"]
+def _fair_test(run: Run, remarks: Sequence[str]) -> list[Section]:
+    summary, test, change = run.summary, run.summary["fair_test"], fair_test.MOST_POWER_CHANGE
     if free_run(run) is run:
         return []
     rows = [
         ("Attenuation of the detector's slow variance (thesis eq. 6.10)", summary["attenuation"], ""),
-        ("Beam time judged (s)", test["judged_s"], "at least 0.25"),
+        ("Resolution", summary["resolution"], "standard or fine"),
+        ("Beam time judged (s)", test["judged_s"], f"at least {fair_test.LEAST_JUDGED_S}"),
+        ("The free beam's low-bursting (Hz)", test["free_low_bursting_hz"], "present"),
+        (
+            "Share of noise in the free beam's slow variance",
+            test["noise_share"],
+            f"at most {fair_test.MOST_NOISE_SHARE}",
+        ),
         ("RF trips in the whole run", summary["rf_trips_in_all"], "none"),
-        ("Mean broadband power over the free beam's", test["mean_power_ratio"], "0.85 to 1.15"),
+        (
+            "Mean broadband power over the free beam's",
+            test["mean_power_ratio"],
+            f"{1 - change:g} to {1 + change:g}",
+        ),
         (
             "Line near twice the synchrotron frequency over the free low-bursting",
             test["resonance_ratio"],
@@ -50,16 +74,32 @@ def _verdict(run: Run) -> list[Section]:
         ("Attenuation of the energy spread's slow variance", summary["spread_attenuation"], ""),
         ("Power in the bursting band over the free beam's", summary["bursting_band_ratio"], ""),
     ]
-    reasons = failures(test, run.record.outcome)
-    text = (
-        f"The attenuation does not count: {'; '.join(reasons)}."
-        if reasons
-        else "The attenuation counts if it also holds with beam.resolution at both 'standard' and 'fine'."
-    )
-    text += " A controller can flatten its own detector's signal while the bursts go on; the energy spread shows that."
-    if getattr(run.setup.scenario.controller, "weights", "") is None and run.setup.policy is None:
-        text += " The network is untrained: train it with `twin train`, or set controller.weights."
-    return [Section("The fair test", text, tables=[Table(["Quantity", "Value", "Needed"], rows)])]
+    hint = "A controller can flatten its own detector's signal while the bursts go on; the energy spread shows that."
+    return [
+        Section(
+            "The fair test", " ".join([*remarks, hint]), tables=[Table(["Quantity", "Value", "Needed"], rows)]
+        )
+    ]
+
+
+def _physics(run: Run) -> Physics:
+    return run.setup.table("beam", MicrobunchingBeam).physics(run.setup)
+
+
+def _model(run: Run) -> Section:
+    physics = _physics(run)
+    sentences = [
+        "One bunch under the Vlasov-Fokker-Planck equation, without other bunches' wakes, RF noise or shot noise.",
+        "The free beam was compared with Inovesa and with KARA's thresholds at two of KARA's settings. No response to "
+        "feedback was compared with a recording, so this run is no prediction of a machine's attenuation.",
+    ]
+    if math.isfinite(threshold_a := physics.scaling_law_threshold_a):
+        sentences.append(
+            f"The scaling law of Bane, Cai and Stupakov puts this ring's threshold near {threshold_a * 1e3:#.2g} mA."
+        )
+    if physics.current_a > _IRREGULAR_FROM * threshold_a:
+        sentences.append("So far above it the motion is irregular, and the fluctuations depend on the grid.")
+    return Section("How far to trust it", " ".join(sentences))
 
 
 def _over_time(run: Run) -> Section:
@@ -88,7 +128,7 @@ def _over_time(run: Run) -> Section:
     labels = ("broadband power (mW)", "detector, slow (mV)", "energy spread (1e-4)", "cavity offset (kV)")
     for axes, label in zip(grid[:, 0], labels, strict=True):
         axes.set(ylabel=label)
-    grid[1, 1].legend(loc="upper right")
+    figure.legend(*grid[1, 1].get_legend_handles_labels(), loc="outside upper right", ncols=2)
     text = "The start of the run, when the loop closes, and its end. The slow signal is after a 0.5 ms Hann filter."
     return Section("Power and action over time", text, [figure])
 
@@ -105,17 +145,22 @@ def _spectra(run: Run) -> list[Section]:
         fast.semilogy(
             *thinned(wide.frequency_hz / 1e3, wide.amplitude), color=colour, linewidth=0.6, label=label
         )
-    fast.axvline(2 * synchrotron_hz / 1e3, color="k", linestyle=":", linewidth=0.8, label="2 f_s")
+    fast.axvline(
+        2 * synchrotron_hz / 1e3,
+        color="k",
+        linestyle=":",
+        linewidth=0.8,
+        label="twice the synchrotron frequency",
+    )
     slow.set(xlabel="frequency (Hz)", ylabel="amplitude (mV)", title="low-bursting")
     fast.set(xlabel="frequency (kHz)", title="bursting")
-    fast.legend(loc="upper right")
+    figure.legend(loc="outside upper right", ncols=3)
     return [Section("Spectrum", "The detector's signal in the second half of the run.", [figure])]
 
 
 def _phase_space(run: Run) -> Section:
     ring, axis = ring_of(run.setup.machine), run.record.outcome["phase_space_axis"]
-    density = run.record.outcome["phase_space"]
-    structure = density
+    density = structure = 100 * run.record.outcome["phase_space"] / run.record.outcome["phase_space"].max()
     # One pass would leave the bunch's own curvature.
     for _ in range(4):
         structure = structure - gaussian_filter(structure, 0.35 / (axis[1] - axis[0]))
@@ -126,7 +171,8 @@ def _phase_space(run: Run) -> Section:
         (left, density, "density", {"cmap": "inferno"}),
         (right, structure, "minus its smooth part", {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}),
     ):
-        figure.colorbar(axes.imshow(zoom(values.T, 4), origin="lower", extent=extent, aspect="auto", **style))
+        picture = axes.imshow(zoom(values.T, 4), origin="lower", extent=extent, aspect="auto", **style)
+        figure.colorbar(picture, label="% of the peak")
         axes.set(xlabel="position (ps, head to the right)", title=title)
         axes.grid(False)
     left.set(ylabel="energy offset (1e-3)")
@@ -134,12 +180,13 @@ def _phase_space(run: Run) -> Section:
 
 
 def _against_current(run: Run) -> list[Section]:
-    physics = run.setup.table("beam", MicrobunchingBeam).physics(run.setup)
-    if not run.summary["csr_power_w"] or run.summary["grid_cells"] > _MOST_WATERFALL_CELLS:
+    if not run.summary["csr_power_w"]:
         return []
-    title, ring = "Spectrum against current", physics.ring
+    title, physics = "Spectrum against current", _physics(run)
+    ring, top = physics.ring, replace(physics, current_a=1.3 * physics.current_a)
     try:
-        top = replace(physics, current_a=1.3 * physics.current_a)
+        if waterfall_cell_steps(top) > _MOST_WATERFALL_CELL_STEPS:
+            return [Section(title, "Left out, as it would take long. twin.bursting.waterfall makes it.")]
         scan = waterfall(top, 0.6 * physics.current_a)
     except (InputError, SimulationError) as error:
         return [Section(title, f"Left out. At 1.3 times this current: {error}")]
@@ -158,7 +205,7 @@ def _against_current(run: Run) -> list[Section]:
         axes.axhline(run.summary["current_ma"], color="c", linestyle="--", linewidth=0.8)
         axes.grid(False)
     figure.colorbar(mesh, label="amplitude (mW)")
-    slow.set(xlabel="frequency (Hz)", ylabel="bunch current (mA)")
-    fast.set(xlabel="frequency (kHz)")
-    text = "The free beam's broadband power as its current falls, at `realtime` resolution. The dashes mark this run."
+    slow.set(xlabel="frequency (Hz)", ylabel="bunch current (mA)", title="low-bursting")
+    fast.set(xlabel="frequency (kHz)", title="bursting")
+    text = "The free beam's broadband power as its current falls, at 'realtime' resolution. The dashes mark this run."
     return [Section(title, text, [figure])]

@@ -6,7 +6,8 @@ from twin.reports.page import Section, Table
 
 
 def sections(training: Training) -> list[Section]:
-    return [_policies(training), *microbunching.sections(training.judgement.runs["trained policy"])]
+    trained = training.judgement.runs["trained policy"]
+    return [_policies(training), *microbunching.sections(trained, training.summary["remarks"])]
 
 
 def _policies(training: Training) -> Section:
@@ -19,5 +20,5 @@ def _policies(training: Training) -> Section:
     ]
     text = "Without exploration noise, at the current on which the training ended."
     return Section(
-        "The policies under the fair test", text, tables=[Table(["Policy", "Attenuation", "Counts"], rows)]
+        "The policies under the fair test", text, tables=[Table(["Policy", "Attenuation", "Fair"], rows)]
     )

@@ -3,38 +3,57 @@
 import math
 from typing import Any
 
-from twin.analysis.microbunching import FAIR_S, free_run
+from twin.analysis.microbunching import free_run, other_resolution
+from twin.bursting import fair_test
 from twin.controllers.policy import PolicyController
 from twin.learning.tasks import EVALUATION_EPISODE, Judgement, without_noise
+from twin.models.beams.microbunching import MicrobunchingBeam
 from twin.models.network import Network
 from twin.models.part import Setup
 from twin.running import Run, run
 from twin.scenario import RingScenario
 
 PAIRED = True
+# An attenuation holds if the other grid's is at most this much higher, as a factor plus a margin.
+_HOLDING_FACTOR, _HOLDING_MARGIN = 1.5, 0.02
 
 
 def judge(scenario: RingScenario, network: Network, last_network: Network, elapsed_s: float) -> Judgement:
     setup, steps = Setup(scenario), scenario.episode.steps
-    fair_steps = math.ceil(2.01 * FAIR_S / (setup.samples / steps * scenario.machine.turn_s))
+    fair_steps = math.ceil(
+        2.01 * fair_test.LEAST_JUDGED_S / (setup.samples / steps * scenario.machine.turn_s)
+    )
+    # A policy may be trained on the coarsest grid, but not judged there.
+    resolution = "fine" if setup.table("beam", MicrobunchingBeam).resolution == "fine" else "standard"
     # A trial of a few episodes should not spend most of its time on being judged.
-    values: dict[str, Any] = {
-        "episode.steps": max(steps, min(fair_steps, steps * scenario.training.episodes))
-    }
+    judged = scenario.with_values(
+        {"episode.steps": max(steps, min(fair_steps, steps * scenario.training.episodes))}
+    )
 
-    def trial(weights: Network, changes: dict[str, Any]) -> Run:
-        variant = scenario.with_values(values | changes)
+    def trial(weights: Network, resolution: str) -> Run:
+        variant = judged.with_values({"beam.resolution": resolution})
         return run(variant, episode=EVALUATION_EPISODE, elapsed_s=elapsed_s, policy=without_noise(weights))
 
-    trained = trial(network, {})
-    untrained = trial(setup.table("controller", PolicyController).untrained_network(setup), {})
-    other = "standard" if getattr(scenario.beam, "resolution", "") == "fine" else "fine"
-    check = trial(network, {"beam.resolution": other}).summary
+    trained = trial(network, resolution)
+    untrained = trial(setup.table("controller", PolicyController).untrained_network(setup), resolution)
+    runs = {"trained policy": trained, "untrained policy": untrained, "no feedback": free_run(trained)}
     summary = {
         "untrained_attenuation": untrained.summary["attenuation"],
-        "last_policy_attenuation": trial(last_network, {}).summary["attenuation"],
-        "second_resolution": {"resolution": other, "attenuation": check["attenuation"], **check["fair_test"]},
+        "last_policy_attenuation": trial(last_network, resolution).summary["attenuation"],
     }
+    check = trial(network, other_resolution(resolution)).summary
+    second = {"resolution": check["resolution"], "attenuation": check["attenuation"], **check["fair_test"]}
     return Judgement(
-        summary, {"trained policy": trained, "untrained policy": untrained, "no feedback": free_run(trained)}
+        summary | {"second_resolution": second, "remarks": _remarks(trained.summary, second)}, runs
     )
+
+
+def _remarks(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+    if not first["fair_test"]["valid"]:
+        return list(first["remarks"])
+    if second["valid"] and second["attenuation"] <= _HOLDING_FACTOR * first["attenuation"] + _HOLDING_MARGIN:
+        return ["The attenuation counts: the test is fair, and it holds at both resolutions."]
+    return [
+        f"The attenuation does not count, as it does not hold at '{second['resolution']}' resolution.",
+        *fair_test.explained(second),
+    ]
