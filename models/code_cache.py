@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, types
+from numba import types
+from numba.core import caching
 from numba.core.runtime import rtsys
 
 from twin.models.cache import cache_folder

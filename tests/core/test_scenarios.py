@@ -2,12 +2,15 @@
 
 import json
 import pickle
+import subprocess
+import sys
 
 import pytest
 
 import twin
 from twin.output import flatten
-from twin.scenario import bundled_names, files
+from twin.scenario import files
+from twin.scenarios import BUNDLED_FOLDER, bundled_names
 
 
 def write(path, text, **options):
@@ -16,7 +19,7 @@ def write(path, text, **options):
     return path
 
 
-@pytest.mark.parametrize("path", sorted(files.bundled_folder().rglob("*.toml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(BUNDLED_FOLDER.rglob("*.toml")), ids=lambda path: path.stem)
 def test_every_preset_value_has_an_origin(path):
     values, origins = files.read(path)
     needless = ("description", "seed", "format", "expect.")
@@ -37,6 +40,17 @@ def test_a_scenario_travels_to_a_worker_process():
     assert pickle.loads(pickle.dumps(scenario)) == scenario
 
 
+def test_a_copy_keeps_its_changes_through_overrides_and_in_a_worker():
+    fir = twin.load("betatron-fir").controller.model_copy(update={"gain": 0.5})
+    copy = twin.load("betatron").model_copy(update={"seed": 7}).model_copy(update={"controller": fir})
+    for later in (copy.with_values({"beam.tune": 0.3}), pickle.loads(pickle.dumps(copy))):
+        assert (later.seed, later.controller) == (7, fir)
+        origins = later.origins()
+        assert origins["controller.gain"].startswith("given") and origins["beam.kick_turn"].startswith(
+            "published"
+        )
+
+
 def test_extends_follows_files_relative_to_each_other_and_names_the_origin(tmp_path):
     write(
         tmp_path / "base" / "ring.toml",
@@ -52,13 +66,16 @@ def test_extends_follows_files_relative_to_each_other_and_names_the_origin(tmp_p
         15,
     )
     assert scenario.controller.weights == str(tmp_path / "base" / "p.onnx")
+    assert scenario.description == ""
     origins = scenario.origins()
     assert (origins["beam.tune"], origins["beam.kick_mm"]) == ("given: ring.toml", "given: --set")
     assert origins["digitiser.latency_ns"].startswith("fitted")
 
 
-def test_a_file_may_extend_the_bundled_scenario_of_its_own_name(tmp_path):
+def test_a_file_may_extend_the_bundled_scenario_of_its_own_name(tmp_path, monkeypatch):
     assert twin.load(write(tmp_path / "betatron.toml", 'extends = "betatron"\nseed = 9')).seed == 9
+    monkeypatch.chdir(tmp_path)
+    assert (twin.load("./betatron").seed, twin.load("betatron").seed) == (9, 0)
 
 
 def test_another_kind_replaces_the_table_and_the_same_kind_adds_to_it():
@@ -83,7 +100,7 @@ def test_another_kind_replaces_the_table_and_the_same_kind_adds_to_it():
     ids=["exponents", "from Windows", "letter case"],
 )
 def test_files_as_people_save_them(text, options, tmp_path):
-    expected = twin.load("betatron", {"beam.damping_rate_per_turn": 1e-4}).values()
+    expected = twin.load("betatron", {"beam.damping_rate_per_turn": 1e-4, "description": ""}).values()
     assert twin.load(write(tmp_path / "mine.toml", text, **options)).values() == expected
 
 
@@ -107,6 +124,10 @@ def test_files_as_people_save_them(text, options, tmp_path):
         ("select.bunch=184", ["select.bunch = 184", "0 to 183"]),
         ("machine.harmonic_number=45", ["actuator.most_clock_mhz = 50", "188.8 MHz"]),
         ("format=2", ["format = 2", "Upgrade"]),
+        ("beam.tune=true", ["beam.tune = true", "a number"]),
+        ("description=2027", ["description = 2027", "in quotes"]),
+        ("pipeline.kind=baler", ["[beam] and a [pipeline]"]),
+        ("controller.weights=~draft/p.onnx", ["~draft/p.onnx", "Check the path"]),
         ("seed", ["--set seed", "KEY=VALUE"]),
     ],
 )
@@ -143,13 +164,54 @@ def test_a_nan_weight_is_refused(cli, tmp_path):
         ('extends = "betatron"'.encode("utf-16"), "Save the file as UTF-8"),
         (b"[beam]\nkind = 'betatron'", "machine is missing"),
         (b'extends = "betatron"\n[origins]\nseed = "guessed"', "origins.seed"),
+        ("seed =\xa01".encode(), r"in 'seed =\xa01'"),
+        (b'plugins = "leaves.py"', "SystemExit"),
+        (b"a" + b".a" * 2000 + b" = 1", "nested more than 16 deep"),
+        (b"".join(b"key%d = 1\n" % number for number in range(4097)), "more than 4096 keys"),
+        (b"#" * (2**22 + 1), "4 MiB"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_files(content, part, cli, tmp_path):
     (tmp_path / "mine.toml").write_bytes(content)
     write(tmp_path / "other.toml", 'extends = "mine.toml"')
+    write(tmp_path / "leaves.py", "raise SystemExit(0)")
     status, _, errors = cli("show", tmp_path / "mine.toml")
     assert status == 2 and part in errors
+
+
+def test_files_that_each_extend_the_next_twice_are_refused_not_read_a_billion_times(tmp_path):
+    for number in range(30):
+        write(tmp_path / f"{number}.toml", f'extends = ["{number + 1}", "{number + 1}"]')
+    write(tmp_path / "30.toml", "seed = 1")
+    with pytest.raises(twin.InputError, match="more than 64 files"):
+        twin.load(tmp_path / "0.toml")
+
+
+def test_exponents_are_numbers_and_a_leading_zero_is_not_octal(tmp_path, cli):
+    text = 'extends = "betatron"\nbeam.damping_rate_per_turn = 1e-4\nbeam.lifetime_s = 499.754e6\ndescription = "off"'
+    assignments = [
+        "beam.damping_rate_per_turn=1e-4",
+        "beam.lifetime_s=499.754e6",
+        "description=off",
+        "seed=010",
+    ]
+    from_file = twin.load(write(tmp_path / "mine.toml", text)).values()
+    from_words = json.loads(cli("show", "betatron", "--json", *(f"--set={each}" for each in assignments))[1])
+    for values in (from_file, from_words):
+        assert (values["beam"]["damping_rate_per_turn"], values["beam"]["lifetime_s"]) == (
+            0.0001,
+            499_754_000,
+        )
+        assert values["description"] == "off"
+    assert from_words["seed"] == 10
+
+
+def test_list_needs_no_numerical_library():
+    code = (
+        "import sys, twin.cli; twin.cli.main(['list']); assert not {'numpy', 'pydantic'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 
 
 def test_list_and_show(cli):

@@ -1,10 +1,11 @@
 """`twin list`."""
 
+import tomllib
 from argparse import ArgumentParser, Namespace
 
 from twin.cli.options import add_json, print_table
 from twin.output import to_json
-from twin.scenario import files
+from twin.scenarios import BUNDLED_FOLDER, bundled_names
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -13,8 +14,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     descriptions = {
-        name: files.read(files.bundled_folder() / f"{name}.toml")[0]["description"]
-        for name in files.bundled_names()
+        name: tomllib.loads((BUNDLED_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))["description"]
+        for name in bundled_names()
     }
     if arguments.json:
         print(to_json(descriptions))

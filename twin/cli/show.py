@@ -20,7 +20,7 @@ def execute(arguments: Namespace) -> int:
     elif arguments.toml:
         print(scenario.to_toml(), end="")
     else:
-        print(f"{scenario.name}: {values.pop('description')}\n")
+        print(": ".join(filter(None, (scenario.name, values.pop("description")))), end="\n\n")
         print_table(
             ["key", "value", "origin"], [(key, value, origins[key]) for key, value in flatten(values).items()]
         )

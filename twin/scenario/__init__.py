@@ -1,6 +1,6 @@
 """Scenarios: TOML files that describe a loop."""
 
-from twin.scenario.files import bundled_names, parse_assignments, parse_value
+from twin.scenario.files import parse_assignments, parse_value
 from twin.scenario.loading import load
 from twin.scenario.schema import PipelineKind, PipelineScenario, RingScenario, Scenario
 
@@ -9,7 +9,6 @@ __all__ = [
     "PipelineScenario",
     "RingScenario",
     "Scenario",
-    "bundled_names",
     "load",
     "parse_assignments",
     "parse_value",

@@ -1,17 +1,22 @@
 """Reading scenario files, following `extends`, and applying overrides."""
 
+import os
+import re
 import tomllib
-from collections.abc import Iterable, Mapping
-from functools import cache
-from importlib.resources import files
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from twin.models.errors import InputError, suggest
 from twin.output import flatten
+from twin.scenarios import BUNDLED_FOLDER, bundled_names
 
-MOST_BYTES = 2**24
-MOST_EXTENDS = 64
+MOST_BYTES = 2**22
+MOST_KEYS = 4096
+MOST_FILES = 64
+"""In all that one scenario extends. A file counts each time that it is named."""
+MOST_NESTING = 16
 ORIGINS = ("published", "derived", "fitted", "assumed", "given")
 
 Tree = dict[str, Any]
@@ -23,24 +28,15 @@ class Located(str):
     folder: Path
 
     def absolute(self) -> str:
-        return str(self.folder / Path(self).expanduser())
-
-
-@cache
-def bundled_folder() -> Path:
-    return Path(str(files("twin.scenarios")))
-
-
-def bundled_names() -> list[str]:
-    """Whole scenarios. Machines and boards, which only others extend, lie in folders of their own."""
-    return sorted(path.stem for path in bundled_folder().glob("*.toml"))
+        return str(self.folder / _expanded(self))
 
 
 def locate(name: str | Path, folder: Path, avoid: Path | None = None) -> Path:
     """A file beside `folder` or a bundled name; a bare name means the bundled one where there is one."""
-    bundled, own = bundled_folder() / f"{str(name).lower()}.toml", folder / Path(name).expanduser()
+    bundled, own = BUNDLED_FOLDER / f"{str(name).lower()}.toml", folder / _expanded(name)
     try:
-        candidates = [bundled] if isinstance(name, str) and not Path(name).is_absolute() else []
+        bare = isinstance(name, str) and not name.startswith(".") and not Path(name).is_absolute()
+        candidates = [bundled] if bare else []
         for path in (*candidates, own, Path(f"{own}.toml")):
             if path.is_file() and path.resolve() != avoid:
                 return path.resolve()
@@ -54,14 +50,22 @@ def locate(name: str | Path, folder: Path, avoid: Path | None = None) -> Path:
     )
 
 
-def read(path: Path, descendants: tuple[Path, ...] = ()) -> tuple[Tree, dict[str, str]]:
+def read(path: Path) -> tuple[Tree, dict[str, str]]:
     """A file's values on top of all that it extends, and the origin of each."""
-    if path in descendants or len(descendants) > MOST_EXTENDS:
-        chain = " -> ".join(each.name for each in (*descendants, path))
+    return _read(path, (), count())
+
+
+def _read(
+    path: Path, descendants: tuple[Path, ...], files_read: Iterator[int]
+) -> tuple[Tree, dict[str, str]]:
+    if path in descendants or next(files_read) > MOST_FILES:
+        names = [each.name for each in (*descendants, path)]
+        chain = " -> ".join(names if len(names) <= 6 else [*names[:3], "...", *names[-2:]])
         raise InputError(
-            f"extends: {chain} is a circle or more than {MOST_EXTENDS} files long. Cut it short."
+            f"extends: {chain} is a circle, or leads through more than {MOST_FILES} files. Cut it short."
         )
     parsed = _parse(path)
+    _check_size(parsed, str(path), count())
     stated: Any = next((parsed.pop(key) for key in list(parsed) if key.lower() == "origins"), {})
     own = _tidied(parsed, path)
     parents = own.pop("extends", [])
@@ -73,9 +77,11 @@ def read(path: Path, descendants: tuple[Path, ...] = ()) -> tuple[Tree, dict[str
     values: Tree = {}
     origins: dict[str, str] = {}
     for parent in parents:
-        values, origins = merged(
-            values, origins, *read(locate(str(parent), path.parent, path), (*descendants, path))
-        )
+        inherited = _read(locate(str(parent), path.parent, path), (*descendants, path), files_read)
+        values, origins = merged(values, origins, *inherited)
+    # What a parent says of itself need not be true of this file.
+    values.pop("description", None)
+    origins.pop("description", None)
     own_origins = dict.fromkeys(flatten(own), f"given: {path.name}") | _checked_origins(stated, path)
     return merged(values, origins, own, own_origins)
 
@@ -106,6 +112,7 @@ def nested(overrides: Mapping[str, Any]) -> Tree:
         branch: Tree = {key: value}
         for table in reversed(tables):
             branch = {table: branch}
+        _check_size(branch, f"--set {dotted[:80]}", count())
         _add(tree, _tidied(branch, Path.cwd() / "--set"))
     return tree
 
@@ -125,8 +132,13 @@ def parse_value(text: str) -> Any:
     """A TOML value. Text needs no quotes."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
-    except (tomllib.TOMLDecodeError, RecursionError):
+    except (ValueError, RecursionError):
         return text.strip()
+
+
+def _expanded(name: str | Path) -> str:
+    # Unlike Path's method, this leaves a name such as ~draft.toml alone.
+    return os.path.expanduser(name)  # noqa: PTH111
 
 
 def _add(tree: Tree, branch: Tree) -> None:
@@ -148,11 +160,22 @@ def _parse(path: Path) -> Tree:
         raise InputError(f"{path}: byte {error.start} is not UTF-8 text. Save the file as UTF-8.") from None
     try:
         return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
         raise InputError(
-            f"{path} is not valid TOML: {error}. Write `key = value`, with straight quotes around text, a point "
-            "in decimals and # before comments."
+            f"{path} is not valid TOML: {error}{f' in {line[:120]!r}' if line else ''}. Write `key = value`, with "
+            "plain spaces, straight quotes around text, a point in decimals and # before comments."
         ) from None
+
+
+def _check_size(value: Any, place: str, keys: Iterator[int], depth: int = 0) -> None:
+    if depth > MOST_NESTING:
+        raise InputError(f"{place}: tables or lists are nested more than {MOST_NESTING} deep. Flatten them.")
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        if isinstance(value, dict) and next(keys) >= MOST_KEYS:
+            raise InputError(f"{place} has more than {MOST_KEYS} keys. Is it the right file?")
+        _check_size(item, place, keys, depth + 1)
 
 
 def _tidied(value: Any, path: Path, depth: int = 0) -> Any:
@@ -173,6 +196,8 @@ def _tidied(value: Any, path: Path, depth: int = 0) -> Any:
         return [_tidied(item, path, depth + 1) for item in value]
     if isinstance(value, str | Path):
         text = Located(value)
+        if "\0" in text:
+            raise InputError(f"{path}: {text[:80]!r} holds a zero byte. Take it out.")
         text.folder = path.parent
         return text
     return _tidied(value.tolist(), path, depth) if hasattr(value, "tolist") else value

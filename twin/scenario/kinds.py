@@ -81,7 +81,7 @@ def import_user_module(name: str, key: str) -> ModuleType:
                 del sys.modules[unique]
                 raise
         return sys.modules[unique]
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(
             f"{key} = '{name}': cannot import it ({type(error).__name__}: {error}). "
             "Give a Python file or an installed module that imports cleanly."

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from twin.models.errors import InputError
 from twin.models.settings import RelativeToScenario
-from twin.output import flatten
+from twin.output import flatten, readable
 from twin.scenario import files
 from twin.scenario.files import Located, Tree
 from twin.scenario.kinds import import_user_module
@@ -23,7 +23,7 @@ def load(source: str | Path | Scenario, overrides: Mapping[str, Any] | None = No
     if isinstance(source, Scenario):
         if not overrides:
             return source
-        written = source._written
+        written = source.written()
     else:
         path = files.locate(source, Path.cwd())
         # `twin fit` writes FOLDER/scenario.toml, which its folder names better.
@@ -45,9 +45,17 @@ def validated(written: Written) -> Scenario:
     for plugin in values.get("plugins", ()):
         import_user_module(str(plugin), "plugins")
     schema = PipelineScenario if "pipeline" in values else RingScenario
-    for _, settings, table in tables_in(schema, values):
-        for key in _file_keys(settings) & table.keys():
+    if "pipeline" in values and "beam" in values:
+        raise InputError(
+            f"'{written.name}' has both a [beam] and a [pipeline]. Keep one; a pipeline may extend 'baler'."
+        )
+    for prefix, settings, table in tables_in(schema, values):
+        for key in _keys_taking(settings, RelativeToScenario) & table.keys():
             table[key] = _absolute(table[key])
+        # Pydantic would take true for 1.
+        for key in (_keys_taking(settings, int) | _keys_taking(settings, float)) & table.keys():
+            if isinstance(table[key], bool) and key not in _keys_taking(settings, bool):
+                raise InputError(f"{prefix}{key} = {readable(table[key])}: it should be a number.")
     try:
         scenario: Scenario = schema.model_validate(values)
     except ValidationError as error:
@@ -86,12 +94,14 @@ def _absolute(value: Any) -> Any:
 
 
 @cache
-def _file_keys(settings: Any) -> frozenset[str]:
-    def names_a_file(annotation: Any) -> bool:
-        return annotation is RelativeToScenario or any(map(names_a_file, get_args(annotation)))
+def _keys_taking(settings: Any, wanted: type) -> frozenset[str]:
+    """The keys whose annotations mention a type or a marker."""
+
+    def mentions(annotation: Any) -> bool:
+        return annotation is wanted or any(map(mentions, get_args(annotation)))
 
     return frozenset(
         key
         for key, field in settings.model_fields.items()
-        if any(map(names_a_file, [field.annotation, *field.metadata]))
+        if any(map(mentions, [field.annotation, *field.metadata]))
     )

@@ -22,18 +22,20 @@ def explain(error: ValidationError, schema: type[BaseModel], values: Tree, writt
     problems = error.errors()
     # A misspelt key also leaves the right one missing, which is no second mistake.
     unknown = [problem for problem in problems if problem["type"] == "extra_forbidden"]
-    lines = list(dict.fromkeys(_line(dict(problem), keys, written) for problem in unknown or problems))
-    more = [f"... and {len(lines) - _MOST_LINES} more."] if len(lines) > _MOST_LINES else []
-    return "\n".join(lines[:_MOST_LINES] + more)
+    problems = unknown or problems
+    lines = list(dict.fromkeys(_line(dict(problem), keys, written) for problem in problems[:_MOST_LINES]))
+    more = [f"... and {len(problems) - _MOST_LINES} more."] if len(problems) > _MOST_LINES else []
+    return "\n".join(lines + more)
 
 
 def _line(problem: dict[str, Any], keys: list[str], written: Written) -> str:
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
     value, kind, reason = problem["input"], problem["type"], problem["msg"]
     if kind == "missing":
-        return (
-            f"{key} is missing from '{written.name}'. Add it, or start the file with: extends = \"betatron\""
+        remedy = (
+            f"Add it, or --set {key}=VALUE." if "." in key else 'Add it, or start with: extends = "betatron"'
         )
+        return f"{key} is missing from '{written.name}'. {remedy}"
     if kind == "extra_forbidden":
         if isinstance(value, dict) and value:
             inner, value = next(iter(flatten(value).items()))
@@ -49,6 +51,7 @@ def _line(problem: dict[str, Any], keys: list[str], written: Written) -> str:
         reason = f"it should be a table. Write [{key}] with its keys below, or set {key}.kind or another of its keys"
     else:
         reason = reason.replace("Input should be a valid tuple", "Input should be a list, as in [1, 2]")
+        reason = reason.replace("Input should be a valid string", "Input should be text in quotes")
         reason = reason.replace("Input should", "it should")
         if isinstance(value, str) and kind in ("float_parsing", "int_parsing"):
             reason = "it should be a plain number in the key's unit, with a point for decimals"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import tomli_w
 from pydantic import Field, PrivateAttr, SerializeAsAny
@@ -55,7 +55,7 @@ class Scenario(Settings):
     format: int = Field(FORMAT, ge=1, le=FORMAT)
     """The version of the file format."""
     description: str = ""
-    """One line for `twin list` and the reports."""
+    """One line for `twin list` and the reports. It is not inherited."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Determines all noise, clock phases and initial weights."""
     plugins: tuple[str, ...] = ()
@@ -68,6 +68,8 @@ class Scenario(Settings):
     expect: Expectations = Expectations()
 
     _written: Written = PrivateAttr(Written("scenario"))
+    _replaced: frozenset[str] = PrivateAttr(frozenset())
+    """The keys in which a copy differs from `_written`."""
 
     @property
     def name(self) -> str:
@@ -100,13 +102,34 @@ class Scenario(Settings):
 
         return load(self, overrides)
 
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Much faster than `with_values`, as whole tables are replaced and nothing is validated."""
+        copy = super().model_copy(update=update, deep=deep)
+        copy._replaced = self._replaced.union(update or ())
+        return copy
+
+    def written(self) -> Written:
+        """What loads as this scenario."""
+        before = self._written
+        if not self._replaced:
+            return before
+        tables = self.model_dump(mode="json", include=set(self._replaced), exclude_unset=True, by_alias=True)
+        old = flatten(before.values)
+        changed = [key for key, value in flatten(tables).items() if value != old.get(key)]
+        origins = {key: text for key, text in before.origins.items() if key.partition(".")[0] not in tables}
+        origins |= {key: before.origins[key] for key in flatten(tables) if key in before.origins}
+        return Written(
+            before.name, before.values | tables, origins | dict.fromkeys(changed, "given: a script")
+        )
+
     def values(self) -> dict[str, Any]:
         """Every table, defaults included."""
         return self.model_dump(mode="json", exclude_none=True, by_alias=True)
 
     def origins(self) -> dict[str, str]:
         """For each dotted key: `published`, `derived`, `fitted`, `assumed` or `given`, a colon and the source."""
-        return {key: self._written.origins.get(key, "assumed: the default") for key in flatten(self.values())}
+        stated = self.written().origins
+        return {key: stated.get(key, "assumed: the default") for key in flatten(self.values())}
 
     def to_toml(self) -> str:
         """A file that loads as this scenario, whatever becomes of those that it extends."""
@@ -116,7 +139,7 @@ class Scenario(Settings):
         # Another process must import the plugins before it can know the tables' classes.
         from twin.scenario.loading import validated
 
-        return validated, (self._written,)
+        return validated, (self.written(),)
 
     def _steer(self, setup: Setup) -> None:
         for fault in self.faults.values():
