@@ -1,6 +1,7 @@
 """Commands, from start to exit"""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,31 @@ def seconds_with_report(*words):
 def first_seconds(*words):
     with tempfile.TemporaryDirectory() as folder:
         return command_seconds(*words, repeats=1, env=os.environ | {"XDG_CACHE_HOME": folder})
+
+
+def larger_than_memory(turns=10**8, cap_mib=512):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (cap_mib << 20, cap_mib << 20))
+
+    with tempfile.TemporaryDirectory() as folder:
+        words = ("run", "betatron", "--set", f"episode.steps={turns}", "--out", folder)
+        seconds = command_seconds(*words, repeats=1, preexec_fn=cap)
+        code = f"import twin; [series.max() for series in twin.read({folder!r}).series.values()]"
+        reading = best_seconds(
+            lambda: subprocess.run([sys.executable, "-c", code], check=True, preexec_fn=cap),
+            1,
+            time.perf_counter,
+        )
+        size_gb = Path(folder, "run.h5").stat().st_size / 1e9
+    return [
+        Row(
+            f"`twin run betatron --out DIR`, {turns:,} turns, private memory capped at {cap_mib} MiB",
+            seconds,
+            "s",
+        ),
+        Row("Its `run.h5`", size_gb, "GB"),
+        Row("`twin.read` and a pass over every series, under the same cap", reading, "s"),
+    ]
 
 
 def measure():
@@ -52,4 +78,5 @@ def measure():
         Row("`twin run` with a block of your own", command_seconds("run", str(examples / "comb.toml")), "s"),
         *(Row(f"`twin {' '.join(words)}`", command_seconds(*words), "s") for words in warm),
         *(Row(f"`twin {' '.join(words)} --out DIR`", seconds_with_report(*words), "s") for words in reported),
+        *larger_than_memory(),
     ]

@@ -28,9 +28,11 @@ def best_seconds(job: Callable[[], object], repeats: int = 3, clock=time.process
     return min(times)
 
 
-def command_seconds(*words: str, repeats: int = 2, env: dict[str, str] | None = None) -> float:
-    """Wall time of a `twin` command."""
+def command_seconds(*words: str, repeats: int = 2, **options) -> float:
+    """Wall time of a `twin` command. `options` go to `subprocess.run`."""
     command = [str(Path(sys.executable).with_name("twin")), *words]
     return best_seconds(
-        lambda: subprocess.run(command, check=True, capture_output=True, env=env), repeats, time.perf_counter
+        lambda: subprocess.run(command, check=True, capture_output=True, **options),
+        repeats,
+        time.perf_counter,
     )

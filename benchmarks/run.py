@@ -52,6 +52,8 @@ def main() -> None:
             subprocess.run([sys.executable, __file__, area, *sys.argv[1:]], check=True)
         return
     os.environ["OMP_NUM_THREADS"] = "1"
+    # Commands start as they do after an ordinary installation, from bytecode.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     section = measure(arguments.area)
     print(section, end="\n\n", flush=True)
     if arguments.page:

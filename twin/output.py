@@ -3,26 +3,39 @@
 import json
 import math
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from twin.models.errors import InputError
 
 
+@cache
+def release() -> str:
+    from importlib.metadata import version
+
+    return f"kingfisher-twin {version('kingfisher-twin')}"
+
+
 def claim_folder(folder: Path) -> Path:
     """Make the folder for a new result. Call it before the work, so that a refusal costs nothing."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(
-            f"--out {folder}: this already holds something, which would be replaced. "
-            "Name a new or empty folder, or remove this one first."
-        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        held = next(folder.iterdir(), None)
+        tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(f"--out {folder}: {error.strerror}. Name a folder that you can write to.") from None
+        raise InputError(
+            f"--out {folder}: {error.strerror}. Name a new or empty folder that you can write to."
+        ) from None
+    if held:
+        raise InputError(
+            f"--out {folder}: this already holds something ('{held.name}'), and nothing is ever replaced. "
+            "Name a new or empty folder, or remove this one first."
+        )
     return folder
 
 

@@ -1,6 +1,6 @@
 """One episode: running it, and its result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -13,7 +13,8 @@ from twin.analysis.summary import summarise
 from twin.engines import ENGINES, Options
 from twin.engines.edges import edge_times_fs
 from twin.engines.record import Record
-from twin.engines.spill import allocate
+from twin.engines.spill import allocate, slices
+from twin.models.clock import FS_PER_NS
 from twin.models.errors import InputError, suggest
 from twin.models.part import Policy, Setup
 from twin.scenario import Scenario, load
@@ -38,6 +39,21 @@ class Run:
     def sampled_fs(self) -> NDArray[np.int64]:
         """The ADC's edge."""
         return edge_times_fs(self.record.loop.turn_clock, self.turn, allocate(len(self.turn), np.int64))
+
+    def latencies_ns(self) -> Iterator[NDArray[np.float64]]:
+        """From the ADC's edge to the latch edge, of the steps that were applied, a million or so at a time."""
+        for steps in slices(len(self.turn)):
+            applied_fs = self.applied_fs[steps]
+            sampled_fs = edge_times_fs(
+                self.record.loop.turn_clock, self.turn[steps], np.empty_like(applied_fs)
+            )
+            yield (applied_fs - sampled_fs)[applied_fs >= 0] / FS_PER_NS
+
+    def before_actuator_ns(self) -> Iterator[NDArray[np.float32]]:
+        """Likewise until the action enters the actuator, before any wait for its slot."""
+        for steps in slices(len(self.turn)):
+            times_ns = self.record.before_actuator_ns[steps]
+            yield times_ns[np.isfinite(times_ns)]
 
     @cached_property
     def summary(self) -> dict[str, Any]:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from twin.output import replacing, to_json, write_text
+from twin.models.errors import InputError
+from twin.output import to_json, write_text
 from twin.running import Run
 from twin.storage import add_series, creating, write_run
 
@@ -23,6 +24,10 @@ def save_run(run: Run, folder: Path) -> None:
 
     with creating(folder / "run.h5", "run") as file:
         write_run(file, run, run.summary)
+        if (folder / "run.h5").exists():
+            raise InputError(
+                f"--out {folder}: another run has written here meanwhile. Give each its own folder."
+            )
     write_text(folder / "summary.json", to_json(run.summary))
     write_text(folder / "report.html", render(run.scenario.name, run_sections(run), run.scenario.description))
 
@@ -30,9 +35,8 @@ def save_run(run: Run, folder: Path) -> None:
 def save_policies(training: Training, folder: Path) -> None:
     from twin.networks import write_onnx
 
-    for name, network in (("policy.onnx", training.network), ("last-policy.onnx", training.last_network)):
-        with replacing(folder / name) as partial:
-            write_onnx(network, partial)
+    write_onnx(training.network, folder / "policy.onnx")
+    write_onnx(training.last_network, folder / "last-policy.onnx")
 
 
 def save_training(training: Training, folder: Path) -> None:

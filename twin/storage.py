@@ -6,7 +6,6 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,14 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.engines.edges import edge_times_fs
+from twin.engines.spill import SHORT_BYTES, allocate, slices
 from twin.models.errors import InputError
-from twin.output import replacing, to_json
+from twin.output import release, replacing, to_json
 
 if TYPE_CHECKING:
     from twin.running import Run
 
 FORMAT_VERSION = 1
-_SLICE = 2**20
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class StoredRun:
     summary: dict[str, Any]
     scenario_toml: str
     series: dict[str, NDArray[Any]]
-    """By path in the file, such as "steps/sample" or "turns/position_mm"."""
+    """By path in the file, such as "steps/sample" or "turns/position_mm". They are read-only."""
     units: dict[str, str]
 
 
@@ -40,7 +39,7 @@ def creating(path: Path, kind: str) -> Iterator[h5py.File]:
     # Through a Python file, a full disk is an ordinary OSError.
     with replacing(path) as partial, partial.open("w+b") as stream, h5py.File(stream, "w") as file:
         file.attrs.update(format=f"kingfisher-twin {kind}", format_version=FORMAT_VERSION)
-        file.attrs["written_by"] = f"kingfisher-twin {version('kingfisher-twin')}"
+        file.attrs["written_by"] = release()
         yield file
 
 
@@ -58,7 +57,7 @@ def opening(path: Path, kind: str) -> Iterator[h5py.File]:
                     f"{FORMAT_VERSION}. Upgrade kingfisher-twin."
                 )
             yield file
-    except (OSError, KeyError, RuntimeError) as error:
+    except (OSError, KeyError, RuntimeError, UnicodeDecodeError, json.JSONDecodeError) as error:
         raise InputError(
             f"{path} is damaged, cut short or not HDF5 ({error}). Restore it or make it again."
         ) from None
@@ -68,7 +67,8 @@ def write_run(file: h5py.File, run: Run, summary: dict[str, Any]) -> None:
     record, clock = run.record, run.record.loop.turn_clock
     file.attrs.update(seed=run.scenario.seed, engine=run.engine, episode=run.setup.episode)
     file.attrs["elapsed_s"] = run.setup.elapsed_s
-    file.attrs.update({key: value for key, value in record.outcome.items() if isinstance(value, str)})
+    if "rtl" in record.outcome:
+        file.attrs["firmware_hash"] = record.outcome["rtl"]["firmware_hash"]
     file["scenario"], file["summary"] = run.scenario.to_toml(), to_json(summary)
 
     def axis(block: str | None) -> h5py.Group:
@@ -76,12 +76,13 @@ def write_run(file: h5py.File, run: Run, summary: dict[str, Any]) -> None:
         if name not in file:
             count = len(record.turns_of[block]) if block else record.loop.turns
             times = file.create_dataset(f"{name}/time_fs", (count,), np.int64)
-            for start in range(0, count, _SLICE):
-                stop = min(start + _SLICE, count)
+            for part in slices(count):
                 turns = (
-                    record.turns_of[block][start:stop] if block else np.arange(start, stop, dtype=np.int32)
+                    record.turns_of[block][part]
+                    if block
+                    else np.arange(part.start, part.stop, dtype=np.int32)
                 )
-                times[start:stop] = edge_times_fs(clock, turns, np.empty(len(turns), np.int64))
+                times[part] = edge_times_fs(clock, turns, np.empty(len(turns), np.int64))
             times.attrs["unit"] = "fs"
             times.make_scale("time_fs")
         return file[name]
@@ -105,14 +106,27 @@ def add_series(group: h5py.Group, name: str, values: NDArray[Any], unit: str) ->
 
 
 def read(path: str | Path) -> StoredRun:
-    """A stored result: its run.h5, or the folder that holds it."""
+    """A stored result: its run.h5, or the folder that holds it. Long series are read as they are used."""
     path = Path(path)
     series, units = {}, {}
 
     def take(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and "/" in name:
-            series[name], units[name] = item[()], item.attrs.get("unit", "")
+            series[name], units[name] = _values(item), item.attrs.get("unit", "")
 
     with opening(path / "run.h5" if path.is_dir() else path, "run") as file:
         file.visititems(take)
         return StoredRun(json.loads(file["summary"][()]), file["scenario"][()].decode(), series, units)
+
+
+def _values(dataset: h5py.Dataset) -> NDArray[Any]:
+    if dataset.nbytes <= SHORT_BYTES:
+        values = np.asarray(dataset)
+    elif (offset := dataset.id.get_offset()) is not None:
+        values = np.asarray(np.memmap(dataset.file.filename, dataset.dtype, "r", offset, dataset.shape))
+    else:
+        # Someone has compressed the file, as with h5repack.
+        values = allocate(dataset.shape, dataset.dtype)
+        dataset.read_direct(values)
+    values.flags.writeable = False
+    return values

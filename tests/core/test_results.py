@@ -3,17 +3,27 @@
 import errno
 import json
 import resource
+import shutil
 import subprocess
 import sys
+import tracemalloc
+from types import SimpleNamespace
+from weakref import WeakValueDictionary
 
 import h5py
 import numpy as np
 import pytest
+from scipy.ndimage import uniform_filter1d
+from scipy.signal import hilbert
 from vcd.reader import TokenKind, tokenize
 
 import twin
+from twin.analysis import betatron as analysis
 from twin.engines import spill
-from twin.output import replacing
+from twin.output import claim_folder, flatten, replacing
+from twin.reports import betatron as report
+from twin.reports import page
+from twin.saving import save_run
 
 
 @pytest.fixture(scope="module")
@@ -29,9 +39,13 @@ def test_every_series_has_a_unit_and_a_time_axis(saved):
     with h5py.File(folder / "run.h5") as file:
         assert (file.attrs["format_version"], file.attrs["seed"]) == (1, 5)
         for group in ("steps", "turns"):
+            assert file[group]["time_fs"].attrs["unit"] == "fs"
             for name, dataset in file[group].items():
                 assert "unit" in dataset.attrs
-                assert name == "time_fs" or dataset.dims[0][0].shape == dataset.shape[:1]
+                assert name == "time_fs" or dataset.dims[0][0] == file[group]["time_fs"]
+                assert len(dataset) == 2048
+        assert file["turns/position_mm"].attrs["unit"] == "mm"
+        np.testing.assert_allclose(np.diff(file["turns/time_fs"]), 184 / 499.754e6 * 1e15, rtol=0, atol=1)
     stored = twin.read(folder)
     np.testing.assert_array_equal(stored.series["steps/time_fs"], run.sampled_fs)
     assert stored.summary == json.loads((folder / "summary.json").read_text()) == run.summary
@@ -44,15 +58,11 @@ def test_the_stored_scenario_repeats_the_run(saved, tmp_path):
 
 
 def test_the_report_is_self_contained_and_keeps_text_as_text(saved):
-    page = (saved[1] / "report.html").read_text()
-    assert (
-        "<script" not in page
-        and "&lt;script&gt;" in page
-        and "http" not in page.replace("https", "").split("base64")[0]
-    )
-    assert page.count("<img") == page.count('src="data:image/png') >= 5
+    html = (saved[1] / "report.html").read_text()
+    assert "<script" not in html and "&lt;script&gt;" in html and "://" not in html
+    assert html.count("<img") == html.count('src="data:image/png') >= 5
     for title in ("Position and envelope", "Latency budget", "Jitter", "FIFO fill", "fitted"):
-        assert title in page
+        assert title in html
 
 
 @pytest.mark.parametrize(
@@ -77,6 +87,20 @@ def test_out_never_replaces_a_result(saved, cli):
     assert (saved[1] / "run.h5").read_bytes() == before
 
 
+def test_of_two_runs_started_into_one_folder_the_second_replaces_nothing(saved, tmp_path):
+    claim_folder(tmp_path)
+    (tmp_path / "run.h5").write_text("the first")
+    with pytest.raises(twin.InputError, match="another run"):
+        save_run(saved[0], tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["the first"]
+
+
+def test_a_formula_in_a_plot_stays_text():
+    figure, axes = page.new_figure(height_in=1)
+    axes.set_title(r"$\nonsense$")
+    assert "<img" in page.render("", [page.Section("", figures=[figure])])
+
+
 @pytest.mark.parametrize("trouble", [KeyboardInterrupt(), OSError(errno.ENOSPC, "")])
 def test_an_interrupted_write_leaves_the_earlier_file_whole(trouble, tmp_path):
     (tmp_path / "result").write_text("earlier")
@@ -99,7 +123,7 @@ def test_a_disk_that_fills_gives_a_clear_error_and_no_half_file(saved, tmp_path)
     words = ("run", "betatron-fir", "--set", "episode.steps=200000", "--out", tmp_path / "out")
     result = limited(*words, limits={resource.RLIMIT_FSIZE: 2**21})
     assert result.returncode == 2 and "Cannot write" in result.stderr and "Traceback" not in result.stderr
-    assert list((tmp_path / "out").iterdir()) == []
+    assert list((tmp_path / "out").iterdir()) == [] and "damping_rate_per_turn" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -133,17 +157,68 @@ def test_truncated_foreign_and_newer_files_are_named_as_such(saved, tmp_path):
             twin.read(tmp_path / f"{name}.h5")
 
 
-def test_a_long_run_goes_to_disk_with_the_same_result(monkeypatch):
-    scenario = twin.load("betatron-fir", {"episode.steps": 20_000})
+@pytest.fixture
+def little_memory(monkeypatch):
+    monkeypatch.setattr(spill, "_in_memory", WeakValueDictionary())
+    for name, value in (("MOST_BYTES_IN_MEMORY", 2**21), ("SHORT_BYTES", 2**10), ("_SLICE", 2**13)):
+        monkeypatch.setattr(spill, name, value)
+
+
+def test_a_long_run_goes_to_disk_with_the_same_result(request):
+    scenario = twin.load("betatron-fir", {"episode.steps": 100_000})
     in_memory = twin.run(scenario)
-    monkeypatch.setattr(spill, "MOST_BYTES_IN_MEMORY", 1000)
-    monkeypatch.setattr(spill, "SHORT_BYTES", 1000)
+    expected = flatten(in_memory.summary)
+    request.getfixturevalue("little_memory")
     on_disk = twin.run(scenario)
-    base = on_disk.sample
-    while not isinstance(base, np.memmap):
-        base = base.base
-    assert on_disk.summary == in_memory.summary
+    assert isinstance(on_disk.applied_fs.base.base, np.memmap)
+    for key, value in flatten(on_disk.summary).items():
+        assert value == (pytest.approx(expected[key], rel=1e-12) if key.endswith("mean") else expected[key])
     np.testing.assert_array_equal(on_disk.action, in_memory.action)
+
+
+def test_summary_report_file_and_reader_hold_no_whole_series(saved, little_memory, monkeypatch, tmp_path):
+    monkeypatch.setattr(analysis, "MOST_TURNS", 2**13)
+    monkeypatch.setattr(report, "_MOST_SPECTRUM_TURNS", 2**13)
+    monkeypatch.setattr(page, "_png_address", lambda figure: "")
+    steps = 2_000_000
+    run = twin.run(twin.load("betatron-fir", {"episode.steps": steps}))
+    tracemalloc.start()
+    try:
+        run.save(tmp_path)
+        stored = twin.read(tmp_path)
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < run.sample.nbytes
+    assert stored.series["steps/turn"][-1] == steps - 1
+    np.testing.assert_array_equal(stored.series["steps/time_fs"][-9:], stored.series["turns/time_fs"][-9:])
+
+
+def test_series_share_one_budget_and_give_it_back(little_memory):
+    held = [spill.allocate(2**20, np.uint8) for _ in range(3)]
+    assert [array.flags.owndata for array in held] == [True, True, False]
+    del held[0]
+    assert spill.allocate(2**20, np.uint8).flags.owndata
+
+
+def test_a_run_too_long_for_the_disk_is_refused_before_it_starts(monkeypatch, cli):
+    monkeypatch.setattr(spill.shutil, "disk_usage", lambda folder: SimpleNamespace(free=10**9))
+    status, _, errors = cli("run", "betatron-fir", "--set", "episode.steps=2e9")
+    assert status == 2 and "8 GB do not fit" in errors and "episode.steps" in errors
+
+
+def test_a_compressed_result_reads_the_same(saved, tmp_path):
+    shutil.copy(saved[1] / "run.h5", tmp_path)
+    values = np.arange(2.0**18)
+    with h5py.File(tmp_path / "run.h5", "r+") as file:
+        file["steps"].create_dataset("packed", data=values, compression="gzip")
+    np.testing.assert_array_equal(twin.read(tmp_path).series["steps/packed"], values)
+
+
+def test_the_measured_envelope_is_that_of_the_analytic_signal():
+    position = np.random.default_rng(0).standard_normal(301)
+    expected = uniform_filter1d(np.abs(hilbert(position, 602)[:301]), 9)
+    np.testing.assert_allclose(analysis.measured_envelope(position), expected)
 
 
 def test_a_run_prints_json_alone_and_imports_no_torch():

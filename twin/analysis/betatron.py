@@ -94,8 +94,9 @@ def second_monitor_mm(run: Run) -> Signal:
 def measured_envelope(position: Signal) -> Signal:
     """The magnitude of the analytic signal, as in thesis 5.6, smoothed over a few turns."""
     from scipy.ndimage import uniform_filter1d
-    from scipy.signal import hilbert
 
-    # Padding keeps the kick from leaking round into the quiet end.
-    envelope: Signal = uniform_filter1d(np.abs(hilbert(position, 2 * len(position))[: len(position)]), 9)
+    # SciPy's `hilbert` takes most of a second to import. Padding keeps the kick from leaking round into the quiet end.
+    spectrum = np.fft.rfft(position, 2 * len(position))
+    spectrum[1:-1] *= 2
+    envelope: Signal = uniform_filter1d(np.abs(np.fft.ifft(spectrum, 2 * len(position))[: len(position)]), 9)
     return envelope

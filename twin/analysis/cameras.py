@@ -6,7 +6,6 @@ from bisect import bisect_left
 from typing import TYPE_CHECKING, Any
 
 from twin.fabric.streaming import NEARLY_FASTEST, Streamed, boards_holding, bottleneck_ns, describe, limit_of
-from twin.models.clock import FS_PER_NS
 from twin.models.fabric.topologies import FINN_INPUTS, SMALLEST_CNV_PIXELS
 from twin.models.part import Fabric
 from twin.pipelines.cameras import Cameras
@@ -18,9 +17,9 @@ if TYPE_CHECKING:
 def summarise(run: Run) -> dict[str, Any]:
     cameras, fabric = run.setup.table("pipeline", Cameras), run.setup.fabric
     streamed = cameras.accelerator(fabric)
-    slowest_ns = float((run.applied_fs - run.sampled_fs).max()) / FS_PER_NS
+    slowest_ns = max((float(part.max(initial=0)) for part in run.latencies_ns()), default=0.0)
     spare_us = cameras.period_us - slowest_ns / 1000
-    in_time = spare_us >= 0 and len(run.turn) == run.setup.steps
+    in_time = spare_us >= 0 and len(run.turn) == run.setup.steps and bool(run.applied_fs.min() >= 0)
     summary: dict[str, Any] = {
         "in_time": in_time,
         "spare_us": spare_us,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from twin.engines.record import Record
 from twin.models.clock import FS_PER_NS, FS_PER_S
@@ -13,8 +15,6 @@ from twin.scenario.kinds import module_for
 
 if TYPE_CHECKING:
     from twin.running import Run
-
-_SLICE = 2**20
 
 
 def summarise(run: Run) -> dict[str, Any]:
@@ -27,8 +27,8 @@ def summarise(run: Run) -> dict[str, Any]:
         "steps": len(run.sample),
         "turns": loop.turns,
         "simulated_s": float(loop.turns * loop.turn_clock.period_fs / FS_PER_S),
-        "latency_ns": _spread(_latencies_ns(run)),
-        "before_actuator_ns": _spread(_finite_slices(record.before_actuator_ns)),
+        "latency_ns": _spread(run.latencies_ns()),
+        "before_actuator_ns": _spread(run.before_actuator_ns()),
         "dropped": sum(counts.dropped for name, counts in record.counts.items() if name not in recording),
     }
     if loop.recorder:
@@ -39,20 +39,7 @@ def summarise(run: Run) -> dict[str, Any]:
     return summary | {"blocks": {node.name: _stage(node, record) for node in loop.graph.nodes}}
 
 
-def _latencies_ns(run: Run) -> Any:
-    """In slices, so that a long run needs no second copy of its series."""
-    for start in range(0, len(run.applied_fs), _SLICE):
-        applied, sampled = run.applied_fs[start : start + _SLICE], run.sampled_fs[start : start + _SLICE]
-        yield (applied - sampled)[applied >= 0] / FS_PER_NS
-
-
-def _finite_slices(values: Any) -> Any:
-    for start in range(0, len(values), _SLICE):
-        part = values[start : start + _SLICE]
-        yield part[np.isfinite(part)]
-
-
-def _spread(slices: Any) -> dict[str, float | None]:
+def _spread(slices: Iterable[NDArray[Any]]) -> dict[str, float | None]:
     parts = [(part.min(), part.sum(dtype=float), part.max(), len(part)) for part in slices if len(part)]
     if not parts:
         return {"min": None, "mean": None, "max": None}

@@ -1,13 +1,17 @@
 """The `twin` command. Each subcommand is a module with `configure(parser)` and `execute(arguments)`."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from twin.models.errors import InputError, SimulationError
+from twin.output import release
 
 COMMANDS = {
     "list": "list the bundled scenarios",
@@ -27,11 +31,14 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        _prepare_process()
     words = sys.argv[1:] if argv is None else [*argv]
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that cannot show a user's text is no reason to fail.
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(prog="twin", description="A cycle-level digital twin of KINGFISHER.")
+    parser.add_argument("--version", action="version", version=release() if "--version" in words else "")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     try:
         for name, purpose in COMMANDS.items():
@@ -51,8 +58,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has seen enough; keep Python's last flush quiet too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    except MemoryError:
+        return _fail("Out of memory. Ask for less, or allow this process more.", 2)
     except OSError as error:
         return _fail(f"{error}. Check the path, its permissions and the free disk space.", 2)
+
+
+def _prepare_process() -> None:
+    # The imports make many lasting objects. Searching them for garbage takes a tenth of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    # Stopped by a batch system, a command still removes what it has half written.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def _fail(message: str, status: int) -> int:

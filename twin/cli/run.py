@@ -37,10 +37,14 @@ def execute(arguments: Namespace) -> int:
     turns = Setup(scenario).turns if isinstance(scenario, RingScenario) else None
     with progress_bar(turns, "turn") as bar:
         result = run(scenario, engine, waveform=arguments.vcd, progress=bar.update)
-    if arguments.out:
-        from twin.saving import save_run
+    summary = result.summary
+    try:
+        if arguments.out:
+            from twin.saving import save_run
 
-        save_run(result, arguments.out)
-        tell(f"Report: {arguments.out / 'report.html'}")
-    print_summary(result.summary, arguments.json)
+            save_run(result, arguments.out)
+            tell(f"Report: {arguments.out / 'report.html'}")
+    finally:
+        # A full disk need not cost a long run its figures too.
+        print_summary(summary, arguments.json)
     return 0

@@ -11,6 +11,7 @@ import jinja2
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import LogFormatter
 from numpy.typing import NDArray
 
@@ -27,6 +28,8 @@ class Table:
     rows: Sequence[Sequence[Any]]
     folded: bool = False
     """Show it only on request."""
+    beside: bool = False
+    """Set it next to its neighbours, where the screen is wide enough."""
 
 
 @dataclass(frozen=True)
@@ -44,14 +47,14 @@ def new_figure(rows: int = 1, columns: int = 1, height_in: float = 3.4, **option
         return figure, figure.subplots(rows, columns, **options)
 
 
-def thinned(x: NDArray[Any], y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def thinned(x: NDArray[Any] | range, y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """A long series cut down to the lowest and highest value of each stretch, which plots the same."""
     stretch = 2 * len(y) // _MOST_POINTS
     if stretch < 3:
-        return x, y
+        return np.asarray(x), y
     starts = np.arange(0, len(y), stretch)
     extremes = np.column_stack([np.minimum.reduceat(y, starts), np.maximum.reduceat(y, starts)])
-    return np.repeat(x[starts], 2), extremes.ravel()
+    return np.repeat(x[::stretch], 2), extremes.ravel()
 
 
 def render(title: str, sections: Iterable[Section], lead: str = "") -> str:
@@ -67,8 +70,10 @@ def _png_address(figure: Figure) -> str:
         # The usual labels of a logarithmic axis are formulas.
         if isinstance(axis.get_major_formatter(), LogFormatter):
             low, high = sorted(axis.get_view_interval())
-            axis.set_major_formatter("{x:g}")
-            axis.set_minor_formatter("{x:g}" if high < 5 * low else "")
+            axis.set_major_formatter("{x:,.7g}")
+            axis.set_minor_formatter("{x:,.7g}" if high < 5 * low else "")
+    for text in figure.findobj(Text):
+        text.set_parse_math(False)
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=130)
     return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()

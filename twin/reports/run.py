@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from twin.models.clock import FS_PER_NS
 from twin.output import flatten
 from twin.reports.page import Section, Table, new_figure, thinned
 from twin.running import Run
 from twin.scenario import Scenario
 from twin.scenario.kinds import module_for
 
-_MOST_STEPS_IN_HISTOGRAM = 2**20
+_JITTER_BINS = 41
 
 
 def run_sections(run: Run) -> list[Section]:
@@ -29,10 +28,13 @@ def summary_section(summary: dict[str, Any]) -> Section:
     single = flatten({key: value for key, value in summary.items() if key != "blocks"})
     rows = [(key, value) for key, value in single.items() if not isinstance(value, list)]
     half = -(-len(rows) // 2)
-    pairs = zip(rows[:half], [*rows[half:], ("", "")], strict=False)
-    return Section(
-        "Summary", tables=[Table(["Quantity", "Value"] * 2, [(*left, *right) for left, right in pairs])]
-    )
+    tables = [Table(["Quantity", "Value"], part, beside=True) for part in (rows[:half], rows[half:])]
+    drops = [
+        f"Stage {name} dropped {block['dropped']:,} words, the first in turn {block['first_drop_turn']:,}."
+        for name, block in summary.get("blocks", {}).items()
+        if block["dropped"]
+    ]
+    return Section("Summary", " ".join(drops), tables=tables)
 
 
 def signal_section(run: Run) -> Section:
@@ -77,7 +79,7 @@ def _budget(run: Run) -> Section:
     axes.barh(names, mean, left=starts, xerr=np.maximum([mean - low, high - mean], 0), ecolor="0.3")
     for row, (start, length) in enumerate(zip(starts, high, strict=True)):
         axes.annotate(f" {mean[row]:,.1f}", (start + length, row), va="center", fontsize=8)
-    axes.set(xlabel="time since the sample (ns)", xlim=(0, 1.1 * max((starts + high).max(), 1)))
+    axes.set(xlabel="time since the sample (ns)", xlim=(0, 1.15 * max((starts + high).max(), 1)))
     axes.invert_yaxis()
     rows = [
         (name, *block["latency_ns"].values(), block["stalls"], block["dropped"], block["first_drop_turn"])
@@ -89,17 +91,25 @@ def _budget(run: Run) -> Section:
 
 
 def _jitter(run: Run) -> Section:
-    every = slice(None, None, 1 + len(run.turn) // _MOST_STEPS_IN_HISTOGRAM)
-    before, applied = run.record.before_actuator_ns[every], run.applied_fs[every]
-    series = {
-        "sample to the actuator's input (ns)": before[np.isfinite(before)].astype(float),
-        "sample to the latch edge (ns)": (applied - run.sampled_fs[every])[applied >= 0] / FS_PER_NS,
-    }
     figure, panels = new_figure(1, 2, height_in=2.8)
-    for axes, (label, values) in zip(panels, series.items(), strict=True):
-        if len(values):
-            axes.hist(values, bins=41, range=(values.min() - 1, values.max() + 1), log=True)
+    histograms = [
+        ("sample to the actuator's input (ns)", run.summary["before_actuator_ns"], run.before_actuator_ns()),
+        ("sample to the latch edge (ns)", run.summary["latency_ns"], run.latencies_ns()),
+    ]
+    for axes, (label, spread, parts) in zip(panels, histograms, strict=True):
         axes.set(xlabel=label, ylabel="steps")
+        if spread["min"] is None:
+            axes.set(xticks=[], yticks=[])
+            axes.text(0.5, 0.5, "no step got this far", ha="center")
+            continue
+        limits = (spread["min"] - 1, spread["max"] + 1)
+        counts = np.sum(
+            [np.histogram(np.asarray(part, float), _JITTER_BINS, limits)[0] for part in parts], axis=0
+        )
+        axes.stairs(counts, np.linspace(*limits, _JITTER_BINS + 1), fill=True)
+        axes.set(yscale="log", ylim=(0.5, max(2 * counts.max(), 10)))
+        axes.minorticks_off()
+        axes.locator_params(axis="x", nbins=5)
         axes.ticklabel_format(axis="x", useOffset=False)
     text = "Clock crossings, link pauses and queues spread the arrival. An actuator's slots can hide that."
     return Section("Jitter", text, [figure])
