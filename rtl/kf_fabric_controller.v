@@ -24,7 +24,7 @@ module kf_fabric_controller #(
     output wire [95:0]            m_axis_tdata,
     output wire                   m_axis_tvalid,
     input  wire                   m_axis_tready,
-    output wire                   saturated  // the sample accepted now is beyond the core's range
+    output wire                   saturated  // the sample accepted now is at the core's full scale or beyond
 );
   wire converter_ready, memory_ready, unused_memory_valid, unused_overflow;
   wire [1:0] unused_converter_fill;

@@ -2,7 +2,8 @@
 `default_nettype none
 
 // IEEE 754 single precision to signed fixed point: floor(x * 2^FRACTION_BITS + 1/2), saturated.
-// NaN gives zero, and counts as saturated.
+// NaN gives zero, and counts as saturated. So does the lowest code, or a source that clips at full
+// scale would be noticed on one side only.
 // Latency 1, two places, and a registered ready.
 module kf_float_to_fixed #(
     parameter WIDTH = 16,         // 2 to 32
@@ -17,7 +18,7 @@ module kf_float_to_fixed #(
     output wire             m_axis_tvalid,
     input  wire             m_axis_tready,
     output wire [1:0]       fill,
-    output wire             saturated  // the word accepted now is out of range
+    output wire             saturated  // the word accepted now is at full scale or beyond
 );
   // From this exponent on, the magnitude is at least 2^WIDTH.
   localparam [31:0] TOO_LARGE = 127 + WIDTH - FRACTION_BITS;
@@ -46,7 +47,7 @@ module kf_float_to_fixed #(
     end
   end
 
-  assign saturated = out_of_range && s_axis_tready;
+  assign saturated = (out_of_range || fixed == MOST_NEGATIVE) && s_axis_tready;
 
   wire unused_overflow;
 

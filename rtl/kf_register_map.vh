@@ -26,7 +26,7 @@ localparam REG_GATE_DROPS = 18;           // samples lost before the controller
 localparam REG_GATE_PEAK = 19;            // that FIFO's highest fill
 localparam REG_SPY_DROPS = 20;            // records lost before the DMA
 localparam REG_SPY_PEAK = 21;             // that FIFO's highest fill
-localparam REG_ACTUATOR_SATURATIONS = 22; // actions beyond the actuator's range
+localparam REG_ACTUATOR_SATURATIONS = 22; // actions at the actuator's full scale or beyond
 localparam STATUSES = 10;
 
 localparam COMMAND_ARM_GATE = 0;

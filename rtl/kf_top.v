@@ -14,6 +14,8 @@
 // The controller answers with a record of 32-bit fields, lowest first: the step index, the sample,
 // then RECORD_VALUES floats, of which the first ACTIONS leave on m_axis_action. Connect that to
 // s_axis_action, directly or through an interpolator.
+//
+// With KF_ETHERNET_FRAME_QUANTA defined, a gigabit MAC attaches in place of the Aurora core.
 module kf_top #(
     parameter SYNC_STAGES = 2,
     parameter LINK_FIFO_DEPTH = 16,
@@ -74,14 +76,27 @@ module kf_top #(
     input  wire [191:0]                  s_axis_adc_tdata,
     input  wire                          s_axis_adc_tuser,
     input  wire                          s_axis_adc_tvalid,
-    // The Aurora transmitter's user clock, and the clock that the receiver recovers.
+    // The transmitter's user clock, and the clock that the receiver recovers.
     input  wire                          tx_clk,
+    input  wire                          rx_clk,
+`ifdef KF_ETHERNET_FRAME_QUANTA
+    output wire                          tx_r_data_rdy,
+    input  wire                          tx_r_rd,
+    output wire [7:0]                    tx_r_data,
+    output wire                          tx_r_valid,
+    output wire                          tx_r_sop,
+    output wire                          tx_r_eop,
+    input  wire                          rx_w_wr,
+    input  wire [7:0]                    rx_w_data,
+    input  wire                          rx_w_sop,
+    input  wire                          rx_w_eop,
+`else
     output wire [255:0]                  m_axis_tx_tdata,
     output wire                          m_axis_tx_tvalid,
     input  wire                          m_axis_tx_tready,
-    input  wire                          rx_clk,
     input  wire [255:0]                  s_axis_rx_tdata,
     input  wire                          s_axis_rx_tvalid,
+`endif
     // Locked to the RF.
     input  wire                          actuator_clk,
     input  wire                          actuator_frame,
@@ -122,16 +137,45 @@ module kf_top #(
       .aclk(aclk), .aresetn(aresetn), .restart(command[COMMAND_RESTART_LINK]),
       .reset_pb(aurora_reset_pb), .pma_init(aurora_pma_init));
 
-  // From the ADCs to the transmitter
+  // From the ADCs over the link
 
-  wire [255:0] quanta;
-  wire quanta_valid, link_overflow, unused_link_ready;
+  wire [255:0] quanta, received;
+  wire quanta_valid, link_offered, link_overflow, received_valid;
   wire [$clog2(LINK_FIFO_DEPTH):0] link_fill;
 
   kf_quanta_packer packer (
       .aclk(kapture_clk), .aresetn(kapture_resetn), .bunches(settings[32*REG_BUNCHES+:9]),
       .s_axis_tdata(s_axis_adc_tdata), .s_axis_tuser(s_axis_adc_tuser),
       .s_axis_tvalid(s_axis_adc_tvalid), .m_axis_tdata(quanta), .m_axis_tvalid(quanta_valid));
+
+`ifdef KF_ETHERNET_FRAME_QUANTA
+  localparam [47:0] DIGITISER_ADDRESS = 48'h02_00_00_00_00_01, BOARD_ADDRESS = 48'h02_00_00_00_00_02;
+  wire [63:0] quantum;
+  wire [2:0] unused_receiver_fill;
+  wire unused_misconfigured, unused_frame_end, unused_receiver_overflow;
+
+  kf_quanta_splitter splitter (
+      .aclk(kapture_clk), .aresetn(kapture_resetn), .s_axis_tdata(quanta),
+      .s_axis_tvalid(quanta_valid), .m_axis_tdata(quantum), .m_axis_tvalid(link_offered));
+
+  kf_ethernet_transmitter #(.DEPTH(LINK_FIFO_DEPTH), .SYNC_STAGES(SYNC_STAGES)) transmitter (
+      .destination(BOARD_ADDRESS), .source(DIGITISER_ADDRESS),
+      .quanta_per_frame(8'd`KF_ETHERNET_FRAME_QUANTA), .misconfigured(unused_misconfigured),
+      .s_aclk(kapture_clk), .s_aresetn(kapture_resetn), .s_axis_tdata(quantum),
+      .s_axis_tvalid(link_offered), .fill(link_fill), .overflow(link_overflow),
+      .m_aclk(tx_clk), .m_aresetn(tx_resetn), .tx_r_data_rdy(tx_r_data_rdy), .tx_r_rd(tx_r_rd),
+      .tx_r_data(tx_r_data), .tx_r_valid(tx_r_valid), .tx_r_sop(tx_r_sop), .tx_r_eop(tx_r_eop));
+
+  kf_ethernet_receiver receiver (
+      .aclk(rx_clk), .aresetn(rx_resetn), .address(BOARD_ADDRESS), .rx_w_wr(rx_w_wr),
+      .rx_w_data(rx_w_data), .rx_w_sop(rx_w_sop), .rx_w_eop(rx_w_eop),
+      .m_axis_tdata(received[63:0]), .m_axis_tlast(unused_frame_end), .m_axis_tvalid(received_valid),
+      .m_axis_tready(1'b1), .fill(unused_receiver_fill), .overflow(unused_receiver_overflow));
+
+  assign received[255:64] = 0;
+`else
+  wire unused_link_ready;
+  assign link_offered = quanta_valid, received = s_axis_rx_tdata, received_valid = s_axis_rx_tvalid;
 
   kf_axis_async_fifo #(
       .WIDTH(256), .DEPTH(LINK_FIFO_DEPTH), .SYNC_STAGES(SYNC_STAGES), .DROP_WHEN_FULL(1)
@@ -141,9 +185,10 @@ module kf_top #(
       .fill(link_fill), .overflow(link_overflow), .m_aclk(tx_clk), .m_aresetn(tx_resetn),
       .m_axis_tdata(m_axis_tx_tdata), .m_axis_tvalid(m_axis_tx_tvalid),
       .m_axis_tready(m_axis_tx_tready));
+`endif
 
   kf_fifo_monitor #(.FILL_BITS($clog2(LINK_FIFO_DEPTH) + 1)) link_monitor (
-      .clk(kapture_clk), .resetn(kapture_resetn), .offered(quanta_valid), .overflow(link_overflow),
+      .clk(kapture_clk), .resetn(kapture_resetn), .offered(link_offered), .overflow(link_overflow),
       .fill(link_fill), .drops(statuses[32*REG_LINK_DROPS+:32]),
       .peak(statuses[32*REG_LINK_PEAK+:32]));
 
@@ -159,7 +204,7 @@ module kf_top #(
   kf_bunch_select select (
       .aclk(rx_clk), .aresetn(rx_resetn),
       .bunch(settings[32*REG_BUNCH+:8]), .channel(settings[32*REG_CHANNEL+:2]),
-      .s_axis_tdata(s_axis_rx_tdata), .s_axis_tvalid(s_axis_rx_tvalid),
+      .s_axis_tdata(received), .s_axis_tvalid(received_valid),
       .m_axis_tdata(selected), .m_axis_tvalid(selected_valid));
 
   kf_axis_async_fifo #(

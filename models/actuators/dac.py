@@ -115,7 +115,7 @@ class _Kicker(NamedTuple):
 def _encode(encoder: _Encoder, turn: int, x: Word, y: Word) -> None:
     code = np.floor(x[0] * FULL_SCALE + 0.5)
     y[0] = min(max(code, -float(FULL_SCALE)), FULL_SCALE - 1.0) if code == code else 0.0
-    encoder.clipped[0] += y[0] != code
+    encoder.clipped[0] += not abs(code) < FULL_SCALE
 
 
 @inlined

@@ -23,7 +23,7 @@ module kf_bench #(
 );
   `include "kf_register_map.vh"
   localparam RECORD_BITS = 32 * RECORD_VALUES + 64, RING_TURNS = 8;
-  localparam LINK_FIFO = 0, LINK = 1, SELECT = 2, SELECT_FIFO = 3, SCALE = 4, GATE = 5;
+  localparam LINK_FIFO = 0, SELECT_FIFO = 3, SCALE = 4, GATE = 5;
   localparam GATE_FIFO = 6, SPY_FIFO = 7, DMA = 8, MEMORY = 9, ACTUATOR = 10, CONTROLLER = 100;
   localparam DECIMATOR = 99, DELTA = 199, INTERPOLATOR = 200;
   localparam [31:0] EPISODE_OVER = '1;
@@ -64,6 +64,8 @@ module kf_bench #(
   wire [255:0] m_axis_tx_tdata, s_axis_rx_tdata;
   wire [31:0] m_axis_sample_tdata, m_axis_noise_tdata;
   wire [RECORD_BITS-1:0] s_axis_record_tdata, m_axis_dma_tdata, stored_record;
+  wire [7:0] tx_r_data, rx_w_data;
+  wire tx_r_data_rdy, tx_r_rd, tx_r_valid, tx_r_sop, tx_r_eop, rx_w_wr, rx_w_sop, rx_w_eop, lacks_frame;
   wire [2:0] actuator_pins;
   wire s_axis_adc_tuser, s_axis_adc_tvalid, m_axis_tx_tvalid, m_axis_tx_tready, s_axis_rx_tvalid;
   wire m_axis_sample_tlast, m_axis_sample_tvalid, m_axis_sample_tready, m_axis_noise_tvalid;
@@ -106,8 +108,10 @@ module kf_bench #(
   // Reading here, and not through cocotb, keeps the simulator's own Python out of the episode.
   task automatic collect;
     if ($fread(received, answers) != $bits(received) / 8) $finish;
-    else if (received[31:0] == EPISODE_OVER) running <= 0;
-    else begin
+    else if (received[31:0] == EPISODE_OVER) begin
+      running <= 0;
+      $fflush();  // for what a user's HDL has printed
+    end else begin
       inbox <= received;
       records[(received[63:32]-1)%PLACES] <= received[256+48*RING_TURNS+:RECORD_BITS];
     end
@@ -132,23 +136,7 @@ module kf_bench #(
       .ring(inbox[256+:48*RING_TURNS]), .tdata(s_axis_adc_tdata), .tuser(s_axis_adc_tuser),
       .tvalid(s_axis_adc_tvalid), .wakes(adc_wakes));
 
-  // A beat is watched if its first quantum is of the watched bunch's group of four.
-  wire [5:0] watched_beat = dut.settings[32*REG_BUNCH+2+:6];
-  wire tx_watched = m_axis_tx_tdata[55:50] == watched_beat;
-  wire [255:0] arriving;
-  wire arrives;
-  wire rx_watched = arriving[55:50] == watched_beat;
-  wire [1:0] link_fate;
-
-  kf_bench_stage #(.POINT(LINK), .WIDTH(256), .PLACES(PLACES)) aurora (
-      .in_clk(tx_clk), .in_live(tx_live), .in_edge(tx_edge), .in_data(m_axis_tx_tdata),
-      .in_valid(m_axis_tx_tvalid), .in_watched(tx_watched), .in_ready(m_axis_tx_tready),
-      .fate(link_fate), .fill(), .out_clk(rx_clk), .out_edge(rx_edge), .out_data(arriving),
-      .out_valid(arrives), .out_ready(1'b1));
-
-  kf_bench_impostors impostors (
-      .clk(rx_clk), .bunch(dut.settings[32*REG_BUNCH+:8]), .in_data(arriving), .in_valid(arrives),
-      .in_watched(rx_watched), .out_data(s_axis_rx_tdata), .out_valid(s_axis_rx_tvalid));
+  `KF_BENCH_LINK #(LINK_FIFO, PLACES) link (.*, .bunch(dut.settings[32*REG_BUNCH+:8]));
 
   wire [31:0] sample;
   wire sample_valid, sample_ready;
@@ -220,12 +208,6 @@ module kf_bench #(
       .frame(actuator_frame));
 
   // Each tap's ports: clock, moves, data, watched, fate, fill.
-  kf_bench_tap #(LINK_FIFO, 256) link_fifo_tap (
-      kapture_clk, dut.quanta_valid, dut.quanta, dut.quanta[55:50] == watched_beat,
-      {1'b0, dut.link_overflow}, 32'(dut.link_fill));
-  kf_bench_tap #(LINK, 256) link_tap (
-      tx_clk, m_axis_tx_tvalid && m_axis_tx_tready && tx_watched, m_axis_tx_tdata, 1'b1, link_fate, 0);
-  kf_bench_tap #(SELECT, 256) select_tap (rx_clk, arrives && rx_watched, arriving, 1'b1, 2'd0, 0);
   kf_bench_tap #(SELECT_FIFO, 12) select_fifo_tap (
       rx_clk, dut.selected_valid, dut.selected, 1'b1, {1'b0, dut.select_overflow},
       32'(dut.select_fill));

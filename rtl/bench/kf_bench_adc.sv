@@ -42,7 +42,7 @@ module kf_bench_adc #(
         shown_lane <= 1 << setting[WATCHED_BUNCH] % 4;
         shown_turn <= turn;
         if (turn >= supplied_turns && kf_bench.running) begin
-          $fwrite(kf_bench.log, "need %0d\n", $time - kf_bench.origin_fs);
+          $fwrite(kf_bench.log, "need %0d %b\n", $time - kf_bench.origin_fs, kf_bench.lacks_frame);
           wakes <= wakes + 1;
         end
       end

@@ -1,5 +1,6 @@
 `timescale 1fs / 1fs
 `default_nettype none
+/* verilator tracing_off */
 
 // In an episode, edge n is at origin + phase + floor(n * period), with a rational period. Between
 // episodes the clock runs at 250 MHz, for the reset and the register writes.
@@ -59,4 +60,5 @@ module kf_bench_clock #(
   end
 endmodule
 
+/* verilator tracing_on */
 `resetall

@@ -73,9 +73,11 @@ module kf_bench_core #(
   wire [ACTION_BITS-1:0] shadow_data;
   wire shadow_valid;
 
+  /* verilator tracing_off */
   kf_user_core shadow (
       .*, .s_axis_tready(), .m_axis_tdata(shadow_data), .m_axis_tvalid(shadow_valid),
       .s_axil_awready(), .s_axil_wready(), .s_axil_bvalid(), .s_axil_bresp());
+  /* verilator tracing_on */
 
   always @(posedge aclk)
     if (kf_bench.running && (m_axis_tvalid != shadow_valid || m_axis_tvalid && m_axis_tdata != shadow_data))

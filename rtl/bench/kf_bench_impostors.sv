@@ -1,5 +1,6 @@
 `timescale 1fs / 1fs
 `default_nettype none
+/* verilator tracing_off */
 
 // Bit errors that turn another bunch's number into the watched one. Each such quantum follows the
 // true one, in place of the next beat of other bunches. Its codes scale with its bunch's charge.
@@ -60,4 +61,5 @@ module kf_bench_impostors (
     end
 endmodule
 
+/* verilator tracing_on */
 `resetall

@@ -1,5 +1,6 @@
 `timescale 1fs / 1fs
 `default_nettype none
+/* verilator tracing_off */
 
 // A timing Stage of the Python model, for a hard block: the Aurora core, an AI Engine graph, the DMA.
 // Its numbers come from a file in each episode. An item that enters on edge n is offered from the
@@ -101,4 +102,5 @@ module kf_bench_stage #(
     else if (out_valid && out_ready) left <= left + 1;
 endmodule
 
+/* verilator tracing_on */
 `resetall

@@ -1,5 +1,6 @@
 `timescale 1fs / 1fs
 `default_nettype none
+/* verilator tracing_off */
 
 // The recorder: logs a line "point time fate fill data" for each watched item that passes a point.
 // Other bunches' beats are logged only when they are dropped or set a new highest fill.
@@ -35,4 +36,5 @@ module kf_bench_tap #(
     end
 endmodule
 
+/* verilator tracing_on */
 `resetall

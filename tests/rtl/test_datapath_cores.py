@@ -159,7 +159,7 @@ async def kf_float_to_fixed(dut):
     assert words == [number % 2**width for number in [*expected, 0]]
     assert words[0] == most - 1, "8.99 saturates at the highest code and does not wrap"
     assert (width, point) != (10, 6) or round(words[0] / 2**point, 3) == 7.984
-    assert saturations[0] == 1 + sum(one != other for one, other in zip(exact, expected, strict=True))
+    assert saturations[0] == 1 + sum(abs(number) >= most for number in exact)
     block = block_of("actuator")
     bench.check_timing(block.stages[0])
     assert width != 16 or through(block, [*values, np.nan]) == [*expected, 0]

@@ -98,7 +98,11 @@ def test_other_names_widths_reset_and_no_ready(project):
     """
     run = twin.run(project(core, more, "mine.sv"))
     assert_halves(run, bits=10, point=10)
-    assert run.summary["sample_saturations"] == np.sum(np.abs(run.sample + 2**-11) > 0.5) > 0
+    assert (
+        run.summary["sample_saturations"]
+        == np.sum(np.abs(run.sample) >= 0.5 - 2**-11) - np.sum(run.sample == 2**-11 - 0.5)
+        > 0
+    )
 
 
 @pytest.mark.parametrize(
@@ -157,18 +161,23 @@ def test_an_active_high_reset_gives_one_trace_and_x_is_found_in_two_state_logic_
         twin.run(verilator)
 
 
-@pytest.mark.parametrize(
-    ("statement", "message"),
-    [
-        ("while (count == 70) previous = 0;", "stood still for 1 s"),
-        ('if (count == 70) $fatal(1, "my check");', "my check"),
-    ],
-)
-def test_a_simulator_that_hangs_or_stops_is_a_failure(project, statement, message):
-    path = project(CORE.replace("endmodule", f"always @(negedge aclk) {statement}\nendmodule"))
-    twin.run(twin.load(path, {"episode.steps": 2}))
-    with pytest.raises(SimulationError, match=message):
+def checking(statement):
+    return CORE.replace("endmodule", f"always @(negedge aclk) {statement}\nendmodule")
+
+
+def test_a_simulator_that_hangs_is_a_failure(project):
+    path = project(checking("while (count == 70) previous = 0;"))
+    twin.run(twin.load(path, {"episode.steps": 2}))  # the check before the loop is not to be hurried
+    with pytest.raises(SimulationError, match="stood still for 1 s"):
         twin.run(twin.load(path, {"rtl.timeout_s": 1}))
+
+
+@pytest.mark.parametrize("task", ["$fatal(1, ", "$error("])
+def test_the_cores_own_check_is_a_failure(project, task):
+    path = project(checking(f'if (count == 70) {task}"my check");'))
+    with pytest.raises(SimulationError, match=r"mine\.v:\d+: my check") as caught:
+        twin.run(path, waveform=path.with_suffix(".vcd"))
+    waveform_in(str(caught.value))
 
 
 def test_no_stale_build_passes(project, cli):

@@ -68,9 +68,10 @@ def test_the_models_depend_on_what_the_firmware_really_sends(tmp_path, monkeypat
         twin.run(scenario.with_values({"controller": {"kind": "mlp", "noise_sigma": 0.1}}), "rtl")
 
 
-def test_a_replacement_that_would_never_run_is_refused(tmp_path):
+@pytest.mark.parametrize("name", ["kf_fabric_controller", "kf_ethernet_receiver"])
+def test_a_replacement_that_would_never_run_is_refused(tmp_path, name):
     with pytest.raises(InputError, match="this loop has no such core"):
-        twin.run(replacing(tmp_path, "kf_fabric_controller", CORE, top="mine"), "rtl")
+        twin.run(replacing(tmp_path, name, CORE, top="mine"), "rtl")
 
 
 def test_a_replacement_of_another_width_is_named(tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import twin
+from twin import storage
 from twin.cosim.wiring import clock_numbers
 from twin.engines import Options, compiled, rtl
 from twin.models import logic
@@ -52,6 +53,13 @@ def test_python_wakes_once_a_turn_and_not_on_clock_edges():
     assert run.summary["rtl"]["wakes_per_turn"] == pytest.approx(1, abs=0.01)
 
 
+def test_a_stored_run_names_its_firmware(tmp_path):
+    run = twin.run(twin.load("betatron-fir", {"episode.steps": 20, "beam.kick_turn": 5}), "rtl")
+    with storage.creating(tmp_path / "run.h5", "run") as file:
+        storage.write_run(file, run, run.summary)
+        assert file.attrs["firmware_hash"] == run.summary["rtl"]["firmware_hash"]
+
+
 def test_episodes_in_one_simulator_are_independent_and_cross_chunks():
     scenario = twin.load("betatron", {"controller.noise_sigma": 1, "episode.steps": 100})
     for episode in (2, 0, 2):
@@ -95,6 +103,33 @@ def test_random_scenarios_with_overflow_and_back_pressure(trouble):
     firmware, model = both(twin.load("betatron-fir", SHORT | values | TROUBLE[trouble]))
     assert_same(firmware, model)
     assert trouble not in model.counts or model.counts[trouble].dropped
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"link.bunches": 1, "link.fiber_length_m": 85},
+        {"link.bunches": 5, "select.bunch": 3, "fabric.synchronisers": 3, "episode.steps": 33},
+        {
+            "link.bunches": 46,
+            "select.bunch": 2,
+            "link.fifo_depth": 32,
+            "link.quanta_per_frame": 20,
+            "gate.trigger_turn": 2,
+        },
+        {"link.single_data": True, "link.fifo_depth": 4, "link.mac_latency_cycles": 4},
+        {"link.quanta_per_frame": 30, "rtl.silence_turns": 5, "gate.fifo_depth": 32},
+    ],
+    ids=["one bunch", "five", "too many", "single data", "long frames"],
+)
+def test_over_ethernet(values):
+    firmware, model = both(
+        twin.load("betatron-fir", SHORT | {"link.kind": "ethernet", "episode.steps": 40} | values)
+    )
+    assert_same(firmware, model)
+    assert model.counts["controller"].items and bool(model.counts["link.fifo"].dropped) == (
+        "link.fifo_depth" in values
+    )
 
 
 def altered(scenario, engine, stage, **changes):
@@ -149,6 +184,11 @@ def test_waveform_on_request(tmp_path):
     [
         ({"machine.harmonic_number": 400}, "link.bunches = 400 is more than a quantum's byte"),
         ({"episode.steps": 10**7}, "An episode of 10,000,000 turns lasts over 2.3 s"),
+        ({"link.kind": "ethernet", "link.mac_latency_cycles": 3}, "less than the adapters' own latency"),
+        (
+            {"link.kind": "ethernet", "faults.down.kind": "link_loss"},
+            "faults.down changes the timing of 'link'",
+        ),
         ({"digitiser.latency_ns": 0}, "digitiser.latency_ns = 0 is under two"),
     ],
 )

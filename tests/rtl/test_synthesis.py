@@ -19,6 +19,11 @@ def test_lint_and_latches(source):
     assert f"| `{source.stem}` |" in MANUAL, "run benchmarks/core_sizes.py"
 
 
+def test_the_top_level_with_ethernet():
+    design = Design("kf_top", defines={"KF_ETHERNET_FRAME_QUANTA": 2})
+    assert (synthesis.lint(design), synthesis.latches(design)) == ("", 0)
+
+
 def test_a_latch_and_a_warning_would_be_seen(tmp_path):
     source = tmp_path / "holds.v"
     source.write_text("module holds (input open, d, output reg q); always @* if (open) q = d; endmodule\n")

@@ -83,12 +83,6 @@ def test_the_firmware_agrees_under_the_faults_that_it_can_express():
     assert fast.summary["faults"]["line"]["corrupted"] and fast.summary["recordings_lost"]
 
 
-@pytest.mark.parametrize(("kind", "values"), [("bit_errors", {"rate": 0.01}), ("no_latency", {})])
-def test_the_firmware_refuses_what_it_cannot_express(kind, values):
-    with pytest.raises(twin.InputError, match="rtl engine cannot"):
-        twin.run(faulty(kind, "betatron", SHORT | {"rtl.simulator": "icarus"}, **values), "rtl")
-
-
 def test_line_errors_spread_as_in_a_real_descrambler():
     def descrambled(line):
         return [line[n] ^ line[n - 39] ^ line[n - 58] for n in range(64, 128)]
@@ -215,7 +209,7 @@ def test_a_pipeline_without_a_beam_takes_faults_and_checks():
         ("stall", {"duration_us": -1}, r"faults\.it\.duration_us"),
         ("stall", {"duration_us": 1, "stage": "dmaa"}, "Did you mean 'dma'"),
         ("parity_errors", {"rate": 0.1}, "kind 'llrf'"),
-        ("weight_reload", {"step": 1}, "kind 'mlp'"),
+        ("weight_reload", {"step": 1}, "kind 'mlp' or 'rtl'"),
         ("scatter", {"key": "beam.tun", "value": [0, 1]}, r"Did you mean 'beam\.tune'"),
         ("scatter", {"key": "beam.tune", "value": [-2, -1]}, "Narrow the range"),
         ("scatter", {"key": "episode.steps", "value": [1, 2]}, "twin sweep"),

@@ -1,6 +1,6 @@
 """A user's own HDL core as the controller. twin/cosim/attachments/rtl.py puts it into the loop."""
 
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 from pydantic import Field, StrictInt, model_validator
 
@@ -23,8 +23,11 @@ OPTIONAL_PORTS = ("aresetn", "s_axis_tready", "m_axis_tready")
 Address = Annotated[StrictInt, Field(ge=0, lt=2**32)]
 RegisterValue = Annotated[StrictInt, Field(ge=-(2**31), lt=2**32)]
 RegisterWrites = Annotated[list[tuple[Address, RegisterValue]], Field(max_length=100_000)]
-Reloads = list[tuple[int, RegisterWrites]]
-"""The state of its block: register writes in mid-episode, each with the step that they precede."""
+
+
+class CoreState(NamedTuple):
+    reloads: list[tuple[int, RegisterWrites]]
+    """Writes in mid-episode, each with the step that they precede."""
 
 
 @register("controller", "rtl")
@@ -83,9 +86,8 @@ class RtlController(Controller, Module):
             delay(CORE_STAGE, clock),
             delay(OUTPUT_STAGE, clock),
         ]
-        reloads: Reloads = []
-        return [Block("controller", stages, _only_in_hdl, reloads)]
+        return [Block("controller", stages, _only_in_hdl, CoreState([]))]
 
 
-def _only_in_hdl(reloads: Reloads, turn: int, x: Word, y: Word) -> None:
+def _only_in_hdl(state: CoreState, turn: int, x: Word, y: Word) -> None:
     raise InputError("controller.kind = 'rtl' exists only as HDL. Use --engine rtl.")

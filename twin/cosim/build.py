@@ -23,7 +23,6 @@ from twin.models.cache import cache_folder
 from twin.models.errors import InputError
 
 Simulator = Literal["verilator", "icarus"]
-SIMULATORS: tuple[Simulator, ...] = ("verilator", "icarus")
 RTL_FOLDER = Path(str(files("twin.rtl")))
 SHOWN_ERROR_LINES = 20
 _REMEDIES = {
@@ -114,13 +113,23 @@ def completed(design: Design) -> Design:
         for name in re.findall(r"\bkf_\w+", texts.pop()):
             if path := available.pop(name, None):
                 needed.append(path)
-                texts.append(_code(path))
+                texts.append(_chosen_branches(_code(path), design.defines))
     return replace(design, sources=(*sorted(needed), *design.sources))
 
 
 def _code(source: Path) -> str:
     # Only ASCII names are looked for, so the encoding of a user's comments does not matter.
     return re.sub(r"//.*", "", source.read_text(encoding="latin-1"))
+
+
+def _chosen_branches(text: str, defines: Mapping[str, object]) -> str:
+    """Bundled files do not nest their conditions."""
+
+    def chosen(found: re.Match[str]) -> str:
+        negated, name, first, second = found.groups("")
+        return first if (name in defines) != bool(negated) else second
+
+    return re.sub(r"(?s)`if(n?)def (\w+)(.*?)(?:`else(.*?))?`endif", chosen, text)
 
 
 def keep_generated(name: str, text: bytes) -> Path:
@@ -258,7 +267,8 @@ def _compile_verilator(design: Design, text: str, tool: Tool, scratch: Path, wav
     library.mkdir(exist_ok=True)
     for compiled in library.glob("*.o"):
         shutil.copy(compiled, scratch)
-    make = ["-f", "Vtop.mk", f"-j{min(os.cpu_count() or 1, 4)}", "OPT_FAST=-O1", "OPT_GLOBAL=-O2"]
+    optimisation = "-O1" if waves else "-O2"  # writing waveforms takes longer than anything that -O2 saves
+    make = ["-f", "Vtop.mk", f"-j{min(os.cpu_count() or 1, 4)}", f"OPT_FAST={optimisation}", "OPT_GLOBAL=-O2"]
     checked(tool.run(make, scratch, program="make"), "compiling Verilator's C++")
     for compiled in scratch.glob("verilated*.o"):
         if not (library / compiled.name).exists():

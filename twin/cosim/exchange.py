@@ -72,14 +72,14 @@ class Exchange:
         """Take in what happened since the last wake. Returns the inbox."""
         self.wakes += 1
         events: list[Event] = []
-        starved = False
+        starved = lacks_frame = False
         for line in lines:
             fields = line.split()
             if fields[0].isdigit():
                 point, time_fs, fate, fill, data = fields
                 events.append((int(time_fs), int(point), int(fate), int(fill) if fill.isdigit() else 0, data))
             elif fields[0] == b"need":
-                starved, self.now_fs = True, int(fields[1])
+                starved, self.now_fs, lacks_frame = True, int(fields[1]), fields[2] == b"1"
             else:
                 self._notice(fields)
         # Simulators differ in the order of one instant's lines. A complaint goes before the item it is about.
@@ -90,10 +90,15 @@ class Exchange:
             self.now_fs = max(self.now_fs, events[-1][0])
         self._supply()
         if starved:
-            if self.now_fs > self._last_beat_fs and not any(track.items for track in self.tracks.values()):
+            # Quanta that wait for the rest of their frame owe nothing, and may stay when the episode ends.
+            waiting = self.tracks["link.fifo"] if lacks_frame else None
+            branches = [[track for track in branch if track is not waiting] for branch in self._branches]
+            if self.now_fs > self._last_beat_fs and not any(
+                track.items for branch in branches for track in branch
+            ):
                 self.is_over = True
                 return EPISODE_OVER.to_bytes(self._inbox_bytes)
-            self._check_for_silence()
+            self._check_for_silence(branches)
         inbox = self._answer
         for codes in reversed(self._ring):
             inbox = inbox << CODES_BITS | codes
@@ -182,9 +187,11 @@ class Exchange:
     def _notice(self, fields: list[bytes]) -> None:
         if fields[0] == b"noise":
             self._draws.append(fields[1])
-            return
-        self.now_fs = int(fields[1])
-        raise Failure(b" ".join(fields[2:]).decode(errors="replace"), self.turn_now())
+        elif fields[0] == b"frame":
+            self.tracks["link.fifo"].frames_fs.append(int(fields[1]))
+        else:
+            self.now_fs = int(fields[1])
+            raise Failure(b" ".join(fields[2:]).decode(errors="replace"), self.turn_now())
 
     def _action_on_entry(self, name: str) -> Callable[[int, int, bytes, Any], Any] | None:
         """What Python does for an item that enters a stage: `action(turn, row, data, values) -> values`."""
@@ -240,15 +247,19 @@ class Exchange:
         except ValueError:
             raise Failure("kf_pcg32_uniform.m_axis is X or Z in valid data", turn) from None
 
-    def _check_for_silence(self) -> None:
+    def _check_for_silence(self, branches: list[list[Track]]) -> None:
         """The last stage of a branch that holds anything has nobody but a stalled model to wait for."""
         turns = self.wiring.scenario.rtl.silence_turns
-        for branch in self._branches:
+        for branch in branches:
             holding = [number for number, track in enumerate(branch) if track.items]
             if holding:
                 track, involved = branch[holding[-1]], branch[holding[-1] : holding[-1] + 2]
                 waited_fs = self.now_fs - max(track.items[0][2], track.last_left_fs)
                 excused_fs = sum(_longest_wait_fs(each.stage) for each in involved)
+                if track.name == "link.fifo":  # it waits for its frame, and behind other bunches
+                    line = self.tracks["link"].stage
+                    excused_fs += self.loop.turn_clock.time_fs(track.stage.frame_items - 1)
+                    excused_fs += line.clock.time_fs(track.stage.capacity * max(line.intervals))
                 if waited_fs > self.loop.turn_clock.time_fs(turns) + excused_fs:
                     raise self._failure(
                         track,

@@ -8,6 +8,7 @@ from twin.faults.bit_errors import Impostors
 from twin.models.block import Block
 from twin.models.loop import Loop, find_block
 from twin.models.part import Setup
+from twin.models.timing import Stage
 
 
 def refuse_faults_in_verilog(loop: Loop, setup: Setup, modelled_stages: Collection[str]) -> None:
@@ -37,10 +38,9 @@ def _change(healthy: list[Block], faulty: list[Block], modelled_stages: Collecti
     """The first change to a stage in Verilog, or to the function of its block. Its clock is the bench's."""
     for block in healthy:
         other = find_block(faulty, block.name)
-        if isinstance(other.state, Impostors):  # the bench sends those
-            other = replace(
-                other, step=block.step, stages=[replace(stage, emits=(1,)) for stage in other.stages]
-            )
+        if isinstance(other.state, Impostors) and "link" in modelled_stages:  # the bench sends those
+            single = [replace(stage, emits=(1,)) for stage in other.stages if isinstance(stage, Stage)]
+            other = replace(other, step=block.step, stages=single)
         stages = {stage.name: stage for stage in other.stages}
         for stage in block.stages:
             if stage.name not in modelled_stages:

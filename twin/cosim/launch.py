@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -18,7 +19,7 @@ from twin.models.errors import InputError, SimulationError
 
 SHOWN_LOG_LINES = 12
 SHOWN_TEST_LOG_LINES = 60
-KEPT_WAVEFORMS = 30
+KEPT_WAVEFORM_BYTES = 10**9
 WAVEFORM_ARGUMENTS = {
     "verilator": ("--trace", "--trace-file", "{}"),
     "icarus": ("+waves={}",),
@@ -78,8 +79,10 @@ def failure_waveform(name: str) -> Path:
     """Where to keep the waveform of a failure. They are large, so only the newest stay."""
     folder = cache_folder("waveforms")
     with suppress(FileNotFoundError):  # another process is clearing up too
-        for old in sorted(folder.glob("*.vcd"), key=os.path.getmtime)[:-KEPT_WAVEFORMS]:
-            old.unlink()
+        newest_first = sorted(folder.glob("*.vcd"), key=os.path.getmtime, reverse=True)
+        for path, total in zip(newest_first, accumulate(map(os.path.getsize, newest_first)), strict=True):
+            if total > KEPT_WAVEFORM_BYTES:
+                path.unlink()
     return folder / f"{name}.vcd"
 
 

@@ -86,6 +86,12 @@ class Session:
         text, _, self._unread = self._unread.partition(WAKE)
         return text.splitlines()
 
+    def check_log(self) -> None:
+        """Verilator stops at an $error or a failed assertion, but Icarus only prints it."""
+        with (self._scratch / "log").open(encoding="utf-8", errors="replace") as log:
+            if complaint := next((line for line in log if line.startswith("ERROR: ")), None):
+                raise SimulationError(f"the HDL has reported {complaint.strip()}")
+
 
 def _end(owner: int, process: Popen[bytes], inputs: Sequence[int], log: int, scratch: Path) -> None:
     if owner == os.getpid():

@@ -27,6 +27,8 @@ class Track:
         self.words = 0
         self.peak_fill = 0
         self.last_left_fs = 0
+        self.frames_fs: list[int] = []
+        """When frames became whole. An item is on offer only from then on."""
         self.counts = Counts(0, 0, 0, 0, 0, 0, 0, -1)
         self.entered: list[tuple[int, int, int, int]] = []
         self._left: list[tuple[int, int, int, int]] = []
@@ -51,6 +53,10 @@ class Track:
         if len(left):
             latencies_fs = left[:, TIME] - left[:, EMITTED]
             edges = left.copy()
+            if self.frames_fs:
+                frames = np.searchsorted(self.frames_fs, left[:, EMITTED])
+                edges[:, EMITTED] = np.array(self.frames_fs)[frames]
+                del self.frames_fs[: frames[-1]]
             edge_after_times(self._leaving_clock, edges, -1, TIME)
             edge_after_times(self._leaving_clock, edges, self.stage.delay_fs, EMITTED)
             stalls = np.maximum(edges[:, TIME] - edges[:, EMITTED] - self.stage.latency_cycles + 1, 0)

@@ -4,8 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from twin.cosim import registers
 from twin.cosim.attachments import (
     MOST_WINDOWS,
@@ -13,17 +11,16 @@ from twin.cosim.attachments import (
     ActuatorAttachment,
     Attachment,
     ControllerAttachment,
+    LinkAttachment,
     unsupported,
 )
 from twin.cosim.build import Design
 from twin.cosim.faults import refuse_faults_in_verilog
 from twin.cosim.wrappers import with_replacements
-from twin.faults.bit_errors import Impostors
 from twin.models import pcg
 from twin.models.clock import Clock
 from twin.models.kapture import PACKER_CYCLES
-from twin.models.links.aurora import Aurora
-from twin.models.loop import Loop, find_block
+from twin.models.loop import Loop
 from twin.models.part import Setup
 from twin.models.timing import Pause, Source, Stage, Windows, decimation
 from twin.scenario.kinds import module_for
@@ -35,8 +32,6 @@ SPY_POINT, MEMORY_POINT, ACTUATOR_POINT, CONTROLLER_POINT = 7, 9, 10, 100
 FILTER_POINTS = {"decimator": 99, "delta": 199, "interpolator": 200}
 PORTS = {
     "digitiser": "kf_quanta_packer.m_axis",
-    "link.fifo": "kf_top.m_axis_tx",
-    "link": "kf_top.s_axis_rx",
     "select": "kf_bunch_select.m_axis",
     "select.fifo": "kf_top.select_fifo.m_axis",
     "scale": "kf_gain_offset.m_axis",
@@ -59,14 +54,14 @@ class Wiring:
         self.loop, self.setup = loop, setup
         self.scenario = setup.scenario.ring("The rtl engine")
         self.filters = [name for name in FILTER_POINTS if name in loop.graph.index]
+        self.link: LinkAttachment = self._attach("link")
         self.source, self.controller_stages, self.actuator_stages = self._split()
-        attach_actuator = module_for("twin.cosim.attachments", self.scenario.actuator.kind)
-        if attach_actuator is None:
-            raise unsupported(f"actuator.kind = '{self.scenario.actuator.kind}'", "has no firmware")
-        self.actuator: ActuatorAttachment = attach_actuator.attach(loop, setup)
+        self.actuator: ActuatorAttachment = self._attach("actuator")
         attach_controller = module_for("twin.cosim.attachments", self.scenario.controller.kind)
-        self.modelled = ["link", "dma", *self.filters, *([] if attach_controller else self.controller_stages)]
-        refuse_faults_in_verilog(loop, setup, self.modelled)
+        names = ["dma", *self.filters, *([] if attach_controller else self.controller_stages)]
+        refuse_faults_in_verilog(loop, setup, names + ["link"] * self.link.takes_faults)
+        self.modelled = {"link": self.link.line} | {name: self.stage(name) for name in names}
+        """The stages that kf_bench_stage plays."""
         self.logic: ControllerAttachment | None = (
             attach_controller.attach(loop, setup) if attach_controller else None
         )
@@ -82,7 +77,7 @@ class Wiring:
         }
         """The stage at whose entry each tap sits."""
         self.latch_point = ACTUATOR_POINT + len(self.actuator_stages)
-        self.ports = PORTS | self.actuator.ports | self.controller.ports
+        self.ports = PORTS | self.link.ports | self.actuator.ports | self.controller.ports
 
     def stage(self, name: str) -> Stage:
         return self.loop.graph.stage(self.loop.graph.index[name])
@@ -104,7 +99,7 @@ class Wiring:
         )
 
     def design(self) -> Design:
-        in_flight = (self._latency_edges(name) + self.stage(name).capacity for name in self.modelled)
+        in_flight = (self._latency_edges(stage) + stage.capacity for stage in self.modelled.values())
         answering = [n for n, name in enumerate(self.controller_stages) if name in self.loop.processing][-1]
         parameters = {
             "SYNC_STAGES": self.setup.fabric.synchronisers,
@@ -118,15 +113,11 @@ class Wiring:
             "CONTROLLER_STAGES": len(self.controller_stages),
             "ANSWERING_STAGE": answering,
         }
-        actuator, controller = self.actuator, self.controller
-        design = Design(
-            "kf_bench",
-            actuator.sources + controller.sources,
-            parameters | actuator.parameters,
-            actuator.defines | controller.defines | {f"KF_{name.upper()}": 1 for name in self.filters},
-            actuator.includes + controller.includes,
-            expose_all=False,
-        )
+        filters = {f"KF_{name.upper()}": 1 for name in self.filters}
+        defines = self.link.defines | self.actuator.defines | self.controller.defines | filters
+        parameters |= self.actuator.parameters
+        sources, includes = self.controller.sources, self.controller.includes
+        design = Design("kf_bench", sources, parameters, defines, includes, expose_all=False)
         return with_replacements(design, self.scenario.rtl.replace)
 
     def clocks(self) -> dict[str, Clock]:
@@ -164,22 +155,25 @@ class Wiring:
             self.loop.turns,
             self.scenario.select.bunch,
         ]
-        files["impostors"] = self._impostor_numbers()
         files["noise"] = [self.setup.steps * self.loop.actions if self.noise else 0]
         for point, name in self.points.items():
-            stage = self.stage(name)
+            if not (stage := self.modelled.get(name)):
+                continue
             if name in self.filters:
                 files[f"group{point}"] = [max(stage.emits)]
                 stage = replace(stage, emits=[min(items, 1) for items in stage.emits])
-            if name in self.modelled:
-                files[f"stage{point}"] = self._stage_numbers(stage)
-        return files | self.actuator.files | self.controller.files
+            files[f"stage{point}"] = self._stage_numbers(stage)
+        return files | self.link.files | self.actuator.files | self.controller.files
+
+    def _attach(self, table: str) -> Any:
+        kind = getattr(self.scenario, table).kind
+        if not (module := module_for("twin.cosim.attachments", kind)):
+            raise unsupported(f"{table}.kind = '{kind}'", "has no firmware")
+        return module.attach(self.loop, self.setup)
 
     def _split(self) -> tuple[Source, list[str], list[str]]:
         """The source, and the names of the controller's and the actuator's stages."""
         scenario, nodes = self.scenario, self.loop.graph.nodes
-        if not isinstance(scenario.link, Aurora):
-            raise unsupported(f"link.kind = '{scenario.link.kind}'", "is not the link of kf_top")
         if (bunches := scenario.link.streamed_bunches(scenario.machine)) > MOST_BUNCHES:
             raise unsupported(f"link.bunches = {bunches}", "is more than a quantum's byte can number")
         if scenario.digitiser.latency_cycles(self.setup) < 2:
@@ -199,23 +193,8 @@ class Wiring:
         assert isinstance(nodes[0], Source)
         return nodes[0], controller, actuator
 
-    def _impostor_numbers(self) -> list[int]:
-        """The settings of kf_bench_impostors."""
-        impostors = find_block(self.loop.blocks, "select").state
-        if not isinstance(impostors, Impostors):
-            return [NEVER]
-        extra = np.array(self.stage("select").emits) - 1
-        followed = np.repeat(np.arange(len(extra)), extra)
-        if len(followed) > MOST_WINDOWS:
-            raise unsupported(
-                f"A fault with {len(followed)} impostors", f"is more than the bench's {MOST_WINDOWS}"
-            )
-        charges = np.resize(impostors.charges, len(followed)).view(np.int64)
-        return [*np.column_stack([followed, charges]).ravel().tolist(), NEVER]
-
-    def _latency_edges(self, name: str) -> int:
-        stage = self.stage(name)
-        arrival = self.leaving_clock(name).edge_after(stage.clock.time_fs(0) + stage.delay_fs)
+    def _latency_edges(self, stage: Stage) -> int:
+        arrival = self.leaving_clock(stage.name).edge_after(stage.clock.time_fs(0) + stage.delay_fs)
         return arrival + stage.latency_cycles - 1
 
     def _stage_numbers(self, stage: Stage) -> list[int]:
@@ -231,7 +210,7 @@ class Wiring:
         if not all(plain):
             raise unsupported(f"The timing of '{stage.name}'", "is more than the bench's stage can model")
         numbers = [
-            self._latency_edges(stage.name),
+            self._latency_edges(stage),
             stage.capacity or 2**32 - 1,
             stage.intervals[0],
             len(stage.emits),

@@ -38,7 +38,7 @@ def simulate(loop: Loop, options: Options) -> Record:
         raise unsupported(f"An episode of {loop.turns:,} turns", f"lasts over {EXACT_FS // 4 / 1e15:.1f} s")
     exchange = Exchange(wiring, Record(loop, options.trace))
     answers: list[bytes] = []
-    failure = None
+    failure: Failure | SimulationError | None = None
     with ExitStack() as stack:
         waveform = options.waveform and stack.enter_context(replacing(options.waveform))
         # A user's files may have changed, and their registers may have no reset: those start anew.
@@ -52,21 +52,20 @@ def simulate(loop: Loop, options: Options) -> Record:
         try:
             session.begin(order, files)
             ending = _converse(session, exchange, answers, options)
+            session.check_log()
             record = _conclude(exchange, ending["statuses"], session.compiled)
-        except Failure as error:
+        except (Failure, SimulationError) as error:  # raised only once the waveform is whole
             failure = error
-        except SimulationError as error:
-            raise SimulationError(
-                f"After turn {exchange.turn_now()}, {error} ({_circumstances(wiring)})"
-            ) from None
         else:
             if reusable and ending["time_fs"] < EXACT_FS // 2:
                 _idle.clear()
                 _idle[key] = session
     if failure:
-        shown = options.waveform or _replay(wiring, design, answers[: _wakes_until(failure, exchange)])
+        shown, when = options.waveform, f"After turn {exchange.turn_now()},"
+        if isinstance(failure, Failure):
+            shown, when = shown or _replay(wiring, design, answers[: _wakes_until(failure, exchange)]), "In"
         where = f"Waveform: {shown}" if shown else "Add --vcd FILE to see it."
-        raise SimulationError(f"In {failure} ({_circumstances(wiring)}). {where}")
+        raise SimulationError(f"{when} {failure} ({_circumstances(wiring)}). {where}")
     return record
 
 

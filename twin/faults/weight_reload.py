@@ -4,9 +4,8 @@ import numpy as np
 
 from twin.aie.arithmetic import perceptron
 from twin.controllers.mlp import Kernels, Mlp
-from twin.controllers.rtl import RegisterWrites, RtlController
+from twin.controllers.rtl import CoreState, RegisterWrites
 from twin.faults import DrawnFault, Incident, Microseconds, Range, Turns
-from twin.models.block import Block
 from twin.models.clock import to_fs
 from twin.models.errors import InputError
 from twin.models.part import register
@@ -30,18 +29,18 @@ class WeightReload(DrawnFault):
 
     def strike(self, incident: Incident) -> None:
         block, setup = incident.block("controller"), incident.setup
-        controller, step = getattr(setup.scenario, "controller", None), incident.draw("step", self.step)
-        if isinstance(controller, RtlController):
-            writes = self.registers or controller.registers
+        step = incident.draw("step", self.step)
+        if isinstance(block.state, CoreState):
+            writes = self.registers or setup.scenario.controller.registers
             if self.weights or not writes:
                 raise incident.refuse(
                     "a controller of kind 'rtl' is reloaded through `registers` alone. Give those."
                 )
-            block.state.append((step, writes))
+            block.state.reloads.append((step, writes))
         elif isinstance(block.state, Kernels):
             if self.registers:
                 raise incident.refuse("a controller of kind 'mlp' has no `registers`. Give `weights`.")
-            self._restart(incident, block, step)
+            block.state = self._restarting(incident, block.state, step)
         else:
             raise incident.refuse(
                 "only a controller of kind 'mlp' or 'rtl' reloads its weights. Remove this fault."
@@ -53,28 +52,24 @@ class WeightReload(DrawnFault):
             )
             stage.stalls_fs = merged_windows([*stage.stalls_fs, (sampled_fs, sampled_fs + restart_fs)])
 
-    def _restart(self, incident: Incident, block: Block, step: int) -> None:
-        kernels, setup = block.state, incident.setup
+    def _restarting(self, incident: Incident, kernels: Kernels, step: int) -> Kernels:
         if kernels.steps_to_restart[0] >= 0:
             raise incident.refuse("an episode can have one reload. Remove one of the faults.")
         kernels.steps_to_restart[0] = step
-        if self.weights:
-            try:
-                network = (
-                    setup.table("controller", Mlp)
-                    .model_copy(update={"weights": self.weights})
-                    .stored_network()
-                )
-            except InputError as error:
-                raise incident.refuse(str(error).removeprefix("controller.")) from None
-            assert network
-            new, old = perceptron(network), kernels.network
-            if not (
-                np.array_equal(new.layers, old.layers)
-                and np.array_equal(new.normalization, old.normalization)
-            ):
-                raise incident.refuse(
-                    f"weights = '{self.weights}' differs from the controller in its layers, activations or "
-                    "normalisation, and a reload changes only weights. Export one of the same shape."
-                )
-            block.state = kernels._replace(uploaded=new.parameters)
+        if not self.weights:
+            return kernels
+        reloaded = incident.setup.table("controller", Mlp).model_copy(update={"weights": self.weights})
+        try:
+            network = reloaded.stored_network()
+        except InputError as error:
+            raise incident.refuse(str(error).removeprefix("controller.")) from None
+        assert network
+        new, old = perceptron(network), kernels.network
+        if not (
+            np.array_equal(new.layers, old.layers) and np.array_equal(new.normalization, old.normalization)
+        ):
+            raise incident.refuse(
+                f"weights = '{self.weights}' differs from the controller in its layers, activations or "
+                "normalisation, and a reload changes only weights. Export one of the same shape."
+            )
+        return kernels._replace(uploaded=new.parameters)

@@ -1,4 +1,4 @@
-"""What attaches to kf_top's controller and actuator ports.
+"""What attaches to kf_top's link, controller and actuator ports.
 
 The module named after a table's `kind` has `attach(loop, setup)`. A controller without one stays a model.
 """
@@ -12,6 +12,7 @@ from twin.cosim.registers import Writes
 from twin.models.block import Word
 from twin.models.clock import Clock
 from twin.models.errors import InputError
+from twin.models.timing import Stage
 
 MOST_WINDOWS = 16_000
 """Of a fault, in one file of numbers."""
@@ -31,6 +32,16 @@ class Attachment:
     """For messages: the port through which items leave each of its stages."""
     outcome: Callable[[], dict[str, Any]] = dict
     """Called at the end. It may raise `Failure`; its numbers join the summary."""
+
+
+@dataclass(kw_only=True)
+class LinkAttachment(Attachment):
+    """Its bench module has the taps at the entries of "link.fifo", "link" and "select"."""
+
+    line: Stage
+    """The timing of what lies between kf_top's ports."""
+    takes_faults: bool
+    """Whether that is the whole stage "link", so that the bench can stall it and spoil its items."""
 
 
 @dataclass(kw_only=True)

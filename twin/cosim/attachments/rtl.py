@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from twin.controllers.rtl import CORE_STAGE, INPUT_STAGE, OUTPUT_STAGE, Reloads, RtlController
+from twin.controllers.rtl import CORE_STAGE, INPUT_STAGE, OUTPUT_STAGE, CoreState, RtlController
 from twin.cosim.attachments import ControllerAttachment, Failure
 from twin.cosim.core_check import check_core
 from twin.cosim.wrappers import as_verilog, controller_wrapper
@@ -21,7 +21,8 @@ def attach(loop: Loop, setup: Setup) -> ControllerAttachment:
     found = check_core(controller, verilog, setup)
     loop.graph.stage(loop.graph.index[CORE_STAGE]).latency_cycles = found.latency_cycles
     ports = {standard: f"{controller.top}.{own}" for standard, own in found.connections.names.items()}
-    reloads: Reloads = loop.controller.state
+    assert isinstance(loop.controller.state, CoreState)
+    reloads = loop.controller.state.reloads
     for _, writes in reloads:
         found.connections.check_writes("faults", writes)
     modelled_steps = min((step for step, _ in reloads), default=setup.steps) if controller.model else 0
