@@ -1,4 +1,4 @@
-"""Writing results so that an interruption or a full disk never harms an earlier one."""
+"""Results as files and as text. An interruption or a full disk never harms an earlier file."""
 
 import json
 import math

@@ -125,6 +125,7 @@ def test_files_as_people_save_them(text, options, tmp_path):
         ("machine.harmonic_number=45", ["actuator.most_clock_mhz = 50", "188.8 MHz"]),
         ("format=2", ["format = 2", "Upgrade"]),
         ("beam.tune=true", ["beam.tune = true", "a number"]),
+        ("beam.aperture_mm=1e300", ["beam.aperture_mm = 1e+300", "2^63"]),
         ("description=2027", ["description = 2027", "in quotes"]),
         ("pipeline.kind=baler", ["[beam] and a [pipeline]"]),
         ("controller.weights=~draft/p.onnx", ["~draft/p.onnx", "Check the path"]),

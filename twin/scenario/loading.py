@@ -52,16 +52,25 @@ def validated(written: Written) -> Scenario:
     for prefix, settings, table in tables_in(schema, values):
         for key in _keys_taking(settings, RelativeToScenario) & table.keys():
             table[key] = _absolute(table[key])
-        # Pydantic would take true for 1.
-        for key in (_keys_taking(settings, int) | _keys_taking(settings, float)) & table.keys():
-            if isinstance(table[key], bool) and key not in _keys_taking(settings, bool):
-                raise InputError(f"{prefix}{key} = {readable(table[key])}: it should be a number.")
+        _check_numbers(prefix, settings, table)
     try:
         scenario: Scenario = schema.model_validate(values)
     except ValidationError as error:
         raise InputError(explain(error, schema, values, written)) from None
     scenario._written = written
     return scenario
+
+
+def _check_numbers(prefix: str, settings: Any, table: Tree) -> None:
+    """Pydantic would take true for 1, and a number that overflows the models' arithmetic."""
+    for key in sorted((_keys_taking(settings, int) | _keys_taking(settings, float)) & table.keys()):
+        for value in table[key] if isinstance(table[key], list) else [table[key]]:
+            if isinstance(value, bool) and key not in _keys_taking(settings, bool):
+                raise InputError(f"{prefix}{key} = {readable(value)}: it should be a number.")
+            if isinstance(value, int | float) and abs(value) >= 2**63:
+                raise InputError(
+                    f"{prefix}{key} = {readable(value)[:40]}: it should be a finite number between -2^63 and 2^63."
+                )
 
 
 def _with_code_located(written: Tree) -> Tree:

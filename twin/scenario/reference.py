@@ -17,8 +17,8 @@ from twin.scenario.tables import inner_tables
 
 _PREFACE = """# Scenario reference
 
-`python -m twin.scenario.reference` writes this page from the schema. [Scenarios](scenarios.md) explains the
-files. A key without a default must be given, or inherited.
+`python -m twin.scenario.reference` prints this page from the schema. [Scenarios](scenarios.md) explains the
+files. A key without a default must be given, or inherited. Every number lies between ±2⁶³.
 """
 _TYPES = {float: "number", int: "whole number", str: "text", bool: "true or false"}
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
@@ -56,13 +56,17 @@ def _row(key: str, field: FieldInfo) -> str:
     value = None if field.is_required() else to_jsonable_python(field.get_default(call_default_factory=True))
     default = "" if field.is_required() else "none" if value is None else f"`{json.dumps(value)}`"
     bounds = [
-        f"{sign} {getattr(rule, name):g}"
+        f"{sign} {_bound(getattr(rule, name))}"
         for rule in field.metadata
         for name, sign in _BOUNDS.items()
         if getattr(rule, name, None) is not None
     ]
     cells = [f"`{key}`", ", ".join([_type(field.annotation), *bounds]), default, _one_line(field.description)]
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _bound(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.12g}"
 
 
 def _type(annotation: Any) -> str:
