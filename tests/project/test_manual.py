@@ -38,7 +38,9 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_take_the_options_that_the_manual_gives_them(page):
-    text = "\n".join(blocks(page, "sh|bash|console")).replace("\\\n", " ")
+    text = page.read_text(encoding="utf-8")
+    indented = [line.strip() for line in text.splitlines() if line.startswith("    ")]
+    text = "\n".join([*blocks(page, "sh|bash|console"), *indented]).replace("\\\n", " ")
     for line in re.findall(r"^(?:\$ )?twin (.*)", text, re.MULTILINE):
         command, *words = shlex.split(re.split(" [>&|]", line)[0], comments=True)
         assert command in COMMANDS, line
@@ -47,10 +49,16 @@ def test_commands_take_the_options_that_the_manual_gives_them(page):
         assert parser.parse_known_args(words)[1] == [], line
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
 
 
 def test_the_readme_lists_every_page():
