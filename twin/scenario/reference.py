@@ -1,9 +1,11 @@
 """The scenario reference, made from the schema: `python -m twin.scenario.reference > docs/scenario-reference.md`."""
 
+import ast
 import json
 import types
 from collections.abc import Iterator
-from inspect import getdoc
+from inspect import getdoc, getsource
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
@@ -35,7 +37,12 @@ def reference() -> str:
 def _sections(path: str, settings: type[BaseModel], kind: str = "") -> Iterator[str]:
     title = f"`[{path}]`" + (f' with `kind = "{kind}"`' if kind else "") if path else "Top level"
     fields = {key: field for key, field in settings.model_fields.items() if key not in inner_tables(settings)}
-    rows = [_row(field.alias or key, field) for key, field in fields.items() if key != "kind"]
+    meanings = _meanings(settings)
+    rows = [
+        _row(field.alias or key, field, meanings.get(key, ""))
+        for key, field in fields.items()
+        if key != "kind"
+    ]
     table = ["", "| Key | Takes | Default | Meaning |", "|---|---|---|---|", *rows] if rows else []
     yield "\n".join([f"## {title}", "", _one_line(getdoc(settings)), *table, ""])
     for key, (inner, named) in inner_tables(settings).items():
@@ -52,7 +59,19 @@ def _inner(path: str, settings: type[BaseModel], named: bool) -> Iterator[str]:
             yield from _sections(shown, part, kind)
 
 
-def _row(key: str, field: FieldInfo) -> str:
+def _meanings(settings: type[BaseModel]) -> dict[str, str]:
+    """The docstring under each key. Pydantic can collect these, but then does so at the start of every command."""
+    meanings = {}
+    for base in reversed(settings.__mro__[: settings.__mro__.index(BaseModel)]):
+        (definition,) = ast.parse(getsource(base)).body
+        for pair in pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=key)), ast.Expr(value=ast.Constant(value=str(text))):
+                    meanings[key] = text
+    return meanings
+
+
+def _row(key: str, field: FieldInfo, meaning: str) -> str:
     value = None if field.is_required() else to_jsonable_python(field.get_default(call_default_factory=True))
     default = "" if field.is_required() else "none" if value is None else f"`{json.dumps(value)}`"
     bounds = [
@@ -61,7 +80,7 @@ def _row(key: str, field: FieldInfo) -> str:
         for name, sign in _BOUNDS.items()
         if getattr(rule, name, None) is not None
     ]
-    cells = [f"`{key}`", ", ".join([_type(field.annotation), *bounds]), default, _one_line(field.description)]
+    cells = [f"`{key}`", ", ".join([_type(field.annotation), *bounds]), default, _one_line(meaning)]
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
