@@ -8,6 +8,7 @@ import numpy as np
 from twin.models.fabric.fixed import Integers
 from twin.models.network import Floats, Grid, Layer
 
+SMALLEST_SCALE = np.finfo(np.float32).tiny
 ROUNDING_MODES: dict[str, Callable[[Floats], Floats]] = {
     "ROUND": np.rint,
     "HALF_EVEN": np.rint,
@@ -88,5 +89,5 @@ class Levels:
 def symmetric_grid(bits: int, reach: Floats) -> Grid:
     """From minus to plus `reach`: bipolar for one bit, ternary for two, and so on."""
     high = max(1, 2 ** (bits - 1) - 1)
-    scale = (np.where(reach > 0, reach, 1) / high).astype(np.float32)
+    scale = np.maximum(np.where(reach > 0, reach, 1) / high, SMALLEST_SCALE).astype(np.float32)
     return Bipolar(scale) if bits == 1 else Grid(scale, -high, high)

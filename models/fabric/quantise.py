@@ -6,7 +6,7 @@ from itertools import takewhile
 import numpy as np
 
 from twin.models.fabric.chain import plain_layers
-from twin.models.fabric.grids import Bipolar, MultiThreshold, symmetric_grid
+from twin.models.fabric.grids import SMALLEST_SCALE, Bipolar, MultiThreshold, symmetric_grid
 from twin.models.fabric.reference import apply_all
 from twin.models.network import (
     Activate,
@@ -88,7 +88,7 @@ def _activation_grid(bits: int, values: Floats) -> Grid:
         return whole
     reach = np.abs(values).max().reshape(1)
     if values.min() >= 0:
-        return Grid(reach / np.float32(2**bits - 1), 0, 2**bits - 1)
+        return Grid(np.maximum(reach / np.float32(2**bits - 1), SMALLEST_SCALE), 0, 2**bits - 1)
     return symmetric_grid(bits, reach)
 
 

@@ -1,6 +1,7 @@
 """`twin infer --target aie`, and AMD's PLIO files."""
 
 import json
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -10,13 +11,15 @@ from twin.aie.plio import format_plio, packet_header, read_plio
 from twin.infer import infer
 from twin.models.errors import InputError
 from twin.models.forward import forward
-from twin.models.network import Dense, Network
+from twin.models.network import Dense, Network, Softmax
 from twin.networks import write_onnx
 
 RNG = np.random.default_rng(0)
 NETWORK = Network(
     (
-        Dense(RNG.standard_normal((16, 8), np.float32), np.ones(16, np.float32), "relu", name="<b>$hidden$"),
+        Dense(
+            RNG.standard_normal((16, 8), np.float32), np.ones(16, np.float32), "relu", name="<b>$\\hidden$"
+        ),
         Dense(RNG.standard_normal((2, 16), np.float32), np.ones(2, np.float32), name="last"),
     )
 )
@@ -60,7 +63,18 @@ def test_the_summary_accounts_for_every_cycle(cli, folder):
         assert arrays["last.weights"].shape == (128,)
     report = (folder / "out/report.html").read_text()
     assert report.count("data:image/png") == 2
-    assert "<b>$hidden" not in report
+    assert "<b>" not in report and "&lt;b&gt;$" in report
+
+
+@pytest.mark.parametrize("target", ["hls", "finn", "all"])
+def test_names_with_markup_stay_text_on_the_other_targets(target, cli, folder):
+    odd = replace(NETWORK.layers[0], name="<b>$\\x$")
+    write_onnx(
+        Network((odd, Softmax(name="<b>"), NETWORK.layers[1]) if target == "all" else (odd,)), "<b>.onnx"
+    )
+    assert cli("infer", "<b>.onnx", "--target", target, "--out", "out")[0] == 0
+    report = (folder / "out/report.html").read_text()
+    assert "<b>" not in report and "&lt;b&gt;" in report
 
 
 def test_settings_change_the_mapping(cli):

@@ -16,20 +16,20 @@ from twin.learning.learners.ppo import PpoLearner
 from twin.learning.recording import Recording, load_recording
 from twin.learning.rewards import find_reward, rescore, score
 from twin.learning.source import TwinSource
+from twin.learning.tasks import judge
+from twin.models.network import LeakyRelu, Network
+from twin.networks import write_onnx
 
 QUICK = {"episode.steps": 400, "training.episodes": 4}
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def weights(network):
     return np.concatenate([layer.weights.ravel() for layer in network.layers])
-
-
-@pytest.fixture
-def learner_and_recording():
-    scenario = twin.load("betatron", QUICK)
-    torch.manual_seed(0)
-    learner = PpoLearner(scenario)
-    return learner, TwinSource(scenario).record(learner.policy(), 0)
 
 
 def test_the_policy_beats_the_linear_fir_and_nears_the_saturating_one():
@@ -70,24 +70,31 @@ def test_the_buffer_is_what_stock_ppo_collects():
         )
 
 
-def test_the_buffer_holds_unclipped_actions_whose_probability_ratio_is_one(learner_and_recording):
-    learner, recording = learner_and_recording
+def test_a_sample_of_1_7_is_applied_as_1_and_kept_as_1_7_with_a_probability_ratio_of_one():
+    scenario = twin.load("betatron", QUICK)
+    learner = PpoLearner(scenario)
+    first = TwinSource(scenario).record(learner.policy(), 0).action[0, 0]
+    learner.model.policy.action_net.bias.data += 1.7 - float(first)
+    recording = TwinSource(scenario).record(learner.policy(), 0)
     learner.collect(recording, score(recording, find_reward("l2")))
+    assert twin.run(scenario, policy=learner.policy()).action[0] == 1.0
+    assert learner.model.rollout_buffer.actions[0, 0, 0] == pytest.approx(1.7, abs=1e-6)
     batch = next(learner.model.rollout_buffer.get())
-    assert batch.actions.max() > 1.7
     ratio = torch.exp(
         learner.model.policy.evaluate_actions(batch.observations, batch.actions)[1] - batch.old_log_prob
     )
     np.testing.assert_allclose(ratio.detach(), 1, atol=1e-5)
 
 
-def test_a_stored_recording_drives_an_update_and_is_then_refused(learner_and_recording, tmp_path):
-    learner, recording = learner_and_recording
+def test_one_file_of_2048_steps_drives_an_update_and_is_then_refused(tmp_path):
+    scenario = twin.load("betatron")
+    learner = PpoLearner(scenario)
+    recording = TwinSource(scenario).record(learner.policy(), 0)
     recording.save(tmp_path / "episode.h5")
     stored, before = load_recording(tmp_path / "episode.h5"), weights(learner.policy().network)
     learner.learn(stored, score(stored, find_reward("l2")))
-    assert (weights(learner.policy().network) != before).any()
-    with pytest.raises(twin.InputError, match="made with other weights"):
+    assert len(stored.step) == 2048 and (weights(learner.policy().network) != before).any()
+    with pytest.raises(twin.InputError, match=r"episode\.h5 was made with other weights"):
         learner.learn(stored, score(stored, find_reward("l2")))
 
 
@@ -156,6 +163,8 @@ def test_ctrl_c_keeps_a_checkpoint_from_which_training_ends_on_the_same_weights(
     loaded = twin.run(scenario.with_values({"controller.weights": tmp_path / "policy.onnx"}))
     uploaded = twin.run(scenario, policy=twin.learning.tasks.without_noise(straight.network))
     np.testing.assert_array_equal(loaded.action, uploaded.action)
+    again = judge(loaded.scenario, elapsed_s=4 * 3.0).summary
+    assert again["cost_vs_best_fir"] == straight.summary["cost_vs_best_fir"]
     tuned = twin.train(loaded.scenario.with_values({"training.episodes": 1}))
     np.testing.assert_array_equal(weights(tuned.network), weights(straight.network))
 
@@ -183,6 +192,19 @@ def test_training_leaves_the_callers_random_state_alone():
     before = np.random.get_state()[1].copy(), torch.get_rng_state()
     twin.train(twin.load("betatron", QUICK))
     assert (np.random.get_state()[1] == before[0]).all() and torch.equal(torch.get_rng_state(), before[1])
+
+
+def test_training_goes_on_from_a_leaky_network(tmp_path):
+    scenario = twin.load("betatron", QUICK)
+    hidden, last = PpoLearner(scenario).policy().network.layers
+    write_onnx(Network((replace(hidden, activation=LeakyRelu(0.25)), last)), tmp_path / "leaky.onnx")
+    training = twin.train(scenario.with_values({"controller.weights": tmp_path / "leaky.onnx"}))
+    assert training.last_network.layers[0].activation == LeakyRelu(0.25)
+
+
+def test_a_training_that_diverges_says_so():
+    with pytest.raises(twin.SimulationError, match=r"diverged in episode 0.*training\.reward_scale"):
+        twin.train(twin.load("betatron", QUICK), reward=lambda sample, action: -1e300 * sample**2)
 
 
 def test_a_filter_has_nothing_to_train(cli, tmp_path):

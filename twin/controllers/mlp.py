@@ -28,7 +28,7 @@ class Mlp(PolicyController):
     has its timing. A larger one gets firmware of its own size."""
     action_mode: Literal["direct", "amplitude_frequency"] = "direct"
     """One output that is the action, or two that steer the sinusoid of the [resampling] table."""
-    delta_limit: float | None = Field(None, gt=0)
+    delta_limit: float | None = Field(None, gt=0, le=1e6)
     """If given, each output is added to the action before it, and the sum is clipped to this (eq. 6.11)."""
 
     @property

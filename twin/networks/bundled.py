@@ -18,7 +18,7 @@ def read_network(
     if name in BUNDLED and not (model.is_file() or statistics):
         is_finn = name in FINN_INPUTS
         return finn_topology(name, widths_in_bits) if is_finn else baler_encoder(name.removeprefix("baler-"))
-    if not model.suffix and not model.exists():
+    if not model.suffix and not (model.exists() or model.with_suffix(".zip").exists()):
         raise InputError(
             f"There is no file {model}. Give an ONNX file, a Stable-Baselines3 zip, or one of: {', '.join(BUNDLED)}."
         )

@@ -11,39 +11,15 @@ from numpy.typing import NDArray
 
 from twin.networks.reader import Constant, Node, Reader, Signal
 
-MAX_ELEMENTS = 1 << 24
 MOVES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Gather", "Slice", "Split", "Expand"}
-ON_CONSTANTS = MOVES | {
-    *(
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Pow",
-        "Neg",
-        "Sqrt",
-        "Reciprocal",
-        "Exp",
-        "Log",
-        "Abs",
-        "Floor",
-        "Ceil",
-        "Round",
-    ),
-    *(
-        "Constant",
-        "ConstantOfShape",
-        "Concat",
-        "Cast",
-        "CastLike",
-        "Equal",
-        "Less",
-        "Greater",
-        "Where",
-        "Tile",
-    ),
-    *("Min", "Max", "Clip", "Mod", "Sign", "ReduceProd", "QuantizeLinear", "Not", "And", "GreaterOrEqual"),
-}
+_BROADCASTING = {
+    "Add", "Sub", "Mul", "Div", "Pow", "Mod", "Min", "Max", "Clip",
+    "Equal", "Less", "Greater", "GreaterOrEqual", "And", "Where",
+}  # fmt: skip
+ON_CONSTANTS = MOVES | _BROADCASTING | {
+    "Neg", "Sqrt", "Reciprocal", "Exp", "Log", "Abs", "Floor", "Ceil", "Round", "Sign", "Not",
+    "Constant", "ConstantOfShape", "Concat", "Tile", "Cast", "CastLike", "ReduceProd", "QuantizeLinear",
+}  # fmt: skip
 Array = NDArray[Any]
 
 
@@ -65,15 +41,33 @@ _COMMON: dict[str, Callable[[Array, list[Array], dict[str, Any]], Array]] = {
 }
 
 
+def _grown_size(node: Node, x: Array, rest: list[Array]) -> int:
+    """The size of a result that is larger than every operand, worked out before it is made; else 0."""
+    if node.op == "ConstantOfShape":
+        size = math.prod(x.tolist())
+    elif node.op == "Tile":
+        size = x.size * math.prod(rest[0].tolist())
+    elif node.op == "Expand":
+        size = math.prod(np.broadcast_shapes(x.shape, tuple(rest[0])))
+    elif node.op == "Gather":
+        size = x.size // x.shape[node.attributes.get("axis", 0)] * rest[0].size
+    elif node.op == "Concat":
+        size = x.size + sum(each.size for each in rest)
+    elif node.op in _BROADCASTING:
+        size = math.prod(np.broadcast_shapes(x.shape, *(each.shape for each in rest)))
+    else:
+        return 0
+    return int(size) if size > max(each.size for each in (x, *rest)) else 0
+
+
 def fold(reader: Reader, node: Node, proto: onnx.NodeProto) -> None:
     first = reader.tensor(node.inputs[0]) if node.inputs else None
     others = [
         (name, reader.constant(node, index)) for index, name in enumerate(node.inputs) if index and name
     ]
-    if node.op in ("ConstantOfShape", "Expand", "Tile"):
-        sizes = reader.constant(node, int(node.op != "ConstantOfShape")).tolist()
-        if math.prod(sizes) > MAX_ELEMENTS:
-            raise node.refuse(f"makes a tensor of shape {sizes}", "Use a smaller network.")
+    if first:
+        values = first.view if isinstance(first, Signal) else first.values
+        node.check_size(_grown_size(node, values, [array for _, array in others]))
 
     def results(values: Array | None) -> list[Array]:
         if node.op in _COMMON and values is not None:

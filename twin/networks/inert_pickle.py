@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 _LITERALS: dict[str, Any] = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _EMPTY = {"EMPTY_DICT": dict, "EMPTY_LIST": list, "EMPTY_SET": list}
+_MOST_OPCODES = 200_000
 _TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 
@@ -34,7 +35,9 @@ def parse(content: bytes) -> Any:
         return taken
 
     try:
-        for opcode, argument, _ in pickletools.genops(content):
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(content)):
+            if count > _MOST_OPCODES:
+                raise ValueError(f"a pickle has more than {_MOST_OPCODES:,} opcodes")
             match name := opcode.name:
                 case "PROTO" | "FRAME" | "STOP":
                     pass

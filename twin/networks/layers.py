@@ -53,8 +53,11 @@ def _grid(weights: Constant) -> n.Grid | None:
     )
 
 
-def absorbed(signal: Signal, weights: n.Floats, positions: NDArray[np.int64]) -> n.Floats:
+def absorbed(node: Node, signal: Signal, weights: n.Floats, positions: NDArray[np.int64]) -> n.Floats:
     """The weights' last axis, reordered to take the chain's output as it is."""
+    if np.array_equal(positions, np.arange(signal.size)):
+        return weights
+    node.check_size(signal.size * math.prod(weights.shape[:-1]))
     result = np.zeros((signal.size, *weights.shape[:-1]), np.float32)
     np.add.at(result, positions, np.moveaxis(weights, -1, 0))
     return as_floats(np.moveaxis(result, 0, -1))
@@ -65,8 +68,9 @@ def _dense(node: Node, signal: Signal, weights: Constant, bias: NDArray[Any]) ->
         raise node.refuse(f"multiplies a signal of shape {signal.view.shape} by {weights.values.T.shape}")
     rows, positions = sample_positions(node, signal.view.reshape(-1, signal.view.shape[-1]))
     outputs = len(weights.values)
+    node.check_size(len(rows) * outputs)
     layer = n.Dense(
-        absorbed(signal, finite(node, weights.values), positions),
+        absorbed(node, signal, finite(node, weights.values), positions),
         finite(node, np.broadcast_to(bias.ravel(), outputs)),
         name=node.name,
         weight_grid=_grid(weights),
@@ -121,8 +125,7 @@ def _geometry(
 
 def _after_image_layer(node: Node, signal: Signal, rows: NDArray[np.int64], layer: n.Layer) -> Signal:
     shape = layer.output_shape(signal.shape)
-    if math.prod(shape) > 1 << 24:
-        raise node.refuse(f"gives {math.prod(shape):,} values a sample", "Use a smaller network.")
+    node.check_size(len(rows) * math.prod(shape))
     return signal.then(layer, fresh_view(rows, shape if signal.view.ndim == 4 else (shape[0], shape[2])))
 
 

@@ -13,11 +13,24 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from twin.models import network as n
 from twin.models.errors import InputError
 from twin.networks import MAX_FILE_BYTES, elementwise, layers, qonnx, read_bytes, recurrent
-from twin.networks.folding import MAX_ELEMENTS, MOVES, ON_CONSTANTS, fold
+from twin.networks.folding import MOVES, ON_CONSTANTS, fold
 from twin.networks.keras_loop import read_loop
-from twin.networks.reader import ROW, Constant, Node, Normalize, Reader, Signal, fresh_view, settle
+from twin.networks.reader import (
+    MOST_ELEMENTS,
+    ROW,
+    Constant,
+    Node,
+    Normalize,
+    Reader,
+    Signal,
+    fresh_view,
+    settle,
+)
 
 _HANDLERS = elementwise.HANDLERS | layers.HANDLERS | qonnx.HANDLERS | recurrent.HANDLERS | {"Loop": read_loop}
+_MOST_NODES = 5000
+_MOST_BYTES_MADE = 1 << 30
+"""By all operators together, which bounds the time and memory that reading takes."""
 _SAME_SHAPE = {"Exp", "Log", "Sqrt", "Abs", "Softplus", "Add", "Sub", "Mul", "Div"}
 """A stochastic policy takes the shape of its deviation, though not its value."""
 
@@ -46,7 +59,11 @@ def _load(path: Path) -> onnx.ModelProto:
         raise InputError(
             f"{path} is not an ONNX model, or is cut short. Export the network with torch.onnx.export or tf2onnx."
         )
-    if 4 * sum(math.prod(tensor.dims) for tensor in model.graph.initializer) > MAX_FILE_BYTES:
+    if (count := len(model.graph.node)) > _MOST_NODES:
+        raise InputError(
+            f"{path} has {count:,} operators, over the limit of {_MOST_NODES:,}. Use a smaller network."
+        )
+    if 4 * sum(abs(math.prod(tensor.dims)) for tensor in model.graph.initializer) > MAX_FILE_BYTES:
         raise InputError(
             f"{path} has more than {MAX_FILE_BYTES >> 22} million weights. Use a smaller network."
         )
@@ -82,25 +99,40 @@ def _network(model: onnx.ModelProto) -> n.Network:
     row_shape, sample_shape = (shape[:row_axes], shape[row_axes:]) if len(shape) > 1 else ((), shape)
     view = fresh_view(np.arange(math.prod(row_shape)), sample_shape).reshape(shape)
     reader.tensors[inputs[0].name] = Signal((), sample_shape, view)
+    if sum(math.prod(_shape(state, 2, 1)) for state in inputs[1:]) > MOST_ELEMENTS:
+        raise InputError(
+            f"The model's states have more than {MOST_ELEMENTS:,} values. Use a smaller network."
+        )
     for state in inputs[1:]:
         reader.tensors[state.name] = Constant(np.full(_shape(state, 2, 1), np.nan, np.float32))
+    _evaluate_all(reader, nodes, graph)
+    return _finish(reader, graph.output[0].name, row_shape, sample_shape)
+
+
+def _evaluate_all(reader: Reader, nodes: list[Node], graph: onnx.GraphProto) -> None:
+    bytes_made = 0
     for node, proto in zip(nodes, graph.node, strict=True):
         try:
             _evaluate(reader, node, proto)
         except InputError as error:
             reader.tensors.update(dict.fromkeys(node.outputs, _postponed(reader, node, error)))
-        except (
-            ValueError,
-            TypeError,
-            IndexError,
-            KeyError,
-            AttributeError,
-            RuntimeError,
-            ArithmeticError,
-        ) as error:
+        except (ValueError, TypeError, LookupError, AttributeError, RuntimeError, ArithmeticError) as error:
             refusal = node.refuse(f"does not fit its inputs ({error})", "Check the model with onnx.checker.")
             reader.tensors.update(dict.fromkeys(node.outputs, refusal))
-    return _finish(reader, graph.output[0].name, row_shape, sample_shape)
+        bytes_made += sum(_bytes_of(reader.tensors.get(name)) for name in node.outputs)
+        if bytes_made > _MOST_BYTES_MADE:
+            raise InputError(
+                f"Its operators make more than {_MOST_BYTES_MADE >> 20} MiB of tensors. Export it with a batch of "
+                "one, or use a smaller network."
+            )
+
+
+def _bytes_of(tensor: Constant | Signal | InputError | None) -> int:
+    if not isinstance(tensor, Signal):
+        return tensor.values.nbytes if isinstance(tensor, Constant) else 0
+    # Its last layer's arrays count, as each operator may have made them anew.
+    arrays = [tensor.view, tensor.polynomial, *(vars(tensor.layers[-1]).values() if tensor.layers else ())]
+    return sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
 
 
 def _nodes(graph: onnx.GraphProto) -> list[Node]:
@@ -129,10 +161,10 @@ def _text(value: Any) -> Any:
 def _shape(value: onnx.ValueInfoProto, row_axes: int, open_size: int) -> n.Shape:
     sizes = [max(dim.dim_value, 0) for dim in value.type.tensor_type.shape.dim]
     shape = tuple(size or open_size for size in sizes)
-    if not sizes or not all(sizes[row_axes:] or sizes[-1:]) or math.prod(shape) > MAX_ELEMENTS:
+    if not sizes or not all(sizes[row_axes:] or sizes[-1:]) or math.prod(shape) > MOST_ELEMENTS:
         raise InputError(
             f"The input '{value.name}' has the shape {[size or '?' for size in sizes]}. Export it with fixed "
-            f"sizes, but for the batch and a GRU's time, and at most {MAX_ELEMENTS:,} values."
+            f"sizes, but for the batch and a GRU's time, and at most {MOST_ELEMENTS:,} values."
         )
     return shape
 

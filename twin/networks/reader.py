@@ -17,6 +17,8 @@ from numpy.typing import ArrayLike, NDArray
 from twin.models import network as n
 from twin.models.errors import InputError
 
+MOST_ELEMENTS = 1 << 24
+"""In a tensor that the reader has to make."""
 ROW = 1 << 32
 """A view holds `row * ROW + position`, where a row is one sample of the batch or one time step."""
 
@@ -35,6 +37,13 @@ class Node:
 
     def refuse(self, reason: str, remedy: str = "Export the network without it.") -> InputError:
         return InputError(f"The operator {self.op} (node '{self.name}') {reason}. {remedy}")
+
+    def check_size(self, elements: int) -> None:
+        if elements > MOST_ELEMENTS:
+            raise self.refuse(
+                f"makes {elements:,} values, over the limit of {MOST_ELEMENTS:,}",
+                "Use a smaller network, or export it with a batch of one.",
+            )
 
 
 @dataclass(frozen=True)

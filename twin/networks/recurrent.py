@@ -33,12 +33,13 @@ def recurrent(
     """The arrays are in ONNX's gate order. `b` holds the biases of the input, then those of the state."""
     hidden = u.shape[-1]
     rows, positions = sample_positions(node, signal.view.reshape(-1, signal.view.shape[-1]))
+    node.check_size(len(rows) * hidden)
     biases = finite(node, np.broadcast_to(b.ravel(), 6 * hidden)).reshape(2, 3, hidden)
     bias = biases.sum(0)
     if after:
         bias[2] = biases[0, 2]
     layer = n.Gru(
-        absorbed(signal, finite(node, w).reshape(3, hidden, len(positions)), positions),
+        absorbed(node, signal, finite(node, w).reshape(3, hidden, len(positions)), positions),
         finite(node, u).reshape(3, hidden, hidden),
         bias,
         biases[1, 2] if after else None,

@@ -24,6 +24,10 @@ _ACTIVATIONS: dict[str, AnyActivation] = {
 }  # fmt: skip
 # The hidden layers' prefix and the last layer: PPO and A2C, then SAC, then TD3 and DDPG.
 _ACTORS = (("mlp_extractor.policy_net.", "action_net"), ("actor.latent_pi.", "actor.mu"), ("actor.mu.", ""))
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError),
+    *(LookupError, ValueError, TypeError, AttributeError, RuntimeError, ArithmeticError),
+)
 _ADVICE = "Export the policy to ONNX instead."
 
 
@@ -33,16 +37,7 @@ def _reading(path: Path, expected: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        LookupError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        RuntimeError,
-    ) as error:
+    except _DAMAGE as error:
         raise InputError(f"{path} is not {expected} ({error}). Save it again.") from None
 
 
@@ -102,7 +97,7 @@ def _tensors(content: bytes) -> dict[str, Floats]:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         folder = archive.namelist()[0].split("/")[0]
         index = inert_pickle.parse(_member(archive, f"{folder}/data.pkl"))
-        tensors = {}
+        tensors, bytes_read = {}, 0
         for name, call in (index if isinstance(index, dict) else index.items).items():
             storage, offset, shape, strides = call.arguments[:4]
             _, kind, key = storage.arguments[:3]
@@ -112,6 +107,10 @@ def _tensors(content: bytes) -> dict[str, Floats]:
             ):
                 continue
             values = np.frombuffer(_member(archive, f"{folder}/data/{key}"), dtype)
+            if (bytes_read := bytes_read + values.nbytes) > MAX_FILE_BYTES:
+                raise InputError(
+                    f"Its weights are larger than {MAX_FILE_BYTES >> 20} MiB. Use a smaller policy."
+                )
             if np.prod(shape, dtype=float) > len(values):
                 raise ValueError(f"'{name}' is cut short")
             places = offset + sum(
@@ -160,15 +159,30 @@ def _actor(data: dict[str, Any], tensors: dict[str, Floats]) -> Network:
     hidden = _activation(options, "tanh" if on_policy else "relu")
     squashed = not on_policy or bool(options.get("squash_output"))
     activations: list[AnyActivation] = [*[hidden] * (len(names) - 1), "tanh" if squashed else "linear"]
-    layers: list[Layer] = [
+    dense = [
         Dense(tensors[f"{name}.weight"], tensors[f"{name}.bias"], activation, name=name)
         for name, activation in zip(names, activations, strict=True)
     ]
     box = inert_pickle.parse(base64.b64decode(data["action_space"][":serialized:"])).state
     low, high = (inert_pickle.array(box[key]).ravel().astype(np.float32) for key in ("low", "high"))
+    _check_chain(dense, low, high)
+    layers: list[Layer] = [*dense]
     if squashed and ((low != -1) | (high != 1)).any():
         layers.append(Scale((high - low) / 2, (high + low) / 2, name="unscale action"))
     return Network(tuple(layers), action_limits=(low, high))
+
+
+def _check_chain(layers: list[Dense], low: Floats, high: Floats) -> None:
+    taken = [*(layer.weights.shape[1:] for layer in layers[1:]), low.shape]
+    for layer, following in zip(layers, taken, strict=True):
+        if (
+            layer.weights.ndim != 2
+            or not layer.weights.size
+            or not layer.weights.shape[:1] == layer.bias.shape == following
+        ):
+            raise ValueError(f"the layer '{layer.name}' does not fit the next")
+    if low.shape != high.shape or not (low <= high).all():
+        raise ValueError("its action limits are out of order")
 
 
 def _activation(options: dict[str, Any], default: AnyActivation) -> AnyActivation:

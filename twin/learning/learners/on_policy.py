@@ -22,7 +22,8 @@ def check_agreement(recording: Recording, host_output: Floats, host_sigma: Float
         raise InputError(
             f"{recording.name} was made with other weights: its outputs differ from the host network's by up to "
             f"{difference:.3g}, and its noise is {recording.sigma} where the host's is {host_sigma}. PPO cannot "
-            "learn from it. Record with the weights that were uploaded, or use training.algorithm = 'sac' or 'td3'."
+            "learn from it. Record with the weights that were uploaded, or use training.algorithm = 'sac' or 'td3'. "
+            "A fixed-point controller rounds too much for PPO: train with controller.kind = 'mlp'."
         )
 
 

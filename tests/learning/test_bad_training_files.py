@@ -1,0 +1,110 @@
+"""Recordings and checkpoints that are cut short, foreign or too large, and a disk that fills."""
+
+import resource
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+import twin
+from twin.learning.recording import load_recording
+
+SCENARIO = {"episode.steps": 100, "training.episodes": 2}
+HUGE = {"shape": (100, 10**9), "dtype": "f4", "chunks": (1, 1000)}
+
+
+def resume(folder, episodes=3, **options):
+    scenario = twin.load("betatron", SCENARIO | {"training.episodes": episodes})
+    return twin.train(scenario, out=folder, resume=True, report=False, **options)
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder, scenario = tmp_path_factory.mktemp("training"), twin.load("betatron", SCENARIO)
+    twin.train(
+        scenario, out=folder, report=False, on_episode=lambda _, each: each.save(folder / "episode.h5")
+    )
+    return folder
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "training")
+
+
+def change(path, name, value):
+    with h5py.File(path, "r+") as file:
+        del file[name]
+        if value is not None:
+            file.create_dataset(name, **(value if value is HUGE else {"data": value}))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("noise", None, "'noise' is missing"),
+        (
+            "output",
+            np.zeros(100),
+            r"'output' has the shape \(100,\), and should hold numbers of shape \(100, 1\)",
+        ),
+        ("observation", np.zeros(100), r"'observation' has the shape \(100,\)"),
+        ("sample", ["x"] * 100, "'sample' .* should hold numbers"),
+        ("sample", np.full(100, 1e300), r"'sample' holds 1e\+300 in row 0"),
+        ("step", np.arange(100) / 2, "whole numbers"),
+        ("observation", HUGE, "holds 100,000,000,401 values, over the limit"),
+        ("machine", "current = 1", "should be a JSON object"),
+        ("machine", HUGE, "at most 16 MiB"),
+    ],
+)
+def test_a_recording_in_another_form_is_refused(folder, name, value, message):
+    change(folder / "episode.h5", name, value)
+    with pytest.raises(twin.InputError, match=rf"episode\.h5.*{message}"):
+        load_recording(folder / "episode.h5")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("scenario", "not TOML"),
+        ("history", "[1]"),
+        ("best", None),
+        ("learner/weights/log_std", np.zeros(2)),
+        ("learner/weights/log_std", HUGE),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused_and_left_as_it_is(folder, name, value):
+    change(path := folder / "checkpoint.h5", name, value)
+    before = path.read_bytes()
+    with pytest.raises(twin.InputError, match=r"checkpoint\.h5 is damaged"):
+        resume(folder)
+    assert path.read_bytes() == before
+
+
+def test_files_that_are_cut_short_or_of_another_kind_are_refused(folder):
+    checkpoint, episode = folder / "checkpoint.h5", folder / "episode.h5"
+    contents = {path: path.read_bytes() for path in (checkpoint, episode)}
+    for path, other, read in (
+        (checkpoint, episode, lambda: resume(folder)),
+        (episode, checkpoint, lambda: load_recording(episode)),
+    ):
+        for content in (b"", b"text", contents[path][:-100], contents[other]):
+            path.write_bytes(content)
+            with pytest.raises(twin.InputError, match=rf"{path.name} is (damaged|not a)"):
+                read()
+
+
+def test_a_full_disk_leaves_the_earlier_checkpoint_whole(folder):
+    before, limits = (folder / "checkpoint.h5").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_the_disk(*_):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+
+    try:
+        with pytest.raises(twin.InputError, match=r"Cannot write .*checkpoint\.h5"):
+            resume(folder, on_episode=fill_the_disk)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (folder / "checkpoint.h5").read_bytes() == before and not list(folder.glob(".partial*"))
+    assert len(resume(folder).history) == 3
