@@ -25,6 +25,7 @@ from twin.running import run
 from twin.scenario import RingScenario, files, load
 from twin.scenario.loading import validated
 from twin.scenario.schema import Written
+from twin.scenarios import bundled_names
 
 _GIVEN = "given: to twin fit"
 _DIGITISER_USE = 0.8
@@ -78,7 +79,7 @@ class Match:
         return summary | {"notes": [*summary["notes"], *self.notes], "scenario": self.values}
 
     def to_toml(self) -> str:
-        bundled = self.extends in files.bundled_names()
+        bundled = self.extends in bundled_names()
         parent = self.extends if bundled else str(files.locate(self.extends, Path.cwd()))
         origins = dict.fromkeys(self.given, _GIVEN) | self.origins
         return tomli_w.dumps({"extends": parent} | self._own_tables() | {"origins": origins})
@@ -154,9 +155,7 @@ class Match:
             self.base.machine,
             "machine.rf_frequency_mhz, machine.harmonic_number and machine.energy_gev",
         )
-        stated = self.extends not in files.bundled_names() or any(
-            key.startswith("machine.") for key in self.given
-        )
+        stated = self.extends not in bundled_names() or any(key.startswith("machine.") for key in self.given)
         if data.turn_s and abs(data.turn_s / machine.turn_s - 1) > 0.01:
             self.notes.append(
                 f"The rows are {data.turn_s * 1e9:.6g} ns apart and were taken as turns, but a turn of "

@@ -97,7 +97,8 @@ def _is_numeric(column: pd.Series) -> bool:
 
 
 def _spans_decades(values: Any) -> bool:
-    return bool(values.min() > 0 and values.max() > 50 * values.min())
+    """Whether a linear axis would crowd most values at its foot."""
+    return bool(values.min() > 0 and values.max() > max(50 * values.min(), 4 * values.median()))
 
 
 def _curves(data: pd.DataFrame, x: str, legend: str | None, metric: str) -> Figure:
@@ -118,7 +119,7 @@ def _curves(data: pd.DataFrame, x: str, legend: str | None, metric: str) -> Figu
     if not numeric:
         panel.set_xticks(range(len(names)), map(readable, names), rotation=30 if len(names) > 8 else 0)
         panel.set_xlim(-0.5, len(names) - 0.5)
-    elif _spans_decades(data[x]) and data[x].median() < data[x].max() / 4:
+    elif _spans_decades(data[x]):
         panel.set_xscale("log")
     panel.set(xlabel=x, ylabel=metric, yscale="log" if _spans_decades(data["value"]) else "linear")
     if legend:
@@ -148,7 +149,7 @@ def _heat_map(data: pd.DataFrame, x: str, y: str, metric: str) -> Figure:
         )
     if max(means.shape) <= _MOST_LABELLED_CELLS:
         for (row, column), mean in np.ndenumerate(means.to_numpy()):
-            text = "-" if np.isnan(mean) else f"{mean:.2g}"
+            text = "-" if np.isnan(mean) else f"{mean:,.0f}" if abs(mean) >= 10 else f"{mean:.2g}"
             panel.text(column, row, text, ha="center", va="center", size=8, bbox=_LABEL_BOX)
     panel.set(xlabel=x, ylabel=y, facecolor="0.8")
     panel.grid(False)
