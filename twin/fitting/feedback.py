@@ -13,7 +13,7 @@ from twin.fitting.oscillator import (
     Problem,
     Solution,
     first_guess,
-    newton_step,
+    inverse,
     solve,
     with_best_shaking,
 )
@@ -92,11 +92,15 @@ def _profile(solution: Solution, shifted: list[Problem], delays: Series) -> tupl
     silent[RESPONSE:] = 0
     errors = solution.problem.errors(silent)
     responses = [each.slopes(silent, errors, [RESPONSE, RESPONSE + 1]) for each in shifted]
-    squares, optima = np.empty(len(delays)), np.tile(silent, (len(delays), 1))
-    for index, turns in enumerate(delays):
-        late = turns % 1
-        response = (1 - late) * responses[int(turns)] + late * responses[math.ceil(turns)]
-        step, gain = newton_step(np.vstack([solution.slopes[:-2], response]), errors)
-        squares[index] = errors @ errors - gain
-        optima[index, solution.problem.free] += step
+    rows, others = np.vstack([solution.slopes[:-2], *responses]), len(solution.slopes) - 2
+    # Each delay's slopes are a mix of these rows, so the long sums are needed only once.
+    mixes = np.tile(np.eye(others + 2, len(rows)), (len(delays), 1, 1))
+    mixes[:, others:] = 0
+    for part in (0, 1):
+        for turns, share in ((np.floor(delays), 1 - delays % 1), (np.ceil(delays), delays % 1)):
+            mixes[np.arange(len(delays)), others + part, others + part + 2 * turns.astype(int)] += share
+    pulls = mixes @ (rows @ errors)
+    steps = -(inverse(mixes @ (rows @ rows.T) @ mixes.swapaxes(1, 2)) @ pulls[..., None])[..., 0]
+    squares, optima = errors @ errors + (steps * pulls).sum(1), np.tile(silent, (len(delays), 1))
+    optima[:, solution.problem.free] += steps
     return squares * solution.spare / max(squares.min(), 1e-24), optima

@@ -162,7 +162,7 @@ class Solution:
     @cached_property
     def covariance(self) -> NDArray[np.float64]:
         return (
-            self._spread_out(self.variance * _inverse(self.slopes @ self.slopes.T)) + self.further_covariance
+            self._spread_out(self.variance * inverse(self.slopes @ self.slopes.T)) + self.further_covariance
         )
 
     def estimates(self) -> tuple[Estimate, Estimate]:
@@ -171,7 +171,7 @@ class Solution:
         if self.problem.shaking:
             calm = replace(self.problem, shaking=0.0)
             slopes = calm.slopes(self.parameters, calm.errors(self.parameters), calm.free)
-            monitor = np.diag(self._spread_out(self.noise**2 * _inverse(slopes @ slopes.T)))
+            monitor = np.diag(self._spread_out(self.noise**2 * inverse(slopes @ slopes.T)))
         tune, rate = (
             Estimate(
                 float(self.parameters[at]), math.sqrt(total[at]), math.sqrt(max(total[at] - monitor[at], 0))
@@ -265,11 +265,12 @@ def with_best_shaking(solution: Solution) -> Solution:
 def newton_step(slopes: NDArray[np.float64], errors: Series) -> tuple[Series, float]:
     """The step that is best if the errors are linear, and by how much it lowers their sum of squares."""
     pull = slopes @ errors
-    step = -_inverse(slopes @ slopes.T) @ pull
+    step = -inverse(slopes @ slopes.T) @ pull
     return step, float(-step @ pull)
 
 
-def _inverse(normal: NDArray[np.float64]) -> NDArray[np.float64]:
-    sizes = np.sqrt(normal.diagonal() + 1e-100)
-    scale = sizes[:, None] * sizes
-    return np.asarray(np.linalg.inv(normal / scale + 1e-12 * np.eye(len(normal))) / scale)
+def inverse(normal: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Of a matrix of normal equations, or of a stack of them, however unlike the parameters' scales are."""
+    sizes = np.sqrt(normal.diagonal(0, -2, -1) + 1e-100)
+    scale = sizes[..., None] * sizes[..., None, :]
+    return np.asarray(np.linalg.inv(normal / scale + 1e-12 * np.eye(normal.shape[-1])) / scale)
