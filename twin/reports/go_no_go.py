@@ -79,7 +79,7 @@ def _suggestions(found: dict[str, Any]) -> Section:
     rows = [
         (
             each["what"],
-            "misses " + ", ".join(each["missed"]) if each["missed"] else "go",
+            "misses " + ", ".join(each["missed"]) if each["missed"] else "meets all",
             *(each[key] for key in scores),
             " ".join(
                 f"--set {shlex.quote(f'{key}={readable(value)}')}" for key, value in each["set"].items()
@@ -90,7 +90,7 @@ def _suggestions(found: dict[str, Any]) -> Section:
     text = "Each was run once." + ("" if found["complete"] else " " + _NO_TIME.format("the others"))
     if "damping_rate_per_turn" in scores:
         text += " If the oscillation grows on shift, reverse the sign first."
-    header = ["", "Verdict", *(key.replace("_", " ").capitalize() for key in scores), "Options"]
+    header = ["", "Expectations", *(key.replace("_", " ").capitalize() for key in scores), "Options"]
     return Section("Settings to try first", text, tables=[Table(header, rows)])
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from twin.engines.spill import slices
 from twin.expectations import Expectation
 from twin.models.clock import FS_PER_NS
 from twin.running import Run
@@ -37,22 +38,28 @@ def _first_drop(run: Run) -> Cause:
 
 
 def _first_late_step(expectation: Expectation, run: Run) -> Cause:
-    applied = run.applied_fs >= 0
-    if not applied.any():
+    least_ns = run.summary["latency_ns"]["min"]
+    if least_ns is None:
         return Cause("No action reached the actuator.")
     if expectation.at_most is None:
         return Cause()
-    late = run.turn[applied & (run.applied_fs - run.sampled_fs > expectation.at_most * FS_PER_NS)]
-    if not len(late):
+    count = first_turn = 0
+    for part in slices(len(run.turn)):
+        # A step that never arrived has the time -1, and so is not late.
+        late = run.turn[part][run.applied_fs[part] - run.sampled_fs[part] > expectation.at_most * FS_PER_NS]
+        if len(late) and not count:
+            first_turn = int(late[0])
+        count += len(late)
+    if not count:
         return Cause()
-    text = f"{len(late):,} of {len(applied):,} steps were late, the first in turn {late[0]}."
-    if len(late) == applied.sum() and isinstance(run.scenario, RingScenario):
+    text = f"{count:,} of {len(run.turn):,} steps were late, the first in turn {first_turn}."
+    if least_ns > expectation.at_most and isinstance(run.scenario, RingScenario):
         turn_ns = run.scenario.machine.turn_s * 1e9
         text += (
-            f" A turn lasts {turn_ns:,.0f} ns, and the quickest step {run.summary['latency_ns']['min'] / turn_ns:.3g} "
+            f" A turn lasts {turn_ns:,.0f} ns, and the quickest step {least_ns / turn_ns:.3g} "
             f"turns. If the bound was meant for another ring or cabling, set expect.{expectation.key}.at_most."
         )
-    return Cause(text, int(late[0]))
+    return Cause(text, first_turn)
 
 
 def _poor_damping(run: Run) -> Cause:
