@@ -13,17 +13,17 @@ class Machine(Settings):
     """Taken as exact: every locked clock is a ratio of it."""
     harmonic_number: int = Field(ge=1, le=1_000_000)
     """RF buckets in one turn."""
-    energy_gev: float = Field(gt=0)
+    energy_gev: float = Field(ge=1e-3)
     """Beam energy."""
     rf_voltage_kv: float = Field(gt=0)
     """Sum of all cavities' amplitudes."""
     synchrotron_frequency_khz: float = Field(gt=0)
     """At zero current."""
-    chamber_gap_mm: float = Field(gt=0)
+    chamber_gap_mm: float = Field(ge=1e-3)
     """Full height of the vacuum chamber in the bending magnets."""
-    bending_radius_m: float = Field(gt=0)
+    bending_radius_m: float = Field(ge=1e-3)
     """Of the dipoles."""
-    energy_spread: float = Field(gt=0, lt=0.1)
+    energy_spread: float = Field(ge=1e-7, lt=0.1)
     """Natural rms spread, relative to the energy."""
     longitudinal_damping_ms: float = Field(gt=0)
     """Damping time of the synchrotron oscillation's amplitude."""

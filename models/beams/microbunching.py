@@ -135,8 +135,14 @@ class MicrobunchingBeam(Part):
         return [Block("beam", (), _go_round, beam, 5, _PROBES, outcome=outcome)]
 
     def _settling_s(self, setup: Setup) -> float:
-        usual_ms = min(_SETTLING_DAMPING_TIMES * setup.machine.longitudinal_damping_ms, _LONGEST_SETTLING_MS)
-        return (usual_ms if self.settling_ms is None else self.settling_ms) * 1e-3
+        damping_ms = setup.machine.longitudinal_damping_ms
+        settling_ms = _SETTLING_DAMPING_TIMES * damping_ms if self.settling_ms is None else self.settling_ms
+        if settling_ms > _LONGEST_SETTLING_MS:
+            raise InputError(
+                f"machine.longitudinal_damping_ms = {damping_ms:g}: the beam would need over {_LONGEST_SETTLING_MS} ms "
+                "to settle. Check the unit, or give a shorter beam.settling_ms."
+            )
+        return settling_ms * 1e-3
 
     def _train_ma(self, setup: Setup, fullest_ma: float) -> NDArray[np.float64]:
         pattern, buckets = np.array(setup.scenario.digitiser.filling_pattern), setup.machine.harmonic_number
@@ -167,7 +173,7 @@ def ring_of(machine: Machine) -> Ring:
     if ring.rf_voltage_v <= ring.loss_per_turn_v:
         raise InputError(
             f"machine.rf_voltage_kv = {machine.rf_voltage_kv:g}: the beam radiates "
-            f"{ring.loss_per_turn_v / 1e3:.1f} keV in each turn. Raise the voltage above that."
+            f"{ring.loss_per_turn_v / 1e3:.3g} keV in each turn. Raise the voltage above that."
         )
     if ring.synchrotron_hz * ring.damping_time_s < 1:
         raise InputError(

@@ -156,7 +156,7 @@ def check(bunch: Bunch) -> None:
     if state.fault == OUTGROWN:
         raise SimulationError(
             f"The bunch outgrew the widest grid, {state.cells * state.cell / 2:.1f} natural sizes each way. "
-            "Drive it less, or set beam.resolution to 'fine'."
+            "Lower the current or the drive, or set beam.resolution to 'fine'."
         )
     if state.fault == UNRESOLVED:
         raise SimulationError(

@@ -1,15 +1,18 @@
 """A bunch that has forgotten its start, on the grid that suits it."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
-from twin.models.errors import InputError
+from twin.models.errors import InputError, SimulationError
 from twin.models.vlasov.bunch import Physics, coast, make_bunch
 from twin.models.vlasov.grid import Grid, Resolution, choose_grid
-from twin.models.vlasov.state import MOST_CELLS, Bunch
+from twin.models.vlasov.state import MOST_CELLS, OUTGROWN, Bunch
 
 _MOST_STEPS_PER_TURN = 64
 _TURNS_PER_NOTE = 16
+# A table's impedance can make the bunch larger than the radiation's scaling law expects.
+_ROOM = (1.0, 1.5, 2.25)
 # The solver's thresholds lie about this far over the scaling law's.
 _OVER_THE_SCALING_LAW = 1.13
 
@@ -30,14 +33,17 @@ def expected_spread(physics: Physics) -> float:
     )
 
 
-def grid_for(physics: Physics, resolution: Resolution, start_spread: float = 1.0) -> Grid:
-    grid = choose_grid(physics.ring, expected_spread(physics), physics.shielding, resolution, start_spread)
+def grid_for(physics: Physics, resolution: Resolution, start_spread: float = 1.0, room: float = 1.0) -> Grid:
+    grid = choose_grid(
+        physics.ring, room * expected_spread(physics), physics.shielding, resolution, start_spread
+    )
     if grid.widest_cells > MOST_CELLS or grid.steps_per_turn > _MOST_STEPS_PER_TURN:
+        threshold_ma = physics.scaling_law_threshold_a * 1e3
+        hint = f"The threshold is near {threshold_ma:.3g} mA. " if math.isfinite(threshold_ma) else ""
         raise InputError(
             f"beam.current_ma = {physics.current_a * 1e3:g}: this ring and current need {grid.widest_cells} cells and "
             f"{grid.steps_per_turn} steps a turn; the limits are {MOST_CELLS} and {_MOST_STEPS_PER_TURN}. "
-            f"The threshold is near {physics.scaling_law_threshold_a * 1e3:.3g} mA. "
-            "Lower the current, or check the [machine] table."
+            f"{hint}Lower the current, or check the [machine] table."
         )
     return grid
 
@@ -47,8 +53,14 @@ def develop(
     physics: Physics, resolution: Resolution, settling_s: float, start_spread: float | None = None
 ) -> Developed:
     start = start_spread or 1 + 0.8 * (expected_spread(physics) - 1)
-    bunch = make_bunch(physics, grid_for(physics, resolution, start), start)
     turns = max(round(settling_s * physics.ring.revolution_hz), _TURNS_PER_NOTE)
-    history = coast(bunch, turns, every=_TURNS_PER_NOTE)
+    for room in _ROOM:
+        bunch = make_bunch(physics, grid_for(physics, resolution, start, room), start)
+        try:
+            history = coast(bunch, turns, every=_TURNS_PER_NOTE)
+            break
+        except SimulationError:
+            if bunch.state.fault != OUTGROWN or room == _ROOM[-1]:
+                raise
     power_w, band_power_w = (float(each[len(each) // 2 :].mean()) for each in history[:2])
     return Developed(bunch, power_w, band_power_w)

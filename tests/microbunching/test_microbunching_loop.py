@@ -73,7 +73,7 @@ def test_proportional_control_calms_the_bursts_in_the_thesiss_window():
 def test_an_attenuation_that_means_nothing_says_so(values, reason, remedy):
     summary = proportional({"beam.resolution": "realtime", "episode.steps": 12_000} | values).summary
     assert not summary["fair_test"]["valid"] and reason in summary["fair_test"]["failed"]
-    assert summary["remarks"][0] == "The attenuation does not count:" and remedy in " ".join(
+    assert summary["remarks"][0] == "The attenuation does not count." and remedy in " ".join(
         summary["remarks"]
     )
 
@@ -84,6 +84,16 @@ def test_runs_share_their_free_beam_only_if_just_the_controller_differs():
         free_run(proportional(short | each)) for each in ({}, {"controller.gain": 3}, {"seed": 1})
     )
     assert first is gain and first is not seed
+
+
+def test_the_free_beam_is_the_same_episode_with_the_gain_at_zero():
+    short = QUICK | {"episode.steps": 300, "gate.trigger_turn": 7}
+    free, still = (
+        free_run(proportional(short, episode=2)),
+        proportional(short | {"controller.gain": 0}, episode=2),
+    )
+    for name in ("detector_mv", "csr_power_w"):
+        assert list(free.series[name]) == list(still.series[name])
 
 
 def test_too_much_gain_for_the_current_makes_the_bursts_worse():
@@ -299,6 +309,7 @@ def test_an_impedance_file_beside_the_scenario_is_used_without_the_fitted_scale(
         ("machine.chamber_gap_mm=0.01", "Lower the current, or check"),
         ("beam.impedance_file=absent.csv", "absent.csv"),
         ("machine.bending_radius_m=1.5", "1.115 is fitted to a ring with a bending radius of 5.559 m"),
+        ("machine.energy_spread=1e-300", "machine.energy_spread"),
         ("beam.top_up_from_ma=0.5", "filling_pattern"),
         ("resampling.decimation=100", "multiple"),
     ],
@@ -306,6 +317,11 @@ def test_an_impedance_file_beside_the_scenario_is_used_without_the_fitted_scale(
 def test_bad_input_exits_2_with_the_remedy(cli, setting, message):
     status, _, errors = cli("run", "microbunching", "--set", setting, "--set", "beam.settling_ms=0")
     assert status == 2 and message in errors
+
+
+def test_a_ring_that_would_take_minutes_to_settle_is_refused():
+    with pytest.raises(twin.InputError, match=r"longitudinal_damping_ms = 10400.*Check the unit"):
+        proportional({"machine.longitudinal_damping_ms": 10_400})
 
 
 def test_a_run_that_shakes_the_bunch_off_the_grid_fails_loudly():

@@ -11,7 +11,7 @@ from twin.bursting.signals import spectrum
 from twin.bursting.threshold import threshold_a
 from twin.models.errors import InputError, SimulationError
 from twin.models.vlasov.bunch import Physics, Station, coast, make_bunch
-from twin.models.vlasov.developing import develop
+from twin.models.vlasov.developing import develop, grid_for
 from twin.models.vlasov.grid import Grid
 from twin.models.vlasov.impedance import FreeSpace, ParallelPlates, Table
 from twin.models.vlasov.ring import Ring
@@ -112,6 +112,15 @@ def test_a_tabulated_resonator_takes_the_energy_that_its_wake_does(quality, cent
     loss_v = current_a / TURNS_PER_S * quad(wake_times_overlap, 0, 60)[0] * 1e-12
     position = coast(bunch_of(Physics(RING, current_a, None, table), 5), turns(5), every=20).position.mean()
     assert position * RING.rf_phase_per_sigma * RING.focusing_voltage_v == pytest.approx(loss_v, rel=5e-3)
+
+
+def test_the_grid_makes_room_for_what_a_table_does_to_the_bunch():
+    frequency_hz = np.linspace(1e9, 3e11, 300)
+    resonator = Table(frequency_hz, 2e4 / (1 + 1j * (frequency_hz / 6e10 - 6e10 / frequency_hz)))
+    physics = Physics(RING, 0.12e-3, None, resonator)
+    with pytest.raises(SimulationError, match="outgrew"):
+        coast(make_bunch(physics, grid_for(physics, "realtime")), turns(15), every=100)
+    assert coast(bunch_of(physics, 15, None, "realtime"), turns(10), every=100).spread.mean() > 1.3
 
 
 def test_free_space_threshold_is_that_of_bane_cai_and_stupakov():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +14,7 @@ from twin.controllers.none import NoFeedback
 from twin.controllers.policy import PolicyController
 from twin.models.beams.microbunching import MicrobunchingBeam
 from twin.models.clock import FS_PER_NS
+from twin.resampling import Resampling
 
 if TYPE_CHECKING:
     from twin.running import Run
@@ -44,7 +46,7 @@ def resting(scenario: RingScenario) -> RingScenario:
 
 
 def free_run(run: Run) -> Run:
-    """The same episode, with the same start and noise, while the actuator rests."""
+    """The beam's and the detector's series of the same episode, with its start and noise, while the actuator rests."""
     if not run.action.any():
         return run
     if run not in _FREE_RUNS:
@@ -55,7 +57,17 @@ def free_run(run: Run) -> Run:
 def _run_freely(run: Run) -> Run:
     from twin.running import run as run_episode
 
-    setup, free = run.setup, resting(run.scenario.ring("A free beam"))
+    setup, scenario = run.setup, resting(run.scenario.ring("A free beam"))
+    # With the gate shut until the last turn, the blocks behind it cost nothing to compile and to run.
+    free = scenario.model_copy(
+        update={
+            "gate": scenario.gate.model_copy(
+                update={"trigger_turn": scenario.gate.trigger_turn + setup.samples - 1}
+            ),
+            "episode": scenario.episode.model_copy(update={"steps": 1}),
+            "resampling": Resampling(),
+        }
+    )
     # The physics stands for what an impedance file holds now.
     inputs = (
         dict(free),
@@ -100,8 +112,8 @@ def _against_free_beam(run: Run) -> dict[str, Any]:
             return None
         return signals.variance_ratio(judged(run, name), judged(free, name), turn_s)
 
-    off = signals.spectrum(judged(free, "detector_mv"), turn_s, padding=1)
-    on = off if free is run else signals.spectrum(judged(run, "detector_mv"), turn_s, padding=1)
+    off = detector_spectrum(free)
+    on = off if free is run else detector_spectrum(run)
     free_w, low_bursting_hz, band_ratio = _mean(judged(free, "csr_power_w")), _low_bursting_hz(free), None
     if line_hz := _bursting_hz(free):
         band_on, band_off = (
@@ -131,7 +143,7 @@ def _remarks(run: Run, summary: dict[str, Any]) -> list[str]:
     if free_run(run) is run:
         return []
     if reasons := fair_test.explained(summary["fair_test"]):
-        remarks = ["The attenuation does not count:", *reasons]
+        remarks = ["The attenuation does not count.", *reasons]
     else:
         other = other_resolution(run.record.outcome["resolution"])
         remarks = [f"The attenuation counts if it also holds with beam.resolution at '{other}'."]
@@ -143,6 +155,11 @@ def _remarks(run: Run, summary: dict[str, Any]) -> list[str]:
 
 def other_resolution(resolution: str) -> str:
     return "standard" if resolution == "fine" else "fine"
+
+
+def detector_spectrum(run: Run, segment_s: float = math.inf, padding: int = 1) -> signals.Spectrum:
+    signal = signals.coarsened(judged(run, "detector_mv"), run.setup.machine.turn_s, _synchrotron_hz(run))
+    return signals.spectrum(*signal, segment_s, padding)
 
 
 def _synchrotron_hz(run: Run) -> float:

@@ -18,6 +18,7 @@ _LOW_BURSTING_BELOW = 0.4
 _BURSTING_ABOVE = 1.6
 _FUNDAMENTAL_ABOVE = 2.7
 _SEGMENT_PERIODS = 100
+_SAMPLES_PER_PERIOD = 100
 
 
 class Spectrum(NamedTuple):
@@ -43,7 +44,7 @@ class Spectrum(NamedTuple):
 
 
 def spectrum(series: Series, interval_s: float, segment_s: float = math.inf, padding: int = 2) -> Spectrum:
-    """Welch's average over Hann windows that overlap by half."""
+    """Welch's average over Hann windows that overlap by half. Importing scipy's would take a second."""
     length = max(1, round(min(segment_s / interval_s, len(series))))
     window = np.hanning(length + 2)[1:-1]
     points = padding << (length - 1).bit_length()
@@ -60,6 +61,12 @@ def _block_means(series: Series, length: int) -> Floats:
     return np.asarray(
         series[: len(series) // length * length].reshape(-1, length).mean(axis=1, dtype=np.float64)
     )
+
+
+def coarsened(series: Series, interval_s: float, synchrotron_hz: float) -> tuple[Floats, float]:
+    """Means over about a step of the solver, which keep all that the beam does, and their interval."""
+    length = min(max(1, int(1 / (_SAMPLES_PER_PERIOD * synchrotron_hz * interval_s))), len(series))
+    return _block_means(series, length), interval_s * length
 
 
 def slow_part(series: Series, interval_s: float) -> tuple[Floats, float]:
@@ -87,7 +94,7 @@ def noise_share(series: Series, noise_rms: float, interval_s: float) -> float | 
 
 def bursting_hz(power: Series, interval_s: float, synchrotron_hz: float) -> float | None:
     """The fundamental of the fast oscillation, whose second harmonic is often the stronger. None if it is quiet."""
-    lines = spectrum(power, interval_s, _SEGMENT_PERIODS / synchrotron_hz)
+    lines = spectrum(*coarsened(power, interval_s, synchrotron_hz), _SEGMENT_PERIODS / synchrotron_hz)
     fast = lines.between(_BURSTING_ABOVE * synchrotron_hz, math.inf)
     if not fast.peak > _QUIET_FAST * abs(power.mean()):
         return None

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from scipy.ndimage import gaussian_filter, zoom
 
-from twin.analysis.microbunching import free_run, judged
+from twin.analysis.microbunching import detector_spectrum, free_run, judged
 from twin.bursting import fair_test, signals
 from twin.bursting.waterfall import waterfall, waterfall_cell_steps
 from twin.models.beams.microbunching import MicrobunchingBeam, ring_of
@@ -95,7 +95,7 @@ def _model(run: Run) -> Section:
     ]
     if math.isfinite(threshold_a := physics.scaling_law_threshold_a):
         sentences.append(
-            f"The scaling law of Bane, Cai and Stupakov puts this ring's threshold near {threshold_a * 1e3:#.2g} mA."
+            f"By the law of Bane, Cai and Stupakov, radiation alone bursts from about {threshold_a * 1e3:#.2g} mA."
         )
     if physics.current_a > _IRREGULAR_FROM * threshold_a:
         sentences.append("So far above it the motion is irregular, and the fluctuations depend on the grid.")
@@ -125,10 +125,10 @@ def _over_time(run: Run) -> Section:
             *thinned(time_ms, run.series["rf_amplitude_v"][part] / 1e3), color="tab:orange", linewidth=0.6
         )
         action.set(xlabel="time (ms)")
-    labels = ("broadband power (mW)", "detector, slow (mV)", "energy spread (1e-4)", "cavity offset (kV)")
+    labels = ("broadband power\n(mW)", "detector, slow\n(mV)", "energy spread\n(1e-4)", "cavity offset\n(kV)")
     for axes, label in zip(grid[:, 0], labels, strict=True):
         axes.set(ylabel=label)
-    figure.legend(*grid[1, 1].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    figure.legend(*grid[1, 1].get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False)
     text = "The start of the run, when the loop closes, and its end. The slow signal is after a 0.5 ms Hann filter."
     return Section("Power and action over time", text, [figure])
 
@@ -139,7 +139,7 @@ def _spectra(run: Run) -> list[Section]:
         return []
     figure, (slow, fast) = new_figure(1, 2, sharey=True, width_ratios=(1, 2))
     for each, label, colour in _compared(run):
-        lines = signals.spectrum(judged(each, "detector_mv"), turn_s, _SEGMENT_S)
+        lines = detector_spectrum(each, _SEGMENT_S, padding=2)
         low, wide = (lines.between(1, top * synchrotron_hz) for top in (_SLOW_UP_TO, _SHOWN_UP_TO))
         slow.semilogy(low.frequency_hz, low.amplitude, color=colour, linewidth=0.9)
         fast.semilogy(
@@ -154,7 +154,7 @@ def _spectra(run: Run) -> list[Section]:
     )
     slow.set(xlabel="frequency (Hz)", ylabel="amplitude (mV)", title="low-bursting")
     fast.set(xlabel="frequency (kHz)", title="bursting")
-    figure.legend(loc="outside upper right", ncols=3)
+    figure.legend(loc="outside upper right", ncols=3, frameon=False)
     return [Section("Spectrum", "The detector's signal in the second half of the run.", [figure])]
 
 
@@ -188,8 +188,10 @@ def _against_current(run: Run) -> list[Section]:
         if waterfall_cell_steps(top) > _MOST_WATERFALL_CELL_STEPS:
             return [Section(title, "Left out, as it would take long. twin.bursting.waterfall makes it.")]
         scan = waterfall(top, 0.6 * physics.current_a)
-    except (InputError, SimulationError) as error:
-        return [Section(title, f"Left out. At 1.3 times this current: {error}")]
+    except (InputError, SimulationError):
+        return [
+            Section(title, "Left out, as the coarse grid does not hold the bunch at 1.3 times this current.")
+        ]
     figure, (slow, fast) = new_figure(1, 2, height_in=4, sharey=True, width_ratios=(1, 2))
     strongest = max(scan.amplitude_w.max(), 0.01 * run.summary["csr_power_w"]) * 1e3
     for axes, up_to, unit_hz, pooled in ((slow, _SLOW_UP_TO, 1, 1), (fast, _SHOWN_UP_TO, 1e3, 12)):

@@ -1,5 +1,11 @@
-"""Micro-bunching, against Inovesa and against KARA"""
+"""Micro-bunching, against Inovesa and against KARA.
 
+The two working points are named by their synchrotron frequencies. Inovesa's figures are not published: they come from
+runs of its commit b70c0b6 (Schönfeldt et al., PRAB 20, 030704) on a grid of 256 with 200 steps a period. The twin
+runs at `standard` resolution, and against Inovesa with `beam.impedance_scale` at 1.
+"""
+
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import twin
@@ -11,9 +17,7 @@ from twin.models.vlasov.bunch import Physics, coast
 from twin.models.vlasov.developing import develop
 from twin.validation import Figure
 
-_INOVESA = (
-    "Inovesa b70c0b6 (Schönfeldt et al., PRAB 20, 030704), run on a grid of 256 with 200 steps a period"
-)
+_INOVESA = "Inovesa"
 _THESIS = "Scomparin 2025"
 SCENARIOS = {"6.3 kHz": "microbunching-proportional", "9.3 kHz": "microbunching"}
 _RECORD_S = 0.08
@@ -77,53 +81,36 @@ def observe(physics: Physics) -> Observed:
 
 
 def figures() -> list[Figure]:
-    found = []
+    return [*_thresholds(), *_free_beams(), *_with_control()]
+
+
+def _thresholds() -> Iterator[Figure]:
+    source, note = f"{_THESIS}, tables 6.2 and 6.4", "One factor on the impedance serves both working points."
     for setting in SCENARIOS:
-        for thresholds, fitted in ((INOVESA_THRESHOLDS_MA, False), (MEASURED_THRESHOLDS_MA, True)):
-            ours_ma = threshold_a(physics_of(setting, thresholds[setting], fitted)) * 1e3
-            name = f"{setting}: threshold, {'measured at KARA' if fitted else 'Inovesa'}"
-            source = f"{_THESIS}, tables 6.2 and 6.4" if fitted else _INOVESA
-            note = "One factor on the impedance, 1.115, serves both settings." if fitted else ""
-            found.append(
-                Figure(
-                    name,
-                    thresholds[setting],
-                    ours_ma,
-                    "mA",
-                    "fitted" if fitted else "predicted",
-                    source,
-                    note,
-                )
-            )
+        computed_ma, measured_ma = INOVESA_THRESHOLDS_MA[setting], MEASURED_THRESHOLDS_MA[setting]
+        ours_ma = threshold_a(physics_of(setting, computed_ma)) * 1e3
+        yield Figure(f"{setting}: threshold", computed_ma, ours_ma, "mA", "predicted", _INOVESA)
+        ours_ma = threshold_a(physics_of(setting, measured_ma, fitted=True)) * 1e3
+        yield Figure(f"{setting}: threshold at KARA", measured_ma, ours_ma, "mA", "fitted", source, note)
+
+
+def _free_beams() -> Iterator[Figure]:
     for (setting, current_ma), reference in INOVESA_ROWS.items():
-        for (name, unit), theirs, ours in zip(
-            _NAMES, reference, observe(physics_of(setting, current_ma)), strict=True
-        ):
+        observed = observe(physics_of(setting, current_ma))
+        for (name, unit), theirs, ours in zip(_NAMES, reference, observed, strict=True):
             if theirs is not None:
-                found.append(
-                    Figure(
-                        f"{setting}, {current_ma} mA: {name}",
-                        theirs,
-                        ours or 0.0,
-                        unit,
-                        "predicted",
-                        _INOVESA,
-                    )
+                yield Figure(
+                    f"{setting}, {current_ma} mA: {name}", theirs, ours or 0.0, unit, "predicted", _INOVESA
                 )
-    summary = twin.run("microbunching-proportional").summary
-    source = f"{_THESIS}, section 6.3"
-    return [
-        *found,
-        Figure(
-            "Bursting line in the window of control", 25, summary["bursting_khz"], "kHz", "predicted", source
-        ),
-        Figure(
-            "Bursting band's power with proportional control, over the free beam's",
-            1.93,
-            summary["bursting_band_ratio"],
-            "",
-            "predicted",
-            source,
-            "The machine's detector band and filters are not published; the twin's are fitted to its own attenuation.",
-        ),
-    ]
+
+
+def _with_control() -> Iterator[Figure]:
+    summary, source = twin.run("microbunching-proportional").summary, f"{_THESIS}, section 6.3"
+    name, note = (
+        "Bursting line in the window of control",
+        "With the impedance that is fitted to the thresholds.",
+    )
+    yield Figure(name, 25, summary["bursting_khz"], "kHz", "predicted", source, note)
+    name = "Bursting band's power with proportional control, over the free beam's"
+    note = "The machine's detector band and filters are not published; the twin's are fitted to its own attenuation."
+    yield Figure(name, 1.93, summary["bursting_band_ratio"], "", "predicted", source, note)

@@ -38,12 +38,26 @@ def figures() -> list[Figure]:
             "predicted",
             "Scomparin 2025, section 4.1.1",
         ),
-        Figure("PCIe round trip, median", 1.02, float(np.median(trips)), "us", "derived", source, "one poll"),
         Figure(
-            "PCIe round trip, mean", 1.11, float(trips.mean()), "us", "fitted", source, "cpu.missed_share"
+            "PCIe round trip, median", 1.02, float(np.median(trips)), "us", "derived", source, "One poll."
         ),
         Figure(
-            "PCIe round trip, deviation", 0.27, float(trips.std()), "us", "fitted", source, "cpu.missed_share"
+            "PCIe round trip, mean",
+            1.11,
+            float(trips.mean()),
+            "us",
+            "fitted",
+            source,
+            "By `cpu.missed_share`.",
+        ),
+        Figure(
+            "PCIe round trip, deviation",
+            0.27,
+            float(trips.std()),
+            "us",
+            "fitted",
+            source,
+            "By `cpu.missed_share`.",
         ),
         Figure(
             "PCIe round trip, longest of 1e6",
@@ -52,6 +66,6 @@ def figures() -> list[Figure]:
             "us",
             "fitted",
             source,
-            "cpu.spike_polls",
+            "By `cpu.spike_polls`.",
         ),
     ]

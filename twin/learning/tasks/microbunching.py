@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from twin.analysis.microbunching import free_run, other_resolution
+from twin.analysis.microbunching import other_resolution
 from twin.bursting import fair_test
 from twin.controllers.policy import PolicyController
 from twin.learning.tasks import EVALUATION_EPISODE, Judgement, without_noise
@@ -36,16 +36,14 @@ def judge(scenario: RingScenario, network: Network, last_network: Network, elaps
 
     trained = trial(network, resolution)
     untrained = trial(setup.table("controller", PolicyController).untrained_network(setup), resolution)
-    runs = {"trained policy": trained, "untrained policy": untrained, "no feedback": free_run(trained)}
     summary = {
         "untrained_attenuation": untrained.summary["attenuation"],
         "last_policy_attenuation": trial(last_network, resolution).summary["attenuation"],
     }
     check = trial(network, other_resolution(resolution)).summary
     second = {"resolution": check["resolution"], "attenuation": check["attenuation"], **check["fair_test"]}
-    return Judgement(
-        summary | {"second_resolution": second, "remarks": _remarks(trained.summary, second)}, runs
-    )
+    summary |= {"second_resolution": second, "remarks": _remarks(trained.summary, second)}
+    return Judgement(summary, {"trained policy": trained})
 
 
 def _remarks(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
