@@ -244,6 +244,7 @@ TOO_MANY = """
 import itertools, resource, psutil, pytest, twin
 from twin.studies.sweeping import sweep
 
+scenario = twin.load("betatron-fir")
 room = psutil.Process().memory_info().vms + 2**28
 resource.setrlimit(resource.RLIMIT_AS, (room, room))
 resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
@@ -256,7 +257,7 @@ for vary, options in [
     ({}, {"seeds": 10**6 + 1}),
 ]:
     with pytest.raises(twin.InputError, match="may have 1 to 1,000,000"):
-        sweep("betatron-fir", vary, **options)
+        sweep(scenario, vary, **options)
 """
 
 
