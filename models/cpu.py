@@ -25,7 +25,7 @@ class Cpu(Settings):
 
     transfer_ns: float = Field(880.0, ge=0, le=1e6)
     """The shortest round trip, half of it each way."""
-    compute_ns: float = Field(100.0, gt=0, le=1e9)
+    compute_ns: float = Field(100.0, ge=0.001, le=1e9)
     """The processor's time for one sample."""
     poll_cycles: int = Field(256, ge=2, le=10**6)
     """Fabric clocks from one read request to the next."""

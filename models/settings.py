@@ -10,9 +10,7 @@ MOST_DEPTH = 2**20
 class Settings(BaseModel):
     """A validated, immutable table. A docstring under a field goes into the scenario reference."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class RelativeToScenario:

@@ -38,11 +38,13 @@ class Record:
             if probes := loop.probes(block):
                 self._add_series(block, probes)
         steps = len(self.turns_of["controller"])
-        self.applied_fs = allocate(steps, np.int64, -1)
-        self.before_actuator_ns = allocate(steps, np.float32, np.nan)
+        self.applied_fs = allocate(steps, np.int64)
+        self.before_actuator_ns = allocate(steps, np.float32)
         """From the ADC's edge until the action enters the actuator, before any wait for its slot."""
-        self.recorded = allocate(steps, np.bool_, False)
+        self.recorded = allocate(steps, np.bool_)
         """Whether the step's record reached the trainer's memory."""
+        # Only now that all have their room, so that a run too long for the disk is refused at once.
+        self.applied_fs[:], self.before_actuator_ns[:], self.recorded[:] = -1, np.nan, False
         self.counts: dict[str, Counts] = {}
         self.outcome: dict[str, Any] = {}
         self.trace: Logs | None = None

@@ -24,7 +24,7 @@ _SLICE = 2**20
 _in_memory: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
 
 
-def allocate(shape: int | tuple[int, ...], dtype: DTypeLike, fill: float | None = None) -> NDArray[Any]:
+def allocate(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     size_bytes = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
     if size_bytes <= SHORT_BYTES:
         array = np.empty(shape, dtype)
@@ -33,8 +33,6 @@ def allocate(shape: int | tuple[int, ...], dtype: DTypeLike, fill: float | None 
         _in_memory[id(array)] = array
     else:
         array = _on_disk(shape, dtype, size_bytes)
-    if fill is not None:
-        array.fill(fill)
     return array
 
 
