@@ -27,7 +27,7 @@ def first_seconds(*words):
         return command_seconds(*words, repeats=1, env=os.environ | {"XDG_CACHE_HOME": folder})
 
 
-def larger_than_memory(turns=10**8, cap_mib=512):
+def larger_than_memory(turns=10**8, cap_mib=640):
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (cap_mib << 20, cap_mib << 20))
 
