@@ -4,11 +4,11 @@ import ast
 import json
 import types
 from collections.abc import Iterator
-from inspect import getdoc, getsource
+from inspect import getdoc, getmodule, getsource
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
@@ -44,7 +44,9 @@ def _sections(path: str, settings: type[BaseModel], kind: str = "") -> Iterator[
         if key != "kind"
     ]
     table = ["", "| Key | Takes | Default | Meaning |", "|---|---|---|---|", *rows] if rows else []
-    yield "\n".join([f"## {title}", "", _one_line(getdoc(settings)), *table, ""])
+    yield "\n".join(
+        [f"## {title}", "", _one_line(settings.__doc__ or getdoc(getmodule(settings))), *table, ""]
+    )
     for key, (inner, named) in inner_tables(settings).items():
         yield from _inner(f"{path}.{key}".lstrip("."), inner, named)
 
@@ -80,7 +82,7 @@ def _row(key: str, field: FieldInfo, meaning: str) -> str:
         for name, sign in _BOUNDS.items()
         if getattr(rule, name, None) is not None
     ]
-    cells = [f"`{key}`", ", ".join([_type(field.annotation), *bounds]), default, _one_line(meaning)]
+    cells = [f"`{key}`", ", ".join([_type(field.rebuild_annotation()), *bounds]), default, _one_line(meaning)]
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
@@ -91,12 +93,19 @@ def _bound(value: float) -> str:
 def _type(annotation: Any) -> str:
     origin, inner = get_origin(annotation), [each for each in get_args(annotation) if each is not type(None)]
     if origin is Annotated:
+        # A fault's range, which may be given as one number.
+        if get_origin(inner[0]) is tuple and any(isinstance(each, BeforeValidator) for each in inner):
+            return f"{_type(get_args(inner[0])[0])}, or [low, high]"
         return _type(inner[0])
     if origin is Literal:
         return " or ".join(f"`{json.dumps(choice)}`" for choice in inner)
     if origin in (Union, types.UnionType):
         return " or ".join(dict.fromkeys(map(_type, inner)))
-    return {list: "list", tuple: "list", dict: "table"}.get(origin) or _TYPES.get(annotation, "table")
+    if origin in (list, tuple):
+        length = "" if origin is list or ... in inner else f"{len(inner)} "
+        item, of, rest = _type(inner[0]).partition(" of ")
+        return f"list of {length}{item}s{of}{rest}"
+    return _TYPES.get(annotation, "table")
 
 
 def _one_line(text: str | None) -> str:
