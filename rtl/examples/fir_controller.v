@@ -22,6 +22,7 @@ module fir_controller #(
     input  wire        [31:0] s_axil_wdata,
     input  wire               s_axil_wvalid,
     output wire               s_axil_wready,
+    output wire        [1:0]  s_axil_bresp,
     output reg                s_axil_bvalid,
     input  wire               s_axil_bready
 );
@@ -41,6 +42,7 @@ module fir_controller #(
 
   assign s_axil_awready = write;
   assign s_axil_wready  = write;
+  assign s_axil_bresp   = 2'b00;
   assign s_axis_tready  = !m_axis_tvalid || m_axis_tready;
 
   always @(posedge aclk) begin

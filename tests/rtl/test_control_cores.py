@@ -107,10 +107,6 @@ async def kf_fabric_controller(dut):
 @cocotb.test()
 async def fir_controller(dut):
     bench = StreamBench(dut)
-    bus = {
-        name: dut[f"s_axil_{name}"]
-        for name in ("awaddr", "awvalid", "awready", "wdata", "wvalid", "wready", "bvalid")
-    }
     dut.s_axil_bready.value, dut.s_axil_awvalid.value, dut.s_axil_wvalid.value = 1, 0, 0
     table = SimpleNamespace(
         parameters={}, registers=[(4 * tap, random.randint(-1500, 1500)) for tap in range(32)]
@@ -121,8 +117,7 @@ async def fir_controller(dut):
     await bench.reset()
     for stalls in (0, 0.6):
         await bench.reset_while_stalled([1, 2, 3, 4])
-        for address, value in table.registers:
-            await axil.write(dut.aclk, bus, address, value % 2**32)
+        await axil.write(dut.aclk, dut, table.registers)
         assert await bench.transfer((samples % 2**16).tolist(), 0.3, stalls) == (expected % 2**16).tolist()
         if not stalls:
             bench.check_timing(timing.delay("filter", None, 2))

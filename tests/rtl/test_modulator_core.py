@@ -57,7 +57,7 @@ async def records_equal_the_blocks(dut, name):
 
     async def configure():
         for address, value in register_writes(block.state):
-            await master.write_dword(address, value)
+            await master.write_dword(address, value % 2**32)
 
     corners = [1.0, -1.0, 7.0, -np.inf, np.nan, 0.0]
     samples = np.float32([random.choice([random.uniform(-1, 1), random.choice(corners)]) for _ in range(96)])

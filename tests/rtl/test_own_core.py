@@ -288,6 +288,9 @@ def test_a_byte_order_mark_is_harmless_in_utf_8_and_named_in_utf_16(project):
     (path.parent / "mine.v").write_text(CORE.replace("count;", "count"), encoding="utf-8-sig")
     with pytest.raises(InputError, match=r"my project/mine\.v:10: syntax error"):
         twin.run(path)
+    (path.parent / "empty.vh").write_text("\n", encoding="utf-8-sig")
+    with pytest.raises(InputError, match="an included file starts with a byte order mark"):
+        twin.run(project('`include "empty.vh"\n' + CORE))
     (path.parent / "mine.v").write_text(CORE, encoding="utf-16")
     with pytest.raises(InputError, match=r"mine\.v is saved as UTF-16"):
         twin.run(path)

@@ -216,6 +216,10 @@ def _publish(source: Path, target: Path) -> None:
 def _preprocess(design: Design, simulator: Simulator, tool: Tool) -> str:
     mode = ["-E"] if simulator == "verilator" else ["-E", "-g2012", "-o-"]
     result = tool.run([*mode, *design.preprocessor_flags(), *design.sources])
+    if simulator == "icarus" and "\ufeff" in result.stdout:
+        raise InputError(
+            "an included file starts with a byte order mark, at which icarus stops. Save it without one."
+        )
     return checked(result, f"reading the HDL with {simulator}")
 
 

@@ -19,7 +19,7 @@ from twin.models.kapture import BITS, CHANNELS
 from twin.models.timing import Stage
 
 # The fates of kf_bench_tap.sv, and the inbox of kf_bench.sv.
-ENTERS, DROPPED, DISCARDED, YIELDS_NOTHING, OTHER_BUNCH = range(5)
+ENTERS, DROPPED, DISCARDED, OTHER_BUNCH = 0, 1, 2, 4
 UNKNOWN_DATA, UNKNOWN_HANDSHAKE, WITHDRAWN = 8, 9, 10
 RING_TURNS = 8
 EPISODE_OVER = 2**32 - 1
