@@ -272,7 +272,7 @@ def _compile_verilator(design: Design, text: str, tool: Tool, scratch: Path, wav
     for compiled in library.glob("*.o"):
         shutil.copy(compiled, scratch)
     optimisation = "-O1" if waves else "-O2"  # writing waveforms takes longer than anything that -O2 saves
-    make = ["-f", "Vtop.mk", f"-j{min(os.cpu_count() or 1, 4)}", f"OPT_FAST={optimisation}", "OPT_GLOBAL=-O2"]
+    make = ["-f", "Vtop.mk", f"-j{min(os.cpu_count() or 1, 4)}", f"OPT_FAST={optimisation}", "OPT_GLOBAL=-O1"]
     checked(tool.run(make, scratch, program="make"), "compiling Verilator's C++")
     for compiled in scratch.glob("verilated*.o"):
         if not (library / compiled.name).exists():
