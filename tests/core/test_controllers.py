@@ -184,3 +184,10 @@ def test_a_squashed_output_and_a_normalisation_take_their_time():
         deployed(each).record.before_actuator_ns.mean() for each in (plain, squashed, normalised)
     )
     assert min(others) > first + 10
+
+
+def test_a_policy_that_clips_its_own_action_saturates_on_both_rails_alike():
+    limit = np.ones(1, np.float32)
+    for bias in (-5, 5):
+        network = Network((Dense(np.zeros((1, 8), np.float32), bias * limit),), action_limits=(-limit, limit))
+        assert deployed(network).summary["actuator_saturations"] == 300

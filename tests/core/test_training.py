@@ -41,7 +41,7 @@ def test_the_policy_beats_the_linear_fir_and_nears_the_saturating_one():
 def test_the_buffer_is_what_stock_ppo_collects():
     from stable_baselines3.common.vec_env import DummyVecEnv
 
-    scenario = twin.load("betatron", {"episode.steps": 128})
+    scenario = twin.load("betatron", {"episode.steps": 128, "training.observation_scale": 1})
     learner = PpoLearner(scenario)
     stock = type(learner.model)(
         "MlpPolicy",
@@ -221,3 +221,18 @@ def test_our_adam_gives_torch_s_weights():
             (weights - 0.3).abs().pow(3).sum().backward()
             optimizer.step()
     np.testing.assert_allclose(ours.detach(), theirs.detach(), atol=1e-6)
+
+
+def test_the_baselines_are_filters_also_when_the_tune_is_drawn():
+    tune = {"faults.tune": {"kind": "scatter", "key": "beam.tune", "value": [0.226, 0.23]}}
+    summary = judge(twin.load("betatron", {"episode.steps": 600} | tune)).summary
+    assert summary["no_feedback_cost_vs_best_fir"] > 3 and summary["cost_vs_best_fir"] > 3
+
+
+def test_the_observation_scale_stays_on_the_host():
+    scenario = twin.load("betatron", QUICK | {"training.observation_scale": 3})
+    learner = PpoLearner(scenario)
+    recording = TwinSource(scenario).record(learner.policy(), 0)
+    host = learner.model.predict(3 * recording.observation, deterministic=True)[0]
+    np.testing.assert_allclose(recording.output, host, atol=1e-7)
+    assert recording.observation[:, 0].tolist() == recording.sample.tolist()

@@ -95,6 +95,11 @@ def test_files_that_are_cut_short_or_of_another_kind_are_refused(folder):
                 read()
 
 
+def test_a_training_is_not_resumed_with_another_reward_function(folder):
+    with pytest.raises(twin.InputError, match="with the reward 'l2', not '<lambda>'"):
+        resume(folder, reward=lambda sample, action: -abs(sample))
+
+
 def test_a_full_disk_leaves_the_earlier_checkpoint_whole(folder):
     before, limits = (folder / "checkpoint.h5").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
 

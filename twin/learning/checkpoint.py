@@ -24,11 +24,13 @@ class Checkpoint:
     learner: State
     best: Network
     """The policy that recorded the best episode."""
+    reward_name: str
     episodes: int = 0
 
     def save(self, path: Path, scenario: Scenario, history: list[dict[str, Any]]) -> None:
         with creating(path, "checkpoint") as file:
             file["scenario"], file["history"] = scenario.to_toml(), to_json(history[: self.episodes])
+            file.attrs["reward"] = self.reward_name
             for name, values in self.learner.items():
                 file[f"learner/{name}"] = values
             for number, layer in enumerate(self.best.layers):
@@ -54,7 +56,7 @@ def resume_from(path: Path, scenario: Scenario, learner: Learner) -> tuple[Check
             raise
         except (ValueError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is damaged ({error}). Restore it, or start a new training.") from None
-    return Checkpoint(learner.state(), best, len(history)), history
+        return Checkpoint(learner.state(), best, str(file.attrs["reward"]), len(history)), history
 
 
 def _check_same_settings(path: Path, values: dict[str, Any], scenario: Scenario) -> None:

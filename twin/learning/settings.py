@@ -18,6 +18,9 @@ class Training(Settings):
     """A built-in reward, or your function as `file.py:name` or `module:name`."""
     reward_scale: float = Field(1.0, gt=0)
     """Multiplies rewards before the update, so that returns suit the critic."""
+    observation_scale: float = Field(1.0, ge=1e-6, le=1e6)
+    """PPO with dense layers: multiplies observations on the host, so that they suit a fresh network. It is folded
+    into the first layer's weights before each upload."""
     reward_target: float = 0.0
     """The sample's set point, for rewards that have one."""
     learning_rate: float = Field(3e-4, gt=0, le=1)

@@ -110,8 +110,9 @@ def train(
         if folder and resume:
             trainer.resume(folder / CHECKPOINT)
         trainer.run(folder, folder / "episodes" if folder and report else None, on_episode)
-    reward_name = getattr(reward, "__name__", "own") if reward else ring.training.reward.rpartition(":")[2]
-    training = Training(ring, engine or ring.engine, *trainer.networks(), trainer.history, reward_name)
+    training = Training(
+        ring, engine or ring.engine, *trainer.networks(), trainer.history, trainer.reward_name
+    )
     if folder:
         from twin.saving import save_policies, save_training
 
@@ -123,6 +124,8 @@ class _Trainer:
     def __init__(self, scenario: RingScenario, source: EpisodeSource, reward: Reward | None) -> None:
         self.scenario, self.source = scenario, source
         self.reward = find_reward(reward or scenario.training.reward, scenario.training.reward_target)
+        own = getattr(reward, "__name__", "own")
+        self.reward_name: str = own if reward else scenario.training.reward.rpartition(":")[2]
         self.replays = getattr(source, "replays", False)
         task = module_for("twin.learning.tasks", scenario.beam.kind)
         self.paired = getattr(task, "PAIRED", False) and not self.replays
@@ -130,12 +133,17 @@ class _Trainer:
         module = next(filter(None, (module_for("twin.learning.learners", kind) for kind in kinds)))
         self._seed(-1)
         self.learner: Learner = module.make(scenario)
-        self.checkpoint = Checkpoint(self.learner.state(), self.learner.policy().network)
+        self.checkpoint = Checkpoint(self.learner.state(), self.learner.policy().network, self.reward_name)
         self.history: list[dict[str, Any]] = []
         self._best_merit = -np.inf
 
     def resume(self, path: Path) -> None:
         self.checkpoint, self.history = resume_from(path, self.scenario, self.learner)
+        if self.checkpoint.reward_name != self.reward_name:
+            raise InputError(
+                f"{path} was trained with the reward '{self.checkpoint.reward_name}', not '{self.reward_name}'. "
+                "Resume with the same reward=, or start a new training from its policy with controller.weights."
+            )
         self._best_merit = max(map(_merit, self.history), default=-np.inf)
 
     def run(
@@ -189,7 +197,7 @@ class _Trainer:
         self.history.append(row)
         # One assignment, so that an interruption leaves the checkpoint of this episode or of the one before.
         best = policy.network if _merit(row) > self._best_merit else self.checkpoint.best
-        self.checkpoint = Checkpoint(state, best, episode + 1)
+        self.checkpoint = Checkpoint(state, best, self.reward_name, episode + 1)
         self._best_merit = max(self._best_merit, _merit(row))
         return recording
 

@@ -1,6 +1,7 @@
 """The experience accumulator: stock Stable-Baselines3 PPO, with its rollouts filled from recordings."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from twin.learning.learners.on_policy import advantages_of, check_agreement
 from twin.learning.learners.stable_baselines import Spaces, first_actor
 from twin.learning.recording import Recording
 from twin.learning.torch_networks import copy_weights, dense_layers, module_maker
-from twin.models.network import Floats
+from twin.models.network import Dense, Floats, Network
 from twin.models.part import Policy
 from twin.scenario import RingScenario
 
@@ -44,14 +45,15 @@ class PpoLearner(TorchLearner):
                 },
                 device="cpu",
             )
+        self._scale = training.observation_scale
         self.model.set_logger(Logger(None, []))
         self._actor = [*self.model.policy.mlp_extractor.policy_net, self.model.policy.action_net]
         self.tensors = live_tensors(self.model.policy, adam=self.model.policy.optimizer)
         if stored:
-            copy_weights(stored, self._actor)
+            copy_weights(Network(_scaled(stored.dense_layers(), 1 / self._scale)), self._actor)
 
     def policy(self) -> Policy:
-        return bounded_policy(dense_layers(self._actor), self._sigma())
+        return bounded_policy(_scaled(dense_layers(self._actor), self._scale), self._sigma())
 
     def learn(self, recording: Recording, rewards: NDArray[np.float64]) -> None:
         self.collect(recording, rewards)
@@ -60,9 +62,9 @@ class PpoLearner(TorchLearner):
     def collect(self, recording: Recording, rewards: NDArray[np.float64]) -> None:
         """Fill the rollout buffer as `PPO.collect_rollouts` would have."""
         model, policy = self.model, self.model.policy
-        action = recording.action
+        observation, action = recording.observation * np.float32(self._scale), recording.action
         with torch.no_grad():
-            observations = torch.tensor(recording.observation)
+            observations = torch.from_numpy(observation)
             distribution, values = policy.get_distribution(observations), policy.predict_values(observations)
             log_probabilities = distribution.log_prob(torch.tensor(action))
         check_agreement(recording, distribution.mode().numpy(), self._sigma())
@@ -70,7 +72,7 @@ class PpoLearner(TorchLearner):
             recording, rewards, values.numpy().ravel(), model.gamma, model.gae_lambda
         )
         buffer = RolloutBuffer(len(rows), model.observation_space, model.action_space, "cpu")
-        buffer.observations[:, 0], buffer.actions[:, 0] = recording.observation[rows], action[rows]
+        buffer.observations[:, 0], buffer.actions[:, 0] = observation[rows], action[rows]
         buffer.values[:], buffer.log_probs[:, 0] = values.numpy()[rows], log_probabilities.numpy()[rows]
         buffer.advantages[:, 0] = advantages
         buffer.returns, buffer.full = buffer.advantages + buffer.values, True
@@ -83,3 +85,8 @@ class PpoLearner(TorchLearner):
 
 def make(scenario: RingScenario) -> PpoLearner:
     return PpoLearner(scenario)
+
+
+def _scaled(layers: tuple[Dense, ...], factor: float) -> tuple[Dense, ...]:
+    """The same network for inputs that are smaller by this factor."""
+    return (replace(layers[0], weights=layers[0].weights * np.float32(factor)), *layers[1:])
