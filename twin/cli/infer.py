@@ -66,13 +66,12 @@ def _settings(assignments: list[str]) -> dict[str, Any]:
 
 
 def _save(inference: Inference, folder: Path, title: str) -> None:
-    import h5py
-
     from twin.reports.page import render
+    from twin.storage import creating
 
     write_text(folder / "summary.json", to_json(inference.summary) + "\n")
-    with replacing(folder / "run.h5") as partial, h5py.File(partial, "w") as file:
-        file.attrs.update(format="kingfisher-twin inference", version=1, summary=to_json(inference.summary))
+    with creating(folder / "run.h5", "inference") as file:
+        file["summary"] = to_json(inference.summary)
         file["outputs"] = inference.outputs
         if inference.output_times_ns is not None:
             file.create_dataset("output_time", data=inference.output_times_ns).attrs["unit"] = "ns"

@@ -48,30 +48,33 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
+    from twin.learning.folder import FolderSource
+
     scenario = load_scenario(arguments).ring("Training")
+    _check_sources(arguments)
     with ExitStack() as stack:
-        source = _source(arguments, scenario, stack)
-        if files := getattr(source, "files", None):
-            given = scenario.origins()["training.episodes"].startswith("given")
-            scenario = (
-                scenario
-                if given
-                else scenario.with_values({"training.episodes": len(files)}).ring("Training")
-            )
+        source = (
+            FolderSource(arguments.from_folder)
+            if arguments.from_folder
+            else _server(arguments, scenario, stack)
+        )
+        if isinstance(source, FolderSource) and not scenario.origins()["training.episodes"].startswith(
+            "given"
+        ):
+            scenario = scenario.with_values({"training.episodes": len(source.files)}).ring("Training")
         return _train(arguments, scenario, source)
 
 
-def _source(arguments: Namespace, scenario: RingScenario, stack: ExitStack) -> EpisodeSource | None:
+def _check_sources(arguments: Namespace) -> None:
     if not arguments.epics and (arguments.pv_map or arguments.prefix is not None):
         raise InputError(
             "--pv-map and --prefix name a server's process variables. Give its address with --epics."
         )
     if arguments.engine and (arguments.epics or arguments.from_folder):
         raise InputError("--engine has no say in episodes from --epics or --from-folder. Leave it out.")
-    if arguments.from_folder:
-        from twin.learning.folder import FolderSource
 
-        return FolderSource(arguments.from_folder)
+
+def _server(arguments: Namespace, scenario: RingScenario, stack: ExitStack) -> EpisodeSource | None:
     if not arguments.epics:
         return None
     from twin.epics.addresses import Address

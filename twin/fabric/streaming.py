@@ -40,7 +40,7 @@ class Streamed:
 
 def stream(design: Dataflow, clock_mhz: float, frames: int = 1, repeats: int = _FRAMES_TO_SETTLE) -> Streamed:
     """Times are for so many frames, one after another."""
-    beats = frames * sum(unit.beats(design.folding[unit.layer]) for unit in design.units)
+    beats = frames * beats_of(design)
     if beats > MOST_BEATS:
         raise InputError(
             f"This folding moves {beats:.3g} beats for one result, more than {MOST_BEATS:.0e}. "
@@ -51,6 +51,11 @@ def stream(design: Dataflow, clock_mhz: float, frames: int = 1, repeats: int = _
     schedule = Schedule(Graph([Source("source", clock), *stages]), exits=[stages[-1].name])
     done_ns = schedule.advance(repeats).left[stages[-1].name][:, TIME] / FS_PER_NS
     return Streamed(design, float(done_ns[0]), float(np.diff(done_ns, prepend=0)[-1]), schedule.finish())
+
+
+def beats_of(design: Dataflow) -> int:
+    """That all units move for one frame. A simulation's time grows with them."""
+    return sum(unit.beats(design.folding[unit.layer]) for unit in design.units)
 
 
 def search(design: Dataflow, clock_mhz: float, deadline_ns: float, frames: int = 1) -> Streamed:

@@ -25,7 +25,7 @@ def report_sections(simulation: Simulation, summary: dict[str, Any]) -> list[Sec
     return [
         Section(
             "Timing",
-            f"{headline(summary)} Latency runs from the first word in to the last word out, for one sample "
+            f"{headline(summary)}\nLatency runs from the first word in to the last word out, for one sample "
             "through the idle graph. The interval is the time between results at the highest rate."
             + " The timeline shows a few kernels of each kind."
             * (len(rows) > _MOST_ROWS),
@@ -116,7 +116,9 @@ def timeline_figure(simulation: Simulation) -> Figure:
                 if kind == cause
             ]
             axes.broken_barh(spans, (row - 0.4, 0.8), color=colour, linewidth=0)
-    axes.set_yticks(range(len(labels)), [label[-36:] for label in labels], fontsize=8)
+    axes.set_yticks(
+        range(len(labels)), [label if len(label) <= 40 else f"…{label[-39:]}" for label in labels], fontsize=8
+    )
     axes.set(xlim=(0, 1.02 * end * cycle_ns), ylim=(len(labels) - 0.4, -0.6), xlabel="time (ns)")
     axes.grid(False, axis="y")
     seen = {cause for spans in stalls.values() for cause, _, _ in spans}

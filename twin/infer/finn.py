@@ -66,7 +66,7 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
         from twin.reports.page import Section
 
         details = accelerator_sections(streamed.design, summary, options.clock_mhz, options.deadline_us)
-        return [Section("Summary", " ".join(findings)), *details]
+        return [Section("Summary", "\n".join(findings)), *details]
 
     text = "\n".join([table_text(*columns_of(summary["kernels"])), "", *findings])
     return Inference(outputs, summary, text, sections)

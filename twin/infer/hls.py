@@ -81,7 +81,7 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
     def sections() -> "Sequence[Section]":
         from twin.reports.fabric import hls_sections
 
-        return hls_sections(summary, " ".join(findings), scan)
+        return hls_sections(summary, "\n".join(findings), scan)
 
     text = "\n".join([table_text(*columns_of(summary["kernels"])), "", *findings])
     return Inference(outputs, summary, text, sections)

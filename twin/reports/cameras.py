@@ -15,7 +15,7 @@ def sections(run: Run) -> list[Section]:
     axes.axvline(cameras.period_us, color="black", linestyle="--", label="deadline")
     axes.set(xlabel="time after the trigger (µs)", yticks=[])
     figure.legend(loc="outside right upper")
-    text = " ".join(
+    text = "\n".join(
         summary.get("advice", [f"The result is in time, with {summary['spare_us']:.1f} us to spare."])
     )
     budget_us = cameras.budget_ns(design, fabric) / 1000

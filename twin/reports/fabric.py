@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import LogNorm
 
-from twin.fabric.streaming import bottleneck_ns, limit_of, stream
+from twin.fabric.streaming import beats_of, bottleneck_ns, limit_of, stream
 from twin.models.fabric.boards import BOARDS, lut_share
 from twin.models.fabric.dataflow import Dataflow
 from twin.models.fabric.scan import Scan
 from twin.output import columns_of
 from twin.reports.page import Section, Table, new_figure
 
-_MOST_SIMULATED_FOLDINGS = 30
+_MOST_SIMULATED_FOLDINGS, _MOST_SIMULATED_BEATS = 30, 10**6
 _SHOWN_BEYOND_DEADLINE = 30
 
 
@@ -95,7 +95,9 @@ def accelerator_sections(
 def _search_section(design: Dataflow, clock_mhz: float, deadline_us: float, frames: int) -> Section:
     slowest_ns = _SHOWN_BEYOND_DEADLINE * max(1000 * deadline_us, bottleneck_ns(design, clock_mhz))
     designs = [each for each in design.serial().explore() if bottleneck_ns(each, clock_mhz) <= slowest_ns]
-    simulated = [*designs[: -1 : -(-len(designs) // _MOST_SIMULATED_FOLDINGS)], designs[-1]]
+    most_beats = max(_MOST_SIMULATED_BEATS // frames, beats_of(designs[-1]))
+    quick = [each for each in designs if beats_of(each) <= most_beats]
+    simulated = [*quick[: -1 : -(-len(quick) // _MOST_SIMULATED_FOLDINGS)], quick[-1]]
     figure, axes = new_figure()
     summed_us = frames * np.array([each.expected_cycles for each in designs]) / clock_mhz
     axes.loglog([each.luts for each in designs], summed_us, label="sum of expected cycles")
@@ -108,7 +110,8 @@ def _search_section(design: Dataflow, clock_mhz: float, deadline_us: float, fram
     axes.legend()
     return Section(
         "Folding search",
-        "Each step doubles the PE or SIMD of the slowest unit that can still grow.",
+        "Each step doubles the PE or SIMD of the slowest unit that can still grow. "
+        "Foldings that would take long to simulate are not streamed.",
         [figure],
     )
 
@@ -130,4 +133,4 @@ def comparison_sections(summary: dict[str, Any], header: list[str], rows: list[l
         axes.grid(False)
         axes.margins(y=0.15)
     refusals = [f"Not on {target}: {reason}" for target, reason in summary["refused"].items()]
-    return [Section("Targets", " ".join([summary["note"], *refusals]), [figure], [Table(header, rows)])]
+    return [Section("Targets", "\n".join([summary["note"], *refusals]), [figure], [Table(header, rows)])]
