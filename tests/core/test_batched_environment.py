@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import twin
+from twin.engines.lockstep import obstacle
+from twin.envs.group import agent_loop
 from twin.envs.race import Race
+from twin.envs.task import Task, as_actions
 from twin.models.block import CHUNK_TURNS
 
 NOISELESS = {"beam.excitation_um": 0, "detector.noise_mv": 0}
@@ -25,21 +28,23 @@ def compare(twins, values, steps, seeds, reward=None, **options):
     batch = batch_of(twins, values, reward=reward, **options)
     singles = gymnasium.vector.SyncVectorEnv(
         [lambda: gymnasium.make("twin.envs:Betatron-v0", overrides=values, reward=reward)] * twins,
-        autoreset_mode="SameStep",
+        autoreset_mode=batch.metadata["autoreset_mode"],
     )
     np.testing.assert_array_equal(batch.reset(seed=5)[0], singles.reset(seed=seeds)[0])
     ends = np.zeros(2, int)
     for actions in np.random.default_rng(0).uniform(-1.5, 1.5, (steps, twins, 1)).astype(np.float32):
         (*ours, info), (*theirs, their_info) = batch.step(actions), singles.step(actions)
         assert all(map(np.array_equal, ours, theirs))
-        for number in np.flatnonzero(ours[2] | ours[3]):
+        assert ("final_obs" in info) == ("final_obs" in their_info)
+        for number in np.flatnonzero(their_info.get("_final_obs", False)):
             np.testing.assert_array_equal(info["final_obs"][number], their_info["final_obs"][number])
         ends += ours[2].sum(), ours[3].sum()
     return tuple(ends)
 
 
-def test_twins_in_groups_of_one_equal_single_environments_with_their_noise():
-    lost, finished = compare(3, LOSABLE, 300, 5, group_size=1)
+@pytest.mark.parametrize("mode", ["SameStep", "NextStep"])
+def test_twins_in_groups_of_one_equal_single_environments_with_their_noise(mode):
+    lost, finished = compare(3, LOSABLE, 300, 5, group_size=1, autoreset_mode=mode)
     assert lost and finished
 
 
@@ -101,6 +106,19 @@ def test_threads_are_kept_only_if_they_are_faster(monkeypatch, threaded_s, winne
     assert (race.winner, len(now_s)) == (runners[winner], calls)
 
 
+def test_a_forked_process_starts_no_threads(monkeypatch):
+    monkeypatch.setattr("twin.envs.race._FIRST_PROCESS", 0)
+    race = Race(lambda: "serial", lambda: "threaded")
+    assert race.call() == race.winner() == "serial"
+
+
+def test_a_state_in_a_record_is_not_shared_between_twins():
+    loop = agent_loop(Task("betatron", None, None), 0, 0).loop
+    assert obstacle(loop) is None
+    loop.analogue[0].state = (np.zeros(1, [("count", int)])[0],)
+    assert "record" in obstacle(loop)
+
+
 def test_twins_share_no_random_draw_but_the_clocks_unless_asked():
     scatter = {"faults.tunes": {"kind": "scatter", "key": "beam.tune", "value": [0.2, 0.3]}}
     assert batch_of(4, scatter).group_size == 1
@@ -112,6 +130,10 @@ def test_twins_share_no_random_draw_but_the_clocks_unless_asked():
 def test_bad_use_is_named_and_moves_no_twin():
     with pytest.raises(twin.InputError, match="num_envs = 1000000"):
         batch_of(10**6, {})
+    with pytest.raises(twin.InputError, match="4096 groups"):
+        batch_of(5000, {}, group_size=1)
+    with pytest.raises(ValueError, match="shape"):
+        as_actions(np.zeros((2, 3)), (3, 2))
     batch, untouched = batch_of(2, {}), batch_of(2, {})
     with pytest.raises(gymnasium.error.ResetNeeded):
         batch.step(np.zeros((2, 1)))
@@ -138,3 +160,7 @@ def test_stock_ppo_learns_from_a_batch_and_sees_its_episodes_end():
     )
     model.learn(256)
     assert [episode["l"] for episode in model.ep_info_buffer] == [30] * 8
+    batch = BatchVecEnv(2)
+    batch.set_options([{"beam.tune": 0.2}, {"beam.tune": 0.3}])
+    with pytest.raises(twin.InputError, match="same options"):
+        batch.reset()

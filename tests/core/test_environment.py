@@ -1,5 +1,7 @@
 """Betatron-v0 is the same loop, with the agent in the controller's place."""
 
+import copy
+import pickle
 import warnings
 
 import gymnasium
@@ -144,3 +146,39 @@ def test_hdl_in_the_loop_is_refused_and_not_ignored(tmp_path):
     (core := tmp_path / "core.v").write_text("module core; endmodule")
     with pytest.raises(twin.InputError, match="HDL"):
         make(**{"rtl.replace.kf_gain_offset": {"sources": [str(core)], "top": "core"}})
+
+
+@pytest.mark.parametrize("twins", [None, 3])
+class TestAloneAndInABatch:
+    @staticmethod
+    def started(twins, **arguments):
+        name = "twin.envs:Betatron-v0"
+        env = gymnasium.make_vec(name, twins, **arguments) if twins else gymnasium.make(name, **arguments)
+        env.reset(seed=0)
+        return env, np.ones(env.action_space.shape, np.float32)
+
+    @pytest.mark.parametrize("copied", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+    def test_a_copy_needs_a_reset_and_then_has_the_same_episodes(self, twins, copied):
+        env, action = self.started(twins)
+        other = copied(env)
+        with pytest.raises(gymnasium.error.ResetNeeded):
+            other.step(action)
+        np.testing.assert_equal((other.reset(), other.step(action)), (env.reset(), env.step(action)))
+
+    def test_a_step_that_is_interrupted_ends_the_episode(self, twins):
+        def interrupt(sample, action):
+            raise KeyboardInterrupt
+
+        env, action = self.started(twins, reward=interrupt)
+        for error in (KeyboardInterrupt, gymnasium.error.ResetNeeded):
+            with pytest.raises(error):
+                env.step(action)
+
+    def test_refused_options_are_not_kept(self, twins):
+        env, _ = self.started(twins, **({"group_size": 1} if twins else {}))
+        refused = {"only 184": {"link.bunches": 999}, "seed=3": {"seed": 3}, "one dictionary": [{}, {}]}
+        for message, options in refused.items():
+            with pytest.raises(twin.InputError, match=message):
+                env.reset(options=options)
+        env.reset()
+        assert env.scenario.link.bunches != 999

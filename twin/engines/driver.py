@@ -45,8 +45,8 @@ class Driver:
 def compiled_step(block: Block) -> Any:
     if not is_compiled(block.step):
         raise InputError(
-            f"Block '{block.name}' is plain Python. Use --engine event, or decorate its step with "
-            "twin.extending.kernel."
+            f"Block '{block.name}' is plain Python, which only `twin run --engine event` can run. Decorate its "
+            "step with twin.extending.kernel."
         )
     return block.step
 

@@ -4,7 +4,7 @@ Timing never depends on a value, so twins on like boards make the same calls in 
 works through all lanes in a row, on a few kilobytes that stay in the processor's cache.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import combinations
 from typing import Any
 
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from twin.engines.driver import Driver, compiled_step
 from twin.engines.driver_source import MADE, Call
 from twin.engines.rings import Rings
-from twin.engines.schedule import Schedule
-from twin.models.block import Block
+from twin.engines.schedule import Chunk, Schedule
+from twin.models.block import CHUNK_TURNS, Block
 from twin.models.graph import EMITTED, TIME, TURN, WORD
 from twin.models.loop import Loop
 from twin.models.noise import GaussianNoise
@@ -46,7 +46,11 @@ class Lockstep:
         driver = Driver(rings, calls, tuple(states), pause_ring=self.controller_ring)
         self.kernel = driver.kernel
         schedule = Schedule(loop.graph, loop.processing, loop.processing, [loop.latch])
-        self.chunks = (arguments for _, arguments in driver.chunks(schedule.chunks(loop.turns)))
+        scheduled: Iterable[Chunk] = schedule.chunks(loop.turns)
+        if loop.turns <= CHUNK_TURNS:
+            # This frees the schedule's tables, which are most of a small group's memory.
+            scheduled = list(scheduled)
+        self.chunks = (arguments for _, arguments in driver.chunks(scheduled))
         """The kernel's arguments for each chunk."""
 
     def lanes_of(self, array: NDArray[Any]) -> NDArray[Any]:
@@ -63,11 +67,10 @@ class Lockstep:
         """A state for all lanes, and the expression that takes one lane's from it."""
         if isinstance(value, tuple) and value:
             parts = [self._widened(each, f"{path}[{index}]", classes) for index, each in enumerate(value)]
+            fields, expressions = zip(*parts, strict=True)
             name = f"State{len(classes)}_{type(value).__name__}" if hasattr(value, "_fields") else ""
             classes |= {name: type(value)} if name else {}
-            return tuple(
-                part for part, _ in parts
-            ), f"{name}({''.join(f'{source}, ' for _, source in parts)})"
+            return fields, f"{name}({', '.join(expressions)},)"
         if id(value) in self._noise:
             return self._noise[id(value)], f"{path}[:, lane]"
         if isinstance(value, np.ndarray) and value.flags.writeable:
@@ -80,6 +83,8 @@ def obstacle(loop: Loop) -> str | None:
     for block in loop.stepped:
         if block.prepare and not _noise_of(block):
             return f"block '{block.name}' prepares more than noise for each chunk"
+        if any(isinstance(leaf, np.void) for leaf in _flattened(block.state)):
+            return f"block '{block.name}' keeps its state in a record"
     changing = {
         id(leaf): leaf for leaf in _leaves(loop) if isinstance(leaf, np.ndarray) and leaf.flags.writeable
     }
@@ -96,12 +101,11 @@ def start_alike(one: Loop, other: Loop) -> bool:
 
 def _leaves(loop: Loop) -> Iterator[Any]:
     noises = {id(noise.draws) for noise in map(_noise_of, loop.blocks) if noise}
-    waiting: list[Any] = [block.state for block in loop.stepped]
-    while waiting:
-        if isinstance(value := waiting.pop(), tuple):
-            waiting += value
-        elif id(value) not in noises:
-            yield value
+    return (leaf for block in loop.stepped for leaf in _flattened(block.state) if id(leaf) not in noises)
+
+
+def _flattened(value: Any) -> list[Any]:
+    return [leaf for each in value for leaf in _flattened(each)] if isinstance(value, tuple) else [value]
 
 
 def _noise_of(block: Block) -> GaussianNoise | None:

@@ -1,6 +1,5 @@
 """The words between a loop's blocks, and the logs that say in which order they are read."""
 
-
 import numpy as np
 
 from twin.engines.driver_source import MADE, READ, ROW
@@ -47,10 +46,8 @@ class Rings:
         self.counters[:, ROW] = 0
         held = {self.ring_of(self.loop.maker_of_words_leaving(stage)) for stage in chunk.holding}
         for ring, words in enumerate(self.words):
-            made, readers = (
-                counters[ring][MADE],
-                [log for log, reads in enumerate(self.reads) if reads == ring],
-            )
+            made = counters[ring][MADE]
+            readers = [log for log, reads in enumerate(self.reads) if reads == ring]
             newest = made + len(self.logs[ring]) if ring else chunk.turns.stop
             if ring in held:
                 oldest = min((counters[log][READ] for log in readers), default=newest)

@@ -22,13 +22,15 @@ from twin.models.network import Floats
 from twin.scenario import RingScenario, Scenario
 
 MOST_TWINS = 16384
+MOST_GROUPS = 4096
 GROUP_SIZE = 128
 _STEPS_BETWEEN_RACES = 2**14
+_MODES = [AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP]
 
 
 class BatchEnv(VectorEnv[Floats, Floats, NDArray[Any]]):
     """Twins as `LoopEnv` makes them. One whose episode ends is reset in the same step, with its last observation
-    in `info["final_obs"]`.
+    in `info["final_obs"]`, or with `autoreset_mode="NextStep"` in place of its next step.
 
     Up to `group_size` twins that start together share the random draws of an episode, all but the noise. By
     default they do so only if the clocks' phases are all that is drawn. At `group_size=1`, twin i after
@@ -42,12 +44,16 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[Any]]):
         overrides: Mapping[str, Any] | None = None,
         reward: str | Reward | None = None,
         group_size: int | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
         render_mode: None = None,
     ) -> None:
         for name, value in (("num_envs", num_envs), ("group_size", 1 if group_size is None else group_size)):
             if not (isinstance(value, int | np.integer) and 1 <= value <= MOST_TWINS):
                 raise InputError(f"{name} = {value!r}: use a whole number from 1 to {MOST_TWINS}.")
-        self.num_envs, self.metadata = num_envs, {"autoreset_mode": AutoresetMode.SAME_STEP}
+        if not any(autoreset_mode in (mode, mode.value) for mode in _MODES):
+            raise InputError(f"autoreset_mode = {autoreset_mode!r}: use 'SameStep' or 'NextStep'.")
+        self._mode = AutoresetMode(autoreset_mode)
+        self.num_envs, self.metadata = num_envs, {"autoreset_mode": self._mode}
         self._chosen_size = group_size
         self._adopt(Task(scenario, overrides, reward))
         self.single_observation_space, self.single_action_space = self._task.spaces()
@@ -59,6 +65,12 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[Any]]):
         self._groups: list[Group] = []
         self._step = 0
         self._step_all: Any = None
+        self._earlier: Floats | None = None
+        """The last observations. None unless episodes are under way and their last step was completed."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no episodes under way, as those are tied to addresses in memory."""
+        return vars(self) | {"_earlier": None, "_groups": [], "_step_all": None, "_race": None}
 
     @property
     def scenario(self) -> RingScenario:
@@ -66,14 +78,20 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[Any]]):
 
     def _adopt(self, task: Task) -> None:
         size = self._chosen_size or (1 if task.scenario.faults or self.num_envs == 1 else GROUP_SIZE)
+        # Some values are refused only when the loop is built, and must not be adopted either.
+        loop = agent_loop(task, 0, 0).loop
         if size > 1:
-            loop = agent_loop(task, 0, 0).loop
             reason = obstacle(loop)
             if reason and self._chosen_size:
                 raise InputError(f"group_size = {size}: {reason}, so its twins cannot share one. Use 1.")
             if not self._chosen_size and (reason or not start_alike(loop, agent_loop(task, 1, 1).loop)):
                 size = 1
-        self._next_race = 0
+        if self.num_envs > size * MOST_GROUPS:
+            raise InputError(
+                f"num_envs = {self.num_envs} in groups of {size}: a batch may have {MOST_GROUPS} groups. "
+                "Use fewer twins, or a larger group_size."
+            )
+        self._next_race, self._earlier = 0, None
         self._task, self.group_size, self._scorer = task, size, Scorer(task, self.num_envs)
 
     def reset(
@@ -86,7 +104,8 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[Any]]):
         if seed is not None or self._seed is None:
             self._seed = int(self.np_random.integers(2**62)) if seed is None else seed
             self._episodes[:] = 0
-        self._groups, observations = [], np.empty(self._shapes[1], np.float32)
+        self._groups, self._earlier, observations = [], None, np.empty(self._shapes[1], np.float32)
+        self._waiting = np.zeros(self.num_envs, np.bool_)
         self._restart(np.arange(self.num_envs), observations)
         self._earlier = observations.copy()
         return observations, {}
@@ -94,12 +113,14 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[Any]]):
     def step(
         self, actions: Floats
     ) -> tuple[Floats, NDArray[Any], NDArray[Any], NDArray[Any], dict[str, Any]]:
-        if not self._groups:
+        if (earlier := self._earlier) is None:
             raise ResetNeeded("Call reset() first: no episode is under way.")
-        values, observations = as_actions(actions, self._shapes[0]), np.empty_like(earlier := self._earlier)
+        values, observations = as_actions(actions, self._shapes[0]), np.empty_like(earlier)
+        self._earlier = None
         terminated, truncated = np.empty(self.num_envs, np.bool_), np.zeros(self.num_envs, np.bool_)
         events = self._step_all(self._addresses, self._events, values, earlier, observations, terminated)
         if events == NOT_A_NUMBER:
+            self._earlier = earlier
             raise bad_action(actions, self._shapes[0])
         self._step += 1
         for number in np.flatnonzero(self._events & CHUNK_DONE) if events else ():
@@ -112,21 +133,33 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[Any]]):
             truncated = (truncated | (self._last_steps == self._step)) & ~terminated
             if terminated.any():
                 rewards = rewards + terminated * (self._last_steps - self._step) * self._scorer.worst(values)
-            if (ended := terminated | truncated).any():
+            if self._mode is AutoresetMode.NEXT_STEP:
+                rewards = self._restart_waiting(observations, rewards, terminated, truncated)
+            elif (ended := terminated | truncated).any():
                 info = {"final_obs": observations.copy(), "_final_obs": ended}
                 self._restart(np.flatnonzero(ended), observations)
         self._earlier = observations.copy()
         return observations, rewards, terminated, truncated, info
+
+    def _restart_waiting(self, observations: Floats, rewards: Any, terminated: Any, truncated: Any) -> Any:
+        """Twins that ended in the step before start again, and those that end now wait. Returns the rewards."""
+        waiting = self._waiting
+        if waiting.any():
+            self._restart(np.flatnonzero(waiting), observations)
+        terminated[waiting] = truncated[waiting] = False
+        self._waiting = terminated | truncated
+        if self._waiting.any():
+            self._next_end = self._step + 1
+        return np.where(waiting, 0.0, rewards)
 
     def _restart(self, twins: NDArray[np.int64], observations: Floats) -> None:
         """Take these twins out of their groups, and start them in new ones."""
         # The extra place is that of the empty seats, whose number is -1.
         staying = np.ones(self.num_envs + 1, np.bool_)
         staying[twins] = staying[-1] = False
-        groups, self._groups = self._groups, []
-        for group in groups:
+        for group in self._groups:
             group.seats.twin[~staying[group.seats.twin]] = -1
-        groups = [group for group in groups if group.seats.twin.max() >= 0]
+        groups = [group for group in self._groups if group.seats.twin.max() >= 0]
         observations[twins] = 0
         resting, lost = np.zeros(self._shapes[0]), np.empty(self.num_envs, np.bool_)
         for first in range(0, len(twins), self.group_size):

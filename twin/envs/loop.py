@@ -36,6 +36,10 @@ class LoopEnv(gymnasium.Env[Floats, Floats]):
         self._seed: int | None = None
         self._episode = self._steps_left = 0
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no episode under way, as that is tied to addresses in memory."""
+        return vars(self) | {"_steps_left": 0, "_group": None, "_step": None}
+
     @property
     def scenario(self) -> RingScenario:
         scenario = self._task.scenario
@@ -46,7 +50,7 @@ class LoopEnv(gymnasium.Env[Floats, Floats]):
     ) -> tuple[Floats, dict[str, Any]]:
         """`options` may hold scenario keys to change, from this episode on."""
         super().reset(seed=seed)
-        self._task = task = self._task.with_options(options) if options else self._task
+        task = self._task.with_options(options) if options else self._task
         self._episode, self._steps_left = self._episode + 1, 0
         if seed is not None or self._seed is None:
             self._seed, self._episode = int(self.np_random.integers(2**63)) if seed is None else seed, 0
@@ -56,8 +60,9 @@ class LoopEnv(gymnasium.Env[Floats, Floats]):
         with compiling():
             if not self._next_chunk([0.0] * task.actions):
                 raise no_sample()
-        self._steps_left, self._scorer = task.steps, Scorer(task, 1)
+        self._task, self._scorer = task, Scorer(task, 1)
         self._scorer.restart(0, self._observation[0])
+        self._steps_left = task.steps
         return self._observation.copy(), {}
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
@@ -69,12 +74,15 @@ class LoopEnv(gymnasium.Env[Floats, Floats]):
             and action.size == 1 == task.actions
             and -1 <= (value := action.item()) <= 1
         ):
+            # A step that is interrupted, or whose reward raises, ends the episode.
+            self._steps_left = 0
             running = self._step(self._address, value * self._gain) or self._next_chunk([value * self._gain])
         else:
             values = self._row(action)[0].tolist()
             if any(value != value for value in values):
                 raise bad_action(action, (task.actions,))
             values = [min(max(value, -1.0), 1.0) * self._gain for value in values]
+            self._steps_left = 0
             running = self._step(self._address, *values) or self._next_chunk(values)
         observation = self._observation.copy()
         if task.pointwise:
@@ -82,14 +90,8 @@ class LoopEnv(gymnasium.Env[Floats, Floats]):
         else:
             reward = self._scorer.score(observation[:1], self._row(action)).item()
         if self._lost_turn.item() >= 0:
-            self._steps_left = 0
-            return (
-                observation,
-                reward + steps_left * self._scorer.worst(self._row(action)).item(),
-                True,
-                False,
-                {},
-            )
+            reward += steps_left * self._scorer.worst(self._row(action)).item()
+            return observation, reward, True, False, {}
         self._steps_left = steps_left if running else 0
         return observation, reward, False, not self._steps_left, {}
 

@@ -83,10 +83,14 @@ class MicrobunchingEnv(LoopEnv):
 
 
 def batch(
-    num_envs: int = 1, observation: Observation = "samples", **arguments: Any
+    num_envs: int = 1,
+    observation: Observation = "samples",
+    autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+    **arguments: Any,
 ) -> VectorEnv[Any, Any, Any]:
     """Features are worked out in Python, so twins that observe them step one by one."""
     if observation == "samples":
-        return BatchEnv(num_envs, arguments.pop("scenario", "microbunching"), **arguments)
+        scenario = arguments.pop("scenario", "microbunching")
+        return BatchEnv(num_envs, scenario, autoreset_mode=autoreset_mode, **arguments)
     single = partial(MicrobunchingEnv, observation=observation, **arguments)
-    return SyncVectorEnv([single] * num_envs, autoreset_mode=AutoresetMode.SAME_STEP)
+    return SyncVectorEnv([single] * num_envs, autoreset_mode=autoreset_mode)

@@ -3,12 +3,14 @@
 Waking them costs more than a small step, and a busy machine can make each step wait for a whole time slice.
 """
 
+import os
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
 _CALLS = 16
 _LEAST_FOR_THREADS_S = 4e-6
+_FIRST_PROCESS = os.getpid()
 
 
 class Race:
@@ -17,9 +19,12 @@ class Race:
     def __init__(self, serial: Callable[..., Any], threaded: Callable[..., Any]) -> None:
         self._serial, self._threaded = serial, threaded
         self._times_s: list[float] = []
-        self.winner: Callable[..., Any] | None = None
+        # OpenMP kills a forked process that starts threads after its parent has.
+        self.winner: Callable[..., Any] | None = None if os.getpid() == _FIRST_PROCESS else serial
 
     def call(self, *arguments: Any) -> Any:
+        if self.winner:
+            return self.winner(*arguments)
         start_s = perf_counter()
         result = (self._serial if len(self._times_s) < _CALLS else self._threaded)(*arguments)
         self._times_s.append(perf_counter() - start_s)

@@ -7,19 +7,26 @@ import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
 from twin.envs.batch import BatchEnv
+from twin.models.errors import InputError
 
 
 class BatchVecEnv(VecEnv):
     """Takes the arguments of `BatchEnv`. Attributes and methods are those of the whole batch."""
 
     def __init__(self, num_envs: int, **arguments: Any) -> None:
-        self.batch = BatchEnv(num_envs, **arguments)
+        self.batch = BatchEnv(num_envs, autoreset_mode="SameStep", **arguments)
         super().__init__(num_envs, self.batch.single_observation_space, self.batch.single_action_space)
 
     def reset(self) -> np.ndarray:
-        observations, _ = self.batch.reset(seed=self._seeds[0], options=self._options[0])
-        self._reset_seeds()
+        options, *others = self._options
         self._reset_options()
+        if any(other != options for other in others):
+            raise InputError(
+                "set_options: a batch takes the same options for all twins. "
+                "A 'scatter' fault gives each twin its own value."
+            )
+        observations, _ = self.batch.reset(seed=self._seeds[0], options=options)
+        self._reset_seeds()
         return observations
 
     def step_async(self, actions: np.ndarray) -> None:

@@ -24,6 +24,15 @@ class Task:
         overrides: Mapping[str, Any] | None,
         reward: str | Reward | None,
     ) -> None:
+        if not isinstance(overrides, Mapping | None):
+            raise InputError(
+                f"{overrides!r} should be one dictionary of scenario keys, such as {{'beam.tune': 0.23}}. "
+                "A 'scatter' fault gives each twin its own value."
+            )
+        if not (isinstance(reward, str | None) or callable(reward)):
+            raise InputError(
+                f"reward = {reward!r}: give a name, such as 'l2', or a function(sample, action)."
+            )
         self.scenario = ring = load(scenario, overrides).ring("An environment")
         if not isinstance(controller := ring.controller, PolicyController):
             raise InputError(
@@ -50,6 +59,8 @@ class Task:
 
     def with_options(self, options: dict[str, Any]) -> "Task":
         changed = Task(self.scenario, options, self._chosen_reward)
+        if "seed" in options:
+            raise InputError(f"reset(options={options}): give the seed as reset(seed={options['seed']}).")
         if changed.spaces() != self.spaces():
             raise InputError(
                 f"reset(options={options}) would change the size of the observation or the action. "
@@ -112,9 +123,14 @@ def _for_each(pointwise: Callable[[Any], Any]) -> Callable[..., Any]:
 def as_actions(action: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
     try:
         values = np.ascontiguousarray(action, float)
-        return values if values.shape == shape else values.reshape(shape)
     except (TypeError, ValueError):
         raise bad_action(action, shape) from None
+    if values.shape == shape:
+        return values
+    # Only axes of length 1 may differ: reshaping a transposed batch would give twins each other's actions.
+    if values.squeeze().shape != tuple(length for length in shape if length != 1):
+        raise bad_action(action, shape)
+    return values.reshape(shape)
 
 
 def bad_action(action: Any, shape: tuple[int, ...]) -> ValueError:
