@@ -9,6 +9,7 @@ import pytest
 import twin
 from twin.engines.lockstep import obstacle
 from twin.envs.group import agent_loop
+from twin.envs.parking import parking_for
 from twin.envs.race import Race
 from twin.envs.task import Task, as_actions
 from twin.models.block import CHUNK_TURNS
@@ -53,6 +54,12 @@ def test_twins_in_groups_of_one_equal_single_environments_with_their_noise(mode)
 )
 def test_twins_in_lockstep_lose_their_beams_and_start_again_each_on_its_own(reward):
     lost, finished = compare(7, LOSABLE | NOISELESS, 200, 5, reward, group_size=4)
+    assert lost and finished
+
+
+def test_episodes_that_differ_in_their_blocks_share_a_batch(monkeypatch):
+    monkeypatch.setattr("twin.envs.group.parking_for", lambda *arguments: parking_for(*arguments)._replace())
+    lost, finished = compare(3, LOSABLE, 300, 5, group_size=1)
     assert lost and finished
 
 

@@ -170,20 +170,36 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[Any]]):
             with compiling():
                 if not self._next_chunk(groups[-1], resting, observations, lost):
                     raise no_sample()
-        if any(group.parking is not groups[0].parking for group in groups):
-            raise InputError("This scenario's episodes differ in their blocks. Use single environments.")
         self._episodes[twins] += 1
         self._last_steps[twins] = self._step + self._task.steps
         self._next_end = int(self._last_steps.min())
         self._scorer.restart(twins, observations[twins, 0])
         self._groups, self._events = groups, np.zeros(len(groups), np.int64)
         self._addresses = np.array([group.address for group in groups])
-        parking = groups[0].parking
-        if len(groups) == 1 or self._step_all not in (parking.step_all, parking.step_all_on_threads):
-            self._step_all = parking.step_all
-        if len(groups) > 1 and self._step >= self._next_race:
+        self._step_all = self._way_to_step()
+
+    def _way_to_step(self) -> Any:
+        parking = self._groups[0].parking
+        if any(group.parking is not parking for group in self._groups):
+            return self._step_unlike_groups
+        if len(self._groups) == 1:
+            return parking.step_all
+        if self._step >= self._next_race:
             self._race = Race(parking.step_all, parking.step_all_on_threads)
-            self._step_all = self._step_in_race
+            return self._step_in_race
+        return self._step_all if self._step_all is parking.step_all_on_threads else parking.step_all
+
+    def _step_unlike_groups(
+        self, addresses: Any, events: Any, actions: Any, earlier: Floats, observations: Floats, lost: Any
+    ) -> int:
+        """`Parking.step_all` for episodes that differ in their blocks, as bit errors make some do."""
+        if np.isnan(actions).any():
+            return NOT_A_NUMBER
+        observations[:, 1:] = earlier[:, :-1]
+        events[:] = [
+            each.parking.step_group(each.address, actions, observations, lost) for each in self._groups
+        ]
+        return int(np.bitwise_or.reduce(events))
 
     def _step_in_race(self, *arguments: Any) -> int:
         events: int = self._race.call(*arguments)

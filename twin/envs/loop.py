@@ -19,9 +19,9 @@ class LoopEnv(gymnasium.Env[Floats, Floats]):
     """The agent sees the latest samples, newest first. Its action, of full scale 1, meets the latency, jitter
     and drops of the scenario's own controller.
 
-    After `reset(seed=s)` the episodes are those of `twin.run` with seed s. The reward is `training.reward`, of
-    the sample that follows the action. A lost beam ends the episode, and costs a full-scale sample's reward
-    for each step that remained.
+    After `reset(seed=s)` the episodes are those of `twin.run` with seed s and one step more. The reward is
+    `training.reward`, of the sample that follows the action. A lost beam ends the episode, and costs a
+    full-scale sample's reward for each step that remained.
     """
 
     def __init__(
