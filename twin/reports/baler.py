@@ -24,6 +24,6 @@ def sections(run: Run) -> list[Section]:
             *thinned(np.arange(len(sent)), np.sqrt(np.mean(values**2, axis=1))), linewidth=0.7, label=label
         )
     below.set(xlabel="vector", ylabel="rms (LSB)")
-    below.legend(loc="upper right")
+    below.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
     text = "Episodes that it was not trained on. The error includes the monitor's noise, which no short code keeps."
     return [Section("Reconstruction", text, [figure])]
