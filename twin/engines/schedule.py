@@ -15,6 +15,7 @@ BATCH = 1000
 _COUNTS = ["items", "latency_high", "latency_low", *Counts._fields[2:]]
 _CHUNKS_OF_DOUBT = 16
 """A stage that has filled is hoped for again this often, as a stall may have passed."""
+_MOST_RETRIES = 4
 _SPARE_ROWS = 256
 _MOST_ROWS_AT_ONCE = 2**18
 
@@ -50,7 +51,11 @@ class Schedule:
         copy_live_items(tables, tables.items, self._saved_items)
         if until_turn % (_CHUNKS_OF_DOUBT * CHUNK_TURNS) == 0:
             tables.stages["hopeful"] = True
+        retries = 0
         while not (logs := self._follow(until_turn, rows)):
+            # Back-pressure through a long chain would cost a retry for every stage.
+            if (retries := retries + 1) == _MOST_RETRIES:
+                tables.stages["hopeful"] = False
             tables.progress.view(np.uint8)[:] = memoryview(progress)
             tables.sources.view(np.uint8)[:] = memoryview(sources)
             copy_live_items(tables, self._saved_items, tables.items)
