@@ -7,6 +7,7 @@ import numpy as np
 from twin.bursting.signals import Floats, spectrum
 from twin.models.vlasov.bunch import Physics, coast
 from twin.models.vlasov.developing import develop, grid_for
+from twin.models.vlasov.grid import Resolution
 
 _ROWS = 32
 _RECORDED_PERIODS = 125
@@ -19,10 +20,10 @@ class Waterfall(NamedTuple):
     """Of the broadband power, a row for each current."""
 
 
-def waterfall(physics: Physics, lowest_a: float) -> Waterfall:
-    """Step one bunch down from `physics.current_a`, at `realtime` resolution."""
+def waterfall(physics: Physics, lowest_a: float, resolution: Resolution = "realtime") -> Waterfall:
+    """Step one bunch down from `physics.current_a`."""
     settling, recorded = _turns_per_row(physics)
-    bunch = develop(physics, "realtime", 2 * physics.ring.damping_time_s).bunch.copy()
+    bunch = develop(physics, resolution, 2 * physics.ring.damping_time_s).bunch.copy()
     every = int(bunch.state.turns_per_step)
     currents_a, spectra = np.linspace(physics.current_a, lowest_a, _ROWS), []
     for current_a in currents_a:
@@ -34,9 +35,9 @@ def waterfall(physics: Physics, lowest_a: float) -> Waterfall:
     return Waterfall(currents_a, spectra[0].frequency_hz, np.array([each.amplitude for each in spectra]))
 
 
-def waterfall_cell_steps(physics: Physics) -> float:
+def waterfall_cell_steps(physics: Physics, resolution: Resolution) -> float:
     """How much work `waterfall` is. A core does about a billion a second."""
-    grid = grid_for(physics, "realtime")
+    grid = grid_for(physics, resolution)
     return _ROWS * sum(_turns_per_row(physics)) * grid.steps_per_turn / grid.turns_per_step * grid.cells**2
 
 

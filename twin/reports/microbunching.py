@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter, zoom
 
 from twin.analysis.microbunching import detector_spectrum, free_run, judged
 from twin.bursting import fair_test, signals
-from twin.bursting.waterfall import waterfall, waterfall_cell_steps
+from twin.bursting.waterfall import Waterfall, waterfall, waterfall_cell_steps
 from twin.models.beams.microbunching import MicrobunchingBeam, ring_of
 from twin.models.errors import InputError, SimulationError
 from twin.models.vlasov.bunch import Physics
@@ -183,19 +185,23 @@ def _against_current(run: Run) -> list[Section]:
     if not run.summary["csr_power_w"]:
         return []
     title, physics = "Spectrum against current", _physics(run)
-    ring, top = physics.ring, replace(physics, current_a=1.3 * physics.current_a)
-    try:
-        if waterfall_cell_steps(top) > _MOST_WATERFALL_CELL_STEPS:
-            return [Section(title, "Left out, as it would take long. twin.bursting.waterfall makes it.")]
-        scan = waterfall(top, 0.6 * physics.current_a)
-    except (InputError, SimulationError):
-        return [
-            Section(title, "Left out, as the coarse grid does not hold the bunch at 1.3 times this current.")
-        ]
+    top = replace(physics, current_a=1.3 * physics.current_a)
+    for resolution in ("realtime", "standard"):
+        with suppress(InputError, SimulationError):
+            if waterfall_cell_steps(top, resolution) > _MOST_WATERFALL_CELL_STEPS:
+                return [Section(title, "Left out, as it would take long. twin.bursting.waterfall makes it.")]
+            figure = _waterfall_figure(run, waterfall(top, 0.6 * physics.current_a, resolution))
+            text = f"The free beam's broadband power as its current falls, at '{resolution}' resolution."
+            return [Section(title, f"{text} The dashes mark this run.", [figure])]
+    return [Section(title, "Left out, as the grid does not hold the bunch at 1.3 times this current.")]
+
+
+def _waterfall_figure(run: Run, scan: Waterfall) -> Figure:
+    synchrotron_hz = run.setup.machine.synchrotron_frequency_khz * 1e3
     figure, (slow, fast) = new_figure(1, 2, height_in=4, sharey=True, width_ratios=(1, 2))
     strongest = max(scan.amplitude_w.max(), 0.01 * run.summary["csr_power_w"]) * 1e3
     for axes, up_to, unit_hz, pooled in ((slow, _SLOW_UP_TO, 1, 1), (fast, _SHOWN_UP_TO, 1e3, 12)):
-        bins = int(np.searchsorted(scan.frequency_hz, up_to * ring.synchrotron_hz)) // pooled * pooled
+        bins = int(np.searchsorted(scan.frequency_hz, up_to * synchrotron_hz)) // pooled * pooled
         shown = scan.amplitude_w[:, :bins].reshape(len(scan.current_a), -1, pooled).max(axis=2) * 1e3
         mesh = axes.pcolormesh(
             scan.frequency_hz[:bins:pooled] / unit_hz,
@@ -209,5 +215,4 @@ def _against_current(run: Run) -> list[Section]:
     figure.colorbar(mesh, label="amplitude (mW)")
     slow.set(xlabel="frequency (Hz)", ylabel="bunch current (mA)", title="low-bursting")
     fast.set(xlabel="frequency (kHz)", title="bursting")
-    text = "The free beam's broadband power as its current falls, at 'realtime' resolution. The dashes mark this run."
-    return [Section(title, text, [figure])]
+    return figure
