@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import time
+from unittest.mock import patch
 
 import numpy as np
 from measuring import Row, best_seconds
@@ -23,10 +25,12 @@ UNTUNED = {
 }
 
 
-def turns_per_s(values, turns, engine="compiled", repeats=5):
+def turns_per_s(values, turns, engine="compiled", repeats=5, cores=1):
     scenario = twin.load("betatron", values | {"episode.steps": turns, "controller.noise_sigma": 0.3})
     twin.run(scenario.with_values({"episode.steps": 10}), engine)
-    return turns / best_seconds(lambda: twin.run(scenario, engine), repeats), scenario.machine.turn_s
+    with patch("numba.config.NUMBA_NUM_THREADS", cores):
+        seconds = best_seconds(lambda: twin.run(scenario, engine), repeats, time.perf_counter)
+    return turns / seconds, scenario.machine.turn_s
 
 
 def mbtrack2_turns_per_s(turns=5000):
@@ -82,6 +86,15 @@ def measure():
         Row("`twin.run`, 8-16-1 network, timing and noise included, 500,000 turns", rate / 1e6, "M turns/s"),
         Row("The same against the accelerator", rate * turn_s, "x", at_least=2),
         Row("The same over 10 M turns", turns_per_s({}, 10_000_000, repeats=3)[0] * turn_s, "x", at_least=2),
+        *(
+            Row(
+                f"On two cores, {turns:,} turns",
+                turns_per_s({}, turns, repeats=repeats, cores=2)[0] * turn_s,
+                "x",
+                at_least=2,
+            )
+            for turns, repeats in ((500_000, 40), (10_000_000, 3))
+        ),
         Row("mbtrack2: one particle, `TransverseMap` and `FIRDamper`", peer / 1e3, "k turns/s"),
         Row("The twin against mbtrack2", rate / peer, "x", at_least=200),
     ]

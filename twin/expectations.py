@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, model_validator
 
+from twin.formatting import flatten, readable
 from twin.models.errors import InputError, suggest
 from twin.models.settings import Settings
-from twin.output import flatten, readable
 
 _BOUNDS = ("at_least", "at_most")
 _NULL, _WAIVED = "none", "any"

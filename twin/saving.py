@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from twin.formatting import to_json
 from twin.models.errors import InputError
-from twin.output import to_json, write_text
+from twin.output import write_text
 from twin.running import Run
 from twin.storage import add_series, creating, write_run
 

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from twin.engines.edges import edge_times_fs
 from twin.engines.spill import SHORT_BYTES, allocate, slices
+from twin.formatting import to_json
 from twin.models.errors import InputError
-from twin.output import release, replacing, to_json
+from twin.output import release, replacing
 
 if TYPE_CHECKING:
     from twin.running import Run

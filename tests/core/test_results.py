@@ -20,7 +20,8 @@ from vcd.reader import TokenKind, tokenize
 import twin
 from twin.analysis import betatron as analysis
 from twin.engines import spill
-from twin.output import claim_folder, flatten, replacing
+from twin.formatting import flatten
+from twin.output import claim_folder, replacing
 from twin.reports import betatron as report
 from twin.reports import page
 from twin.saving import save_run

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import twin
-from twin.output import flatten
+from twin.formatting import flatten
 from twin.scenario import files
 from twin.scenarios import BUNDLED_FOLDER, bundled_names
 

@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from twin.cli.options import add_output, add_scenario, load_scenario, print_summary, tell
-from twin.output import claim_folder, to_json, write_text
+from twin.formatting import to_json
+from twin.output import claim_folder, write_text
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -6,8 +6,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from twin.cli.options import add_engine, add_output, add_scenario, load_scenario, print_table, tell
+from twin.formatting import to_json
 from twin.models.errors import InputError
-from twin.output import claim_folder, to_json
+from twin.output import claim_folder
 from twin.studies import PAGE_BUDGET_S
 from twin.studies.junit import claim_junit, write_junit, write_junit_error
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from twin.cli.options import add_output, add_set, print_table
+from twin.formatting import to_json
 from twin.models.errors import InputError
-from twin.output import claim_folder, to_json
+from twin.output import claim_folder
 
 if TYPE_CHECKING:
     from twin.fitting import Fit, Measurement

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from twin.cli import options
+from twin.formatting import to_json
 from twin.infer import TARGETS, Inference, infer
 from twin.infer.files import check_suffix, read_inputs, write_outputs
 from twin.models.errors import InputError
-from twin.output import claim_folder, replacing, to_json, write_text
+from twin.output import claim_folder, replacing, write_text
 
 
 def configure(parser: ArgumentParser) -> None:

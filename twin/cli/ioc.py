@@ -5,7 +5,7 @@ from pathlib import Path
 
 from twin.cli.options import add_engine, add_json, add_scenario, load_scenario, print_table
 from twin.epics.addresses import BEACON_PORT, LOOPBACK, Address
-from twin.output import to_json
+from twin.formatting import to_json
 
 
 def configure(parser: ArgumentParser) -> None:

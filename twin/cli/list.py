@@ -4,7 +4,7 @@ import tomllib
 from argparse import ArgumentParser, Namespace
 
 from twin.cli.options import add_json, print_table
-from twin.output import to_json
+from twin.formatting import to_json
 from twin.scenarios import BUNDLED_FOLDER, bundled_names
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from twin.output import columns_of, flatten, table_text, to_json
+from twin.formatting import columns_of, flatten, table_text, to_json
 
 if TYPE_CHECKING:
     from twin.scenario import Scenario

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from twin.cli.options import add_json, add_scenario, load_scenario, print_table
-from twin.output import flatten, to_json
+from twin.formatting import flatten, to_json
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 from twin.cli.options import add_set, print_table
 from twin.cli.sweep import add_sweep_options, run_sweep
+from twin.formatting import to_json
 from twin.models.errors import InputError, suggest
-from twin.output import to_json
 
 
 def configure(parser: ArgumentParser) -> None:

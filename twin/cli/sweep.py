@@ -13,7 +13,7 @@ from twin.cli.options import (
     progress_bar,
     tell,
 )
-from twin.output import to_json
+from twin.formatting import to_json
 
 _MOST_PRINTED_ROWS = 100
 

@@ -7,8 +7,8 @@ from importlib import import_module
 
 import twin.validation
 from twin.cli.options import add_json
+from twin.formatting import to_json
 from twin.models.errors import InputError, suggest
-from twin.output import to_json
 from twin.validation import Figure
 
 _AREAS = [module.name for module in pkgutil.iter_modules(twin.validation.__path__) if module.name[0] != "_"]

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from pydantic import Field, ValidationError
 
+from twin.formatting import flatten
 from twin.models.errors import InputError, suggest
 from twin.models.settings import Settings
-from twin.output import flatten
 
 SIMULATION_PREFIX = "SIM:KINGFISHER:"
 POLICY = ("policy.layers", "policy.weights", "policy.sigma", "policy.limits")

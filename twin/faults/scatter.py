@@ -3,9 +3,9 @@
 from pydantic import field_validator
 
 from twin.faults import DrawnFault, Incident, Range
+from twin.formatting import flatten
 from twin.models.errors import InputError, suggest
 from twin.models.part import Setup, register
-from twin.output import flatten
 
 
 @register("faults", "scatter")

@@ -14,13 +14,14 @@ from twin.fitting.measurement import FULL_SCALE, MM_PER_UNIT, PLANES, Measuremen
 from twin.fitting.plane import FREE, GROWING
 from twin.fitting.result import Fit
 from twin.fitting.twiss import Optics
+from twin.formatting import flatten, to_json
 from twin.models.actuators.dac import FULL_SCALE as DAC_FULL_SCALE
 from twin.models.actuators.dac import Dac
 from twin.models.beams.betatron import BetatronBeam
 from twin.models.detectors.bpm import PositionMonitor
 from twin.models.errors import InputError
 from twin.models.part import Setup
-from twin.output import flatten, to_json, write_text
+from twin.output import write_text
 from twin.running import run
 from twin.scenario import RingScenario, files, load
 from twin.scenario.loading import validated

@@ -14,13 +14,13 @@ from twin.aie.graph import Kernel
 from twin.aie.mapping import Deployment, parameter_arrays
 from twin.aie.settings import AieSettings
 from twin.aie.simulation import Simulation
+from twin.formatting import table_text
 from twin.infer import Inference
 from twin.infer.samples import as_the_model_gives, samples_for, sequences_of
 from twin.models.forward import forward
 from twin.models.network import Floats, Network
 from twin.models.settings import FileName
 from twin.networks.bundled import read_network
-from twin.output import table_text
 
 if TYPE_CHECKING:
     from twin.reports.page import Section

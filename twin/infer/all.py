@@ -10,6 +10,7 @@ from pydantic import Field
 
 from twin.aie.settings import AieSettings
 from twin.controllers.policy import PolicyController
+from twin.formatting import columns_of, table_text
 from twin.infer import Inference, aie, finn, hls
 from twin.infer.samples import as_the_model_gives, samples_for, sequences_of
 from twin.models.errors import InputError
@@ -18,7 +19,6 @@ from twin.models.fabric.hls_settings import HlsSettings
 from twin.models.fabric.reference import errors, reference
 from twin.models.settings import Settings
 from twin.networks.bundled import read_network
-from twin.output import columns_of, table_text
 from twin.running import run
 from twin.scenario import load
 from twin.scenario.schema import RingScenario

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from twin.fabric.streaming import depth_for_full_rate, describe, limit_of, search
+from twin.formatting import columns_of, table_text
 from twin.infer import Inference
 from twin.infer.samples import samples_for
 from twin.models.fabric.dataflow import FinnSettings, build_dataflow
@@ -16,7 +17,6 @@ from twin.models.fabric.reference import errors, reference
 from twin.models.fabric.streamline import streamline
 from twin.models.network import Floats, Network
 from twin.networks.bundled import read_network
-from twin.output import columns_of, table_text
 
 if TYPE_CHECKING:
     from twin.reports.page import Section

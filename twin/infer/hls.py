@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from numpy.typing import NDArray
 from pydantic import Field
 
+from twin.formatting import columns_of, table_text
 from twin.infer import Inference
 from twin.infer.samples import samples_for
 from twin.models.fabric.boards import BOARDS
@@ -18,7 +19,6 @@ from twin.models.fabric.scan import Scan, scan_precision
 from twin.models.network import Floats, Network
 from twin.models.settings import Settings
 from twin.networks.bundled import read_network
-from twin.output import columns_of, table_text
 
 if TYPE_CHECKING:
     from twin.reports.page import Section

@@ -9,10 +9,10 @@ from typing import Any
 import h5py
 import numpy as np
 
+from twin.formatting import flatten, to_json
 from twin.learning.learners import Learner, State
 from twin.models.errors import InputError
 from twin.models.network import Layer, Network
-from twin.output import flatten, to_json
 from twin.scenario import Scenario
 from twin.storage import creating, opening
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from twin.formatting import to_json
 from twin.models.errors import InputError
 from twin.models.network import Floats, Network
-from twin.output import to_json
 
 if TYPE_CHECKING:
     import h5py

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.colors import LogNorm
 
 from twin.fabric.streaming import beats_of, bottleneck_ns, limit_of, stream
+from twin.formatting import columns_of
 from twin.models.fabric.boards import BOARDS, lut_share
 from twin.models.fabric.dataflow import Dataflow
 from twin.models.fabric.scan import Scan
-from twin.output import columns_of
 from twin.reports.page import Section, Table, new_figure
 
 _MOST_SIMULATED_FOLDINGS, _MOST_SIMULATED_BEATS = 30, 10**6

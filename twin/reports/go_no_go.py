@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from twin.output import flatten, readable
+from twin.formatting import flatten, readable
 from twin.reports.budget import budget_sections
 from twin.reports.page import Section, Table, new_figure
 from twin.reports.run import settings_section

@@ -15,7 +15,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import LogFormatter
 from numpy.typing import NDArray
 
-from twin.output import readable
+from twin.formatting import readable
 
 # A name with dollar signs in it must stay text, not become a formula.
 _STYLE: dict[Any, Any] = {"text.parse_math": False, "font.size": 10, "axes.grid": True, "grid.alpha": 0.3}

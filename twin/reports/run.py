@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from twin.output import flatten
+from twin.formatting import flatten
 from twin.reports.page import Section, Table, new_figure, thinned
 from twin.running import Run
 from twin.scenario import Scenario

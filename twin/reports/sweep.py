@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.colors import CenteredNorm, LogNorm
 from matplotlib.figure import Figure
 
-from twin.output import columns_of, readable
+from twin.formatting import columns_of, readable
 from twin.reports.page import Section, Table, new_figure
 from twin.reports.run import settings_section
 

@@ -8,8 +8,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from twin.formatting import flatten
 from twin.models.errors import InputError, suggest
-from twin.output import flatten
 from twin.scenarios import BUNDLED_FOLDER, bundled_names
 
 MOST_BYTES = 2**22

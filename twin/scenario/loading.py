@@ -7,9 +7,9 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
+from twin.formatting import flatten, readable
 from twin.models.errors import InputError
 from twin.models.settings import RelativeToScenario
-from twin.output import flatten, readable
 from twin.scenario import files
 from twin.scenario.files import Located, Tree
 from twin.scenario.kinds import import_user_module

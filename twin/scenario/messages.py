@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from twin.formatting import flatten
 from twin.models.errors import suggest
-from twin.output import flatten
 from twin.scenario.files import Tree
 from twin.scenario.schema import Written
 from twin.scenario.tables import tables_in

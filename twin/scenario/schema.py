@@ -12,6 +12,7 @@ from pydantic import Field, PrivateAttr, SerializeAsAny
 from twin.aie.settings import AieSettings
 from twin.cosim.settings import RtlSettings
 from twin.expectations import Expectations
+from twin.formatting import flatten
 from twin.learning.settings import Training
 from twin.models.block import Block
 from twin.models.cpu import Cpu
@@ -23,7 +24,6 @@ from twin.models.machine import Machine
 from twin.models.part import Actuator, Controller, Fabric, Fault, Insert, Kind, Link, Part, Setup
 from twin.models.settings import Settings
 from twin.models.spy import Spy
-from twin.output import flatten
 from twin.resampling import Resampling
 from twin.scenario.kinds import of_kind
 

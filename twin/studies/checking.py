@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from twin.expectations import Expectation
+from twin.formatting import readable
 from twin.models.errors import InputError, SimulationError
 from twin.models.part import Policy
-from twin.output import claim_folder, readable
+from twin.output import claim_folder
 from twin.running import Run, run
 from twin.scenario import RingScenario, Scenario, load
 from twin.studies import PAGE_BUDGET_S

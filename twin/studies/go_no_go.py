@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from twin.output import to_json, write_text
+from twin.formatting import to_json
+from twin.output import write_text
 from twin.reports.go_no_go import go_no_go_sections
 from twin.reports.page import render
 from twin.scenario import RingScenario

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from twin.formatting import flatten
 from twin.models.errors import InputError
-from twin.output import flatten
 from twin.scenario import Scenario, parse_value
 
 MOST_POINTS = 10**6

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from twin.formatting import flatten
 from twin.models.timing import Stage
-from twin.output import flatten
 from twin.running import Run
 
 

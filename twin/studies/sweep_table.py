@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from twin.output import replacing, to_json, write_text
+from twin.formatting import to_json
+from twin.output import replacing, write_text
 from twin.scenario import Scenario
 from twin.studies.journal import Journal
 from twin.studies.plan import Plan

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from twin.engines import ENGINES
+from twin.formatting import flatten
 from twin.models.errors import InputError, suggest
-from twin.output import flatten
 from twin.scenario import Scenario, load
 from twin.studies.checking import expectations_of
 from twin.studies.jobs import JOBS, Job, evaluate

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from twin.expectations import Expectation
+from twin.formatting import flatten
 from twin.models.errors import SimulationError
 from twin.models.part import Policy
-from twin.output import flatten
 from twin.running import Run, run
 from twin.scenario import Scenario
 from twin.studies.quantities import run_quantities
