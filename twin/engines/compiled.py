@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
-import numpy as np
 
 from twin.engines import Options
 from twin.engines.driver import Driver, compiled_step, compiling
@@ -19,10 +18,6 @@ from twin.models.loop import Loop
 
 _LEAST_TURNS_FOR_A_THREAD = 4 * CHUNK_TURNS
 _CHUNKS_AHEAD = 4
-
-# Freeing one large block teaches glibc to keep smaller ones. Otherwise it hands every episode's buffers back to the
-# system, and faulting them in again takes longer than the episode.
-np.empty(30 << 20, np.uint8)
 
 
 def simulate(loop: Loop, options: Options) -> Record:

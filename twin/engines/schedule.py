@@ -19,6 +19,10 @@ _MOST_RETRIES = 4
 _SPARE_ROWS = 256
 _MOST_ROWS_AT_ONCE = 2**18
 
+# Freeing one large block teaches glibc to keep smaller ones. Otherwise it hands every episode's buffers back to the
+# system, and faulting them in again takes longer than the episode.
+np.empty(30 << 20, np.uint8)
+
 
 class Chunk(NamedTuple):
     turns: range

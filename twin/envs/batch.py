@@ -1,9 +1,11 @@
 """Many twins as one Gymnasium vector environment, stepped in one compiled call."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -24,6 +26,7 @@ from twin.scenario import RingScenario, Scenario
 MOST_TWINS = 16384
 MOST_GROUPS = 4096
 GROUP_SIZE = 128
+_LEAST_FOR_A_THREAD = 16
 _STEPS_BETWEEN_RACES = 2**14
 _MODES = [AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP]
 
@@ -160,16 +163,7 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[Any]]):
         for group in self._groups:
             group.seats.twin[~staying[group.seats.twin]] = -1
         groups = [group for group in self._groups if group.seats.twin.max() >= 0]
-        observations[twins] = 0
-        resting, lost = np.zeros(self._shapes[0]), np.empty(self.num_envs, np.bool_)
-        for first in range(0, len(twins), self.group_size):
-            members = twins[first : first + self.group_size].tolist()
-            assert self._seed is not None
-            built = agent_loop(self._task, self._seed + members[0], self._episodes.item(members[0]))
-            groups.append(Group(built, members))
-            with compiling():
-                if not self._next_chunk(groups[-1], resting, observations, lost):
-                    raise no_sample()
+        groups += self._started(twins, observations)
         self._episodes[twins] += 1
         self._last_steps[twins] = self._step + self._task.steps
         self._next_end = int(self._last_steps.min())
@@ -177,6 +171,24 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[Any]]):
         self._groups, self._events = groups, np.zeros(len(groups), np.int64)
         self._addresses = np.array([group.address for group in groups])
         self._step_all = self._way_to_step()
+
+    def _started(self, twins: NDArray[np.int64], observations: Floats) -> list[Group]:
+        """New groups of these twins, at their first sample."""
+        assert self._seed is not None
+        groups = []
+        for first in range(0, len(twins), self.group_size):
+            members = twins[first : first + self.group_size].tolist()
+            built = agent_loop(self._task, self._seed + members[0], self._episodes.item(members[0]))
+            groups.append(Group(built, members))
+        observations[twins] = 0
+        resting, lost = np.zeros(self._shapes[0]), np.empty(self.num_envs, np.bool_)
+        # Most of a large group's start is drawing its noise, which does not hold the GIL.
+        threads = numba.config.NUMBA_NUM_THREADS if len(twins) > self.group_size >= _LEAST_FOR_A_THREAD else 1
+        with compiling(), ThreadPoolExecutor(threads) as pool:
+            each = pool.map if threads > 1 else map
+            if not all(each(lambda group: self._next_chunk(group, resting, observations, lost), groups)):
+                raise no_sample()
+        return groups
 
     def _way_to_step(self) -> Any:
         parking = self._groups[0].parking

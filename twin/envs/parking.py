@@ -79,7 +79,7 @@ def parking_for(drive: Any, parked: Any, ring: int, actions: int) -> Parking:
     # The fingerprint stands for the type, which takes longer to work out than an episode to run.
     key = drive, compute_fingerprint(parked), ring, actions
     if key not in _PARKINGS:
-        _PARKINGS[key] = _parking(drive, numba.typeof(parked), ring, actions)
+        _PARKINGS.setdefault(key, _parking(drive, numba.typeof(parked), ring, actions))
     return _PARKINGS[key]
 
 

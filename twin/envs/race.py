@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 _CALLS = 16
-_LEAST_FOR_THREADS_S = 4e-6
+_LEAST_FOR_THREADS_S = 1e-5
 _FIRST_PROCESS = os.getpid()
 
 
