@@ -2,11 +2,9 @@
 
 import subprocess
 import sys
-import time
-from unittest.mock import patch
 
 import numpy as np
-from measuring import Row, best_seconds
+from measuring import Row, best_seconds, seconds_on_cores
 from plain_environment import PlainOscillator
 
 import twin
@@ -28,8 +26,7 @@ UNTUNED = {
 def turns_per_s(values, turns, engine="compiled", repeats=5, cores=1):
     scenario = twin.load("betatron", values | {"episode.steps": turns, "controller.noise_sigma": 0.3})
     twin.run(scenario.with_values({"episode.steps": 10}), engine)
-    with patch("numba.config.NUMBA_NUM_THREADS", cores):
-        seconds = best_seconds(lambda: twin.run(scenario, engine), repeats, time.perf_counter)
+    seconds = seconds_on_cores(lambda: twin.run(scenario, engine), cores, repeats)
     return turns / seconds, scenario.machine.turn_s
 
 

@@ -5,9 +5,8 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 
-from measuring import Row, best_seconds
+from measuring import Row, best_seconds, seconds_on_cores
 
 import twin
 
@@ -21,13 +20,13 @@ _CASES = {
 }
 
 
-def cost(name: str, values: dict, clock=time.process_time) -> float:
-    """Seconds on `clock` for one second of beam, through the whole loop."""
+def cost(name: str, values: dict, cores: int = 1) -> float:
+    """Seconds for one second of beam, through the whole loop."""
     scenario = twin.load(name, values)
     step_s = scenario.resampling.decimation * scenario.machine.turn_s
     scenario = scenario.with_values({"episode.steps": round(_BEAM_S / step_s)})
     twin.run(scenario.with_values({"episode.steps": 100}))
-    return best_seconds(lambda: twin.run(scenario), clock=clock) / _BEAM_S
+    return seconds_on_cores(lambda: twin.run(scenario), cores) / _BEAM_S
 
 
 def inovesa_cost(binary: str, scenario) -> float:
@@ -66,10 +65,10 @@ def inovesa_cost(binary: str, scenario) -> float:
 
 def measure(inovesa: str | None = os.environ.get("INOVESA")) -> list[Row]:
     realtime = ("microbunching-proportional", {"beam.resolution": "realtime"})
-    pace, wall_pace = 1 / cost(*realtime), 1 / cost(*realtime, time.perf_counter)
+    pace, wall_pace = 1 / cost(*realtime), 1 / cost(*realtime, cores=2)
     rows = [
         Row("`microbunching-proportional` at `realtime`, whole loop", pace, "x real time", at_least=1),
-        Row("The same in wall time, with the schedule on a second core", wall_pace, "x real time"),
+        Row("The same with the schedule on a second core", wall_pace, "x real time"),
     ]
     for label, (name, current_ma) in _CASES.items():
         values = {"beam.current_ma": current_ma, "beam.impedance_scale": 1.0}

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ def best_seconds(job: Callable[[], object], repeats: int = 3, clock=time.process
         job()
         times.append(clock() - start)
     return min(times)
+
+
+def seconds_on_cores(job: Callable[[], object], cores: int, repeats: int = 3) -> float:
+    """Wall time of `twin.run`, which works out a long run's schedule on a second core if it may."""
+    with patch("numba.config.NUMBA_NUM_THREADS", cores):
+        return best_seconds(job, repeats, time.perf_counter)
 
 
 def command_seconds(*words: str, repeats: int = 2, **options) -> float:
