@@ -161,8 +161,8 @@ def _risk(risks: dict[str, dict[str, Any]]) -> Section:
 def _assumptions(found: dict[str, Any]) -> Section:
     title, decisive = "What the verdict hangs on", found["decisive"]
     text = (
-        f"{found['tried']} assumed or fitted numbers were halved and doubled, one at a time, and angles moved by 90 "
-        "degrees. "
+        f"Assumed or fitted numbers tried: {found['tried']}. Each was halved and doubled in turn, or moved by 90 "
+        "degrees if an angle. "
         + (
             "These turn the verdict, the touchiest first: measure them."
             if decisive

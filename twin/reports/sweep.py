@@ -123,7 +123,7 @@ def _curves(data: pd.DataFrame, x: str, legend: str | None, metric: str) -> Figu
         panel.set_xscale("log")
     panel.set(xlabel=x, ylabel=metric, yscale="log" if _spans_decades(data["value"]) else "linear")
     if legend:
-        panel.legend()
+        figure.legend(loc="outside right upper", frameon=False)
     return figure
 
 
