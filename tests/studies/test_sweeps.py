@@ -328,7 +328,7 @@ def test_a_point_that_always_kills_its_worker_is_a_row():
 def test_the_plot_fits_what_was_varied(vary, options, drawn):
     metrics = ["cost_mm2", "latency_ns.min, latency_ns.max"]
     sections = sweep_sections(sweep("betatron-fir", vary, metrics=metrics, **options))
-    assert len(sections[1].figures[0].axes[0].get_legend().texts) == 2
+    assert len(sections[1].figures[0].legends[0].texts) == 2
     assert getattr(sections[0].figures[0].axes[0], drawn) and "data:image/png" in render("", sections)
 
 
