@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.models.jit import inlined, kernel
-from twin.models.lanes import lane, load, maximum, minimum, splat, store
+from twin.models.lanes import aligned_zeros, lane, load, maximum, minimum, splat, store
 from twin.models.network import CUBICS, Activation, Floats, LeakyRelu, Network
 
 LANES = 8
@@ -82,8 +82,8 @@ def perceptron(network: Network) -> Perceptron:
         else:
             activation = _CODES[layer.activation], 0
         layers.append((inputs, padded(outputs), *activation))
-    values = _aligned(padded(layers[0][0]) + sum(layer[1] for layer in layers))
-    packed = np.concatenate(parameters, out=_aligned(sum(map(len, parameters))))
+    values = aligned_zeros(padded(layers[0][0]) + sum(layer[1] for layer in layers))
+    packed = np.concatenate(parameters, out=aligned_zeros(sum(map(len, parameters))))
     return Perceptron(np.array(layers, np.uint32), packed, normalization_rows(network), values)
 
 
@@ -99,12 +99,6 @@ def normalize(rows: Floats, observation: Floats, result: Floats) -> None:
     for index in range(rows.shape[1]):
         scaled = (observation[index] - rows[0, index]) * rows[1, index]
         result[index] = min(max(scaled, -rows[2, index]), rows[2, index])
-
-
-def _aligned(count: int) -> Floats:
-    """Zeros in which no vector straddles a cache line."""
-    room = np.zeros(count + LANES, np.float32)
-    return room[-room.ctypes.data // 4 % LANES :][:count]
 
 
 @inlined

@@ -8,9 +8,20 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import DTypeLike, NDArray
+
+_CACHE_LINE_BYTES = 64
+
+
+def aligned_zeros(count: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """They start on a cache line, so that no vector straddles one."""
+    size_bytes = count * np.dtype(dtype).itemsize
+    room = np.zeros(size_bytes + _CACHE_LINE_BYTES, np.uint8)
+    return room[-room.ctypes.data % _CACHE_LINE_BYTES :][:size_bytes].view(dtype)
 
 
 class Lanes(types.Type):  # type: ignore[misc]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.models.jit import inlined
+from twin.models.lanes import aligned_zeros
 from twin.models.vlasov.stencil import LANES
 
 Singles = NDArray[np.float32]
@@ -26,7 +27,6 @@ BORDER = LANES
 LARGEST_KICK_CELLS = BORDER - SHIFT_POINTS // 2 - 1
 HEALTHY, OUTGROWN, UNRESOLVED = range(3)
 
-_CACHE_LINE_BYTES = 4 * LANES
 _BORDERED = MOST_CELLS + 2 * BORDER
 _LINES = {
     "axis": MOST_CELLS,
@@ -132,8 +132,7 @@ def empty_bunch(cells: int) -> Bunch:
 
 
 def _aligned(array: NDArray[Any]) -> NDArray[Any]:
-    spare = np.empty(array.nbytes + _CACHE_LINE_BYTES, np.uint8)
-    copy = spare[-spare.ctypes.data % _CACHE_LINE_BYTES :][: array.nbytes].view(array.dtype)
+    copy = aligned_zeros(len(array), array.dtype)
     copy[:] = array
     return copy
 

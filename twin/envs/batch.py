@@ -205,9 +205,9 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[Any]]):
         self, addresses: Any, events: Any, actions: Any, earlier: Floats, observations: Floats, lost: Any
     ) -> int:
         """`Parking.step_all` for episodes that differ in their blocks, as bit errors make some do."""
-        if np.isnan(actions).any():
+        # With no groups, it only checks the actions and moves the observations on.
+        if self._groups[0].parking.step_all(addresses[:0], events[:0], actions, earlier, observations, lost):
             return NOT_A_NUMBER
-        observations[:, 1:] = earlier[:, :-1]
         events[:] = [
             each.parking.step_group(each.address, actions, observations, lost) for each in self._groups
         ]

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from twin.engines.driver import compiling
 from twin.engines.lockstep import Lockstep
 from twin.envs.parking import Parking, Seats, parking_for
 from twin.envs.task import Task
@@ -63,14 +62,12 @@ class Group:
         if arguments is None:
             return False
         first, self._parked = self._parked is None, (arguments, self.seats, self.observation)
-        with compiling():
-            if first:
-                self.parking = parking_for(
-                    self._lockstep.kernel, self._parked, self._lockstep.controller_ring, self._actions
-                )
-                self._cells = np.empty(self.parking.cells, np.int64)
-                self.address = self._cells.ctypes.data
-            self.parking.park(self.address, self._parked)
+        if first:
+            lockstep = self._lockstep
+            self.parking = parking_for(lockstep.kernel, self._parked, lockstep.controller_ring, self._actions)
+            self._cells = np.empty(self.parking.cells, np.int64)
+            self.address = self._cells.ctypes.data
+        self.parking.park(self.address, self._parked)
         return True
 
 

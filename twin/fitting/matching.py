@@ -63,9 +63,10 @@ class Match:
     @property
     def scenario(self) -> RingScenario:
         """Named after the data, with the origins that the written file has."""
-        origins = dict.fromkeys(self.given, _GIVEN) | self.origins
         inherited = files.read(files.locate(self.extends, Path.cwd()))
-        written = Written(Path(self.source).stem, *files.merged(*inherited, self._own_tables(), origins))
+        written = Written(
+            Path(self.source).stem, *files.merged(*inherited, self._own_tables(), self._own_origins())
+        )
         return validated(written).ring("A fit")
 
     @property
@@ -82,8 +83,10 @@ class Match:
     def to_toml(self) -> str:
         bundled = self.extends in bundled_names()
         parent = self.extends if bundled else str(files.locate(self.extends, Path.cwd()))
-        origins = dict.fromkeys(self.given, _GIVEN) | self.origins
-        return tomli_w.dumps({"extends": parent} | self._own_tables() | {"origins": origins})
+        return tomli_w.dumps({"extends": parent} | self._own_tables() | {"origins": self._own_origins()})
+
+    def _own_origins(self) -> dict[str, str]:
+        return dict.fromkeys(self.given, _GIVEN) | self.origins
 
     def _own_tables(self) -> dict[str, Any]:
         # The base has the full paths of the files that were given, which hold in any folder.
