@@ -1,4 +1,7 @@
 import os
+import runpy
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,3 +25,20 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture(scope="session")
+def assert_explained():
+    """Fails unless the reference of summary keys explains every key of the summary that it is given."""
+    from twin.formatting import flatten
+
+    references = runpy.run_path(Path(__file__).parents[1] / "docs" / "site" / "references.py")
+    patterns = [f"{key}.*" for keys in references["explained_keys"]().values() for key in keys]
+
+    def check(summary):
+        unexplained = [
+            key for key in flatten(summary) if not any(fnmatchcase(f"{key}.", each) for each in patterns)
+        ]
+        assert not unexplained, f"Explain these in a summary_keys.toml: {unexplained}"
+
+    return check

@@ -4,7 +4,6 @@ import re
 import runpy
 import shlex
 from argparse import ArgumentParser
-from fnmatch import fnmatchcase
 from importlib import import_module
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import pytest
 
 import twin
 from twin.cli import COMMANDS
-from twin.formatting import flatten
 from twin.scenarios import bundled_names
 
 ROOT = Path(__file__).parents[2]
@@ -74,13 +72,11 @@ def test_the_written_pages_stay_short(generator):
 
 
 @pytest.mark.parametrize("name", [name for name in bundled_names() if not name.startswith("baler-")])
-def test_every_key_of_a_runs_summary_is_explained(name, generator):
-    patterns = [key for keys in import_module("references").explained_keys().values() for key in keys]
+def test_every_key_of_a_runs_summary_is_explained(name, assert_explained):
     scenario = twin.load(name)
     steps = (
         scenario.episode.steps
         if scenario.faults or name.startswith("bunches")
         else min(scenario.episode.steps, 256)
     )
-    keys = flatten(twin.run(scenario.with_values({"episode.steps": steps})).summary)
-    assert [key for key in keys if not any(fnmatchcase(f"{key}.", f"{each}.*") for each in patterns)] == []
+    assert_explained(twin.run(scenario.with_values({"episode.steps": steps})).summary)
