@@ -4,7 +4,7 @@ It depends on the blocks and never on a number. Compiled, it keeps Python out of
 runs as plain Python, for steps that are plain Python and for episodes too short to repay the compiler.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -15,13 +15,14 @@ from numpy.typing import NDArray
 from twin.cosim import following
 from twin.cosim.ledger import NONE, Ledger
 from twin.engines.driver import compiling
-from twin.engines.record import REDUCTIONS, Record
+from twin.engines.driver_source import REDUCERS, NumberedProbes, number_probes, write_probes
+from twin.engines.record import Record
 from twin.models.block import Block, Probe, Step, Word
 from twin.models.emitter import Emitter
 from twin.models.jit import generated, is_compiled
 
 
-class Call(NamedTuple):
+class ModelCall(NamedTuple):
     step: Step | None
     probes: tuple[Probe, ...]
     draws: bool
@@ -38,7 +39,7 @@ def runner(
     makers += [loop.maker_of_words_entering(block.stages[0].name) for block in timed]
     inputs, outputs = tuple(map(loop.blank_word, makers)), tuple(map(loop.blank_word, blocks))
     calls = tuple(
-        Call(block.step, tuple(loop.probes(block)), block is loop.controller and uniforms is not None)
+        ModelCall(block.step, tuple(loop.probes(block)), block is loop.controller and uniforms is not None)
         for block in blocks
     )
     series = tuple(record.series[probe.name].values for call in calls for probe in call.probes)
@@ -49,7 +50,7 @@ def runner(
         with compiling():
             return partial(entry_for(_compiled(calls, len(loop.analogue)), *arguments), *arguments)
     names = _NAMES | {name: entry_for(getattr(following, name), ledger) for name in ("plan", "answer")}
-    names |= {name: reduce.py_func for name, reduce in REDUCTIONS.items()}  # type: ignore[attr-defined]
+    names |= {name: reduce.py_func for name, reduce in REDUCERS.items()}  # type: ignore[attr-defined]
     for number, (call, *examples) in enumerate(zip(calls, states, inputs, outputs, strict=True)):
         names[f"step{number}"] = entry_for(call.step, examples[0], 0, *examples[1:])
     return partial(
@@ -81,16 +82,16 @@ def stepper(block: Block, record: Record | None) -> Callable[[int, int, Word], W
     return call
 
 
-_NAMES: dict[str, object] = {"plan": following.plan, "answer": following.answer, **REDUCTIONS}
+_NAMES: dict[str, object] = {"plan": following.plan, "answer": following.answer, "np": np, **REDUCERS}
 
 
 @lru_cache(maxsize=64)
-def _compiled(calls: tuple[Call, ...], analogue: int) -> object:
+def _compiled(calls: tuple[ModelCall, ...], analogue: int) -> object:
     steps = {f"step{number}": call.step for number, call in enumerate(calls)}
     return generated(_source(calls, analogue), "drive", _NAMES | steps)
 
 
-def _source(calls: tuple[Call, ...], analogue: int) -> str:
+def _source(calls: tuple[ModelCall, ...], analogue: int) -> str:
     out = Emitter()
     with out.under("def drive(ledger, states, inputs, outputs, series, uniforms)"):
         out.add("calls, values, draws = ledger.calls, ledger.values, ledger.draws")
@@ -105,9 +106,9 @@ def _source(calls: tuple[Call, ...], analogue: int) -> str:
     return out.source
 
 
-def _one_call(out: Emitter, calls: tuple[Call, ...], analogue: int) -> None:
+def _one_call(out: Emitter, calls: tuple[ModelCall, ...], analogue: int) -> None:
     """A turn of all the analogue blocks, or a step of one timed model."""
-    series = iter(range(sum(len(call.probes) for call in calls)))
+    probes = number_probes(call.probes for call in calls)
     out.add(
         "call = calls[number]",
         "model, turn, row, x_at, y_at = call['model'], call['turn'], call['row'], call['x_at'], call['y_at']",
@@ -115,26 +116,24 @@ def _one_call(out: Emitter, calls: tuple[Call, ...], analogue: int) -> None:
     with out.under(f"if model == {NONE}"):
         _copy_in(out, 0)
         for number, call in enumerate(calls[:analogue]):
-            _step(out, call, number, f"outputs[{number - 1}]" if number else "inputs[0]", series)
+            _step(out, call, number, f"outputs[{number - 1}]" if number else "inputs[0]", probes[number])
         _copy_out(out, analogue - 1)
     for number, call in enumerate(calls[analogue:], analogue):
         with out.under(f"elif model == {number - analogue}"):
             _copy_in(out, number)
-            _step(out, call, number, f"inputs[{number}]", series)
+            _step(out, call, number, f"inputs[{number}]", probes[number])
             _copy_out(out, number)
             out.add("values[y_at - 1] = values[x_at]")
 
 
-def _step(out: Emitter, call: Call, number: int, x: str, series: Iterator[int]) -> None:
+def _step(out: Emitter, call: ModelCall, number: int, x: str, probes: NumberedProbes) -> None:
     if call.draws:
         with out.under("for index in range(len(uniforms) if row >= 0 else 0)"):
             out.add("uniforms[index] = draws[(row * len(uniforms) + index) % len(draws)]")
-    out.add(f"step{number}(states[{number}], turn, {x}, outputs[{number}])")
-    for probe, table in zip(call.probes, series, strict=False):
-        value = f"{x if probe.of_input else f'outputs[{number}]'}[{probe.first} + index]"
-        target = f"series[{table}][{0 if probe.reduce else 'row'}, index]"
-        with out.under(f"for index in range({probe.columns} if row >= 0 else 0)"):
-            out.add(f"{target} = {f'{probe.reduce}({target}, float({value}))' if probe.reduce else value}")
+    out.add(f"x, y = {x}, outputs[{number}]", f"step{number}(states[{number}], turn, x, y)")
+    if probes:
+        with out.under("if row >= 0"):
+            write_probes(out, probes, "row")
 
 
 def _copy_in(out: Emitter, number: int) -> None:

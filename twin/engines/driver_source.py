@@ -3,7 +3,7 @@
 To read it, print `driver_source(driver.topology)`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import count
@@ -67,13 +67,17 @@ MADE, ROW, READ = range(3)
 """Words in the ring (turns, in ring 0); rows of the log that are done; the last word that the log's block read."""
 _UNSIGNED = "& 0x7FFFFFFF"
 """Shows the compiler that an index is not negative, which spares a test in each access."""
+REDUCERS = {f"reduce_{name}": function for name, function in REDUCTIONS.items()}
+"""The functions that the lines of `write_probes` call, by the names that they use."""
+
+NumberedProbes = list[tuple[Probe, int]]
+"""A block's probes, each with its index in a kernel's `series`."""
 
 
 @lru_cache(maxsize=256)
 def driver_kernel(topology: Topology) -> Callable[..., bool]:
     """`drive(*arguments)`, which says whether it paused."""
-    names: dict[str, object] = {"edge_time_fs": edge_time_fs, "np": np}
-    names |= {f"reduce_{name}": function for name, function in REDUCTIONS.items()}
+    names: dict[str, object] = {"edge_time_fs": edge_time_fs, "np": np, **REDUCERS}
     for number, call in enumerate((*topology.analogue, *topology.timed)):
         names |= {f"step{number}": call.step, **dict(call.classes)}
     return generated(driver_source(topology), "drive", names, inlined)
@@ -83,12 +87,32 @@ def driver_source(topology: Topology) -> str:
     return _Writer(topology).function()
 
 
+def number_probes(probes_of_blocks: Iterable[Iterable[Probe]]) -> list[NumberedProbes]:
+    series = count()
+    return [[(probe, next(series)) for probe in probes] for probes in probes_of_blocks]
+
+
+def write_probes(out: Emitter, probes: NumberedProbes, row: str, in_lanes: bool = False) -> None:
+    """Add the lines that store what the probes see of the words `x` and `y`, in this row of `series`.
+
+    They need `np` and `REDUCERS` among the kernel's names, and with `in_lanes` a variable `lane`.
+    """
+    for probe, series in probes:
+        place = "0" if probe.reduce else f"{row} {_UNSIGNED}"
+        target = f"series[{series}][{'lane, ' if in_lanes else ''}{place}, column]"
+        value = f"{'x' if probe.of_input else 'y'}[{probe.first} + column]"
+        if probe.reduce:
+            value = f"reduce_{probe.reduce}({target}, np.float64({value}))"
+        columns = "1" if probe.columns == 1 else f"series[{series}].shape[-1]"
+        with out.under(f"for column in range({columns})"):
+            out.add(f"{target} = {value}")
+
+
 class _Writer:
     def __init__(self, topology: Topology) -> None:
         self.topology, self.out = topology, Emitter()
-        series: Iterator[int] = count()
-        calls = (*topology.analogue, *topology.timed)
-        self.calls = [(call, [(probe, next(series)) for probe in call.probes]) for call in calls]
+        self.calls = (*topology.analogue, *topology.timed)
+        self.probes = number_probes(call.probes for call in self.calls)
 
     def function(self) -> str:
         out, topology = self.out, self.topology
@@ -175,26 +199,17 @@ class _Writer:
             out.break_if("paused")
 
     def _step(self, number: int, turn: str, x: str, y: str) -> None:
-        state = self.calls[number][0].state.format(state=f"states[{number}]")
+        state = self.calls[number].state.format(state=f"states[{number}]")
         with self._each_lane() as lane:
             self.out.add(f"x, y = {x}{lane}, {y}{lane}", f"step{number}({state}, {turn}, x, y)")
 
     def _probes(self, number: int, row: str, x: str, y: str) -> None:
-        out, probes = self.out, self.calls[number][1]
-        if not probes:
+        if not self.probes[number]:
             return
         with self._each_lane() as lane:
             if lane:
-                out.add(f"x, y = {x}{lane}, {y}{lane}")
-            for probe, series in probes:
-                place = "0" if probe.reduce else f"{row} {_UNSIGNED}"
-                target = f"series[{series}][{'lane, ' if lane else ''}{place}, column]"
-                value = f"{'x' if probe.of_input else 'y'}[{probe.first} + column]"
-                columns = "1" if probe.columns == 1 else f"series[{series}].shape[-1]"
-                with out.under(f"for column in range({columns})"):
-                    if probe.reduce:
-                        value = f"reduce_{probe.reduce}({target}, np.float64({value}))"
-                    out.add(f"{target} = {value}")
+                self.out.add(f"x, y = {x}{lane}, {y}{lane}")
+            write_probes(self.out, self.probes[number], row, self.topology.in_lanes)
 
     @contextmanager
     def _each_lane(self) -> Iterator[str]:
