@@ -5,8 +5,10 @@ import linecache
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
+from numba.core import event
 from numba.extending import is_jitted
 
+from twin.models.activity import activities
 from twin.models.code_cache import find_entry
 from twin.models.numba_internals import dispatcher
 
@@ -68,3 +70,18 @@ def is_compiled(function: object) -> bool:
 
 def _compile(function: Function, **options: bool) -> Function:
     return cast(Function, dispatcher(function, _STRICT | options, find_entry))
+
+
+class _Compilations(event.Listener):  # type: ignore[misc]
+    """Tells those who wait why nothing is counted. Code that comes from the cache raises no event."""
+
+    _DOING = "compiling, which is needed only once"
+
+    def on_start(self, _: object) -> None:
+        activities.append(self._DOING)
+
+    def on_end(self, _: object) -> None:
+        activities.remove(self._DOING)
+
+
+event.register("numba:compile", _Compilations())

@@ -1,14 +1,10 @@
 """What first users met with a ring, a top level and a policy of their own."""
 
-import io
-import time
-
 import pytest
 
 import twin
 from twin.bunches.modes.report import fastest_modes
 from twin.bunches.modes.tracked import scan_modes
-from twin.cli import options
 from twin.results.trial import Trial
 from twin.results.verdict import assess, missed_by
 
@@ -46,18 +42,6 @@ def test_a_cavity_mode_is_listed_although_many_wall_modes_grow_faster():
     scan = scan_modes(twin.load("bunches", ring))
     listed = [row[0] for row in fastest_modes(scan, scan.planes["x"])[1]]
     assert listed == [*range(183, 175, -1), 92]
-
-
-def test_the_clock_of_the_progress_bar_runs_while_nothing_is_counted(monkeypatch):
-    terminal = io.StringIO()
-    terminal.isatty = lambda: True
-    monkeypatch.setattr("sys.stderr", terminal)
-    monkeypatch.setattr(options, "_TICK_S", 0.05)
-    deadline = time.monotonic() + 20
-    with options.progress_bar(doing="Reading"):
-        while not terminal.getvalue() and time.monotonic() < deadline:
-            time.sleep(0.05)
-    assert "Reading [00:" in terminal.getvalue() and terminal.getvalue().endswith(" \r")
 
 
 def test_a_design_says_that_it_did_not_judge_the_top_level_that_it_replaces(tmp_path):

@@ -12,6 +12,7 @@ from importlib import import_module
 
 from twin.models.errors import InputError, SimulationError
 from twin.output import claiming, release
+from twin.progress import show_in_logs
 
 COMMANDS = {
     "list": "list the bundled scenarios",
@@ -80,6 +81,7 @@ def _prepare_process() -> None:
     atexit.register(gc.freeze)
     # Stopped by a batch system, a command still removes what it has half written.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    show_in_logs()
 
 
 def _fail(message: str, status: int) -> int:

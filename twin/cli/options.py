@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from threading import Event, Thread
 from typing import TYPE_CHECKING, Never
 
 from twin.formatting import Summary, columns_of, flatten, table_text, to_json
+from twin.progress import tell as tell
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -94,11 +94,6 @@ def progress_bar(total: int | None = None, unit: str = "", doing: str = "") -> I
         finally:
             ended.set()
             clock.join()
-
-
-def tell(news: str) -> None:
-    """Standard output is kept for the summary."""
-    print(news, file=sys.stderr)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -10,11 +10,10 @@ from twin.cli.options import (
     add_verbose,
     load_scenario,
     print_result,
-    progress_bar,
-    tell,
 )
 from twin.models.errors import InputError
 from twin.output import claim_folder
+from twin.progress import tell
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -26,10 +25,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from twin.models.part import Setup
     from twin.results.headline import run_headline
     from twin.results.running import run
-    from twin.scenario import RingScenario
 
     scenario = load_scenario(arguments)
     if arguments.vcd and arguments.vcd.exists():
@@ -37,9 +34,7 @@ def execute(arguments: Namespace) -> int:
     if arguments.out:
         claim_folder(arguments.out)
     engine = arguments.engine or ("event" if arguments.vcd and scenario.engine == "compiled" else None)
-    turns = Setup(scenario).turns if isinstance(scenario, RingScenario) else None
-    with progress_bar(turns, "turn") as bar:
-        result = run(scenario, engine, waveform=arguments.vcd, progress=bar.update)
+    result = run(scenario, engine, waveform=arguments.vcd)
     summary = result.summary
     try:
         if arguments.out:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from twin.cli.options import add_json
 from twin.formatting import to_json
 from twin.models.errors import InputError, suggest
+from twin.progress import progress_bar
 from twin.results.published import Figure
 from twin.validation import areas
 
@@ -30,19 +31,21 @@ def execute(arguments: Namespace) -> int:
     for area in set(arguments.areas) - set(known):
         raise InputError(f"There is no area '{area}'. {suggest(area, known)}")
     modules = {area: known[area] for area in arguments.areas or known}
+    figures = {}
+    with progress_bar(len(modules), "area") as bar:
+        for area, module in modules.items():
+            bar.doing = f"Validating {area}"
+            figures[area] = list(module.figures())
+            bar.update()
     if arguments.json:
-        print(
-            to_json(
-                {area: [asdict(figure) for figure in module.figures()] for area, module in modules.items()}
-            )
-        )
+        print(to_json({area: list(map(asdict, each)) for area, each in figures.items()}))
         return 0
     print(_PREFACE, end="")
-    for module in modules.values():
+    for area, module in modules.items():
         title, _, method = (module.__doc__ or "").partition("\n")
         print(f"\n## {title.rstrip('.')}\n", *([f"{method.strip()}\n"] if method.strip() else []), sep="\n")
         print("| Figure | Published | Twin | Error | Role | Source |", "|---|---|---|---|---|---|", sep="\n")
-        print(*map(_row, module.figures()), sep="\n", flush=True)
+        print(*map(_row, figures[area]), sep="\n")
     return 0
 
 

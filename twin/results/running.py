@@ -17,6 +17,7 @@ from twin.models.errors import InputError, suggest
 from twin.models.part import Policy, Setup
 from twin.models.scheduling.edges import edge_times_fs
 from twin.output import claim_folder, claiming
+from twin.progress import progress_bar
 from twin.results.summary import summarise
 from twin.scenario import Scenario, load
 
@@ -93,5 +94,8 @@ def run(
             f"'{scenario.name}' has HDL in its loop, so it cannot run on '{engine}'. Use --engine rtl."
         )
     setup = Setup(scenario, episode, elapsed_s, policy)
-    options = Options(trace, Path(waveform) if waveform else None, progress, setup)
-    return Run(setup, engine, import_module(ENGINES[engine]).simulate(scenario.loop(setup), options))
+    with progress_bar(unit="turn", doing=f"Running {scenario.name}") as bar:
+        loop = scenario.loop(setup)
+        bar.total = loop.turns
+        options = Options(trace, Path(waveform) if waveform else None, bar.telling(progress), setup)
+        return Run(setup, engine, import_module(ENGINES[engine]).simulate(loop, options))
