@@ -25,7 +25,7 @@ from twin.extending import (
 class Decoherence(Analysis):
     """This beam's own summary key and report section."""
 
-    def summary(self, run: Run) -> dict:
+    def summary(self, run: Run) -> dict[str, object]:
         envelope = np.maximum.accumulate(np.abs(run.series["centroid_mm"])[::-1])[::-1]
         below_half = np.flatnonzero(envelope < envelope[0] / 2)
         return {"half_life_turns": int(below_half[0]) if len(below_half) else None}

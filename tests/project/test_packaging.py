@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[2]
 FOLDERS = {
     "twin": "twin",
     "aie": "twin/aie",
+    "examples": "twin/examples",
     "models": "twin/models",
     "rtl": "twin/rtl",
     "scenarios": "twin/scenarios",
@@ -42,17 +43,40 @@ def test_the_wheel_holds_every_file_under_one_import_name(wheel):
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == expected
 
 
-def test_training_works_from_the_wheel(wheel, tmp_path):
+@pytest.fixture(scope="module")
+def installed_twin(wheel, tmp_path_factory):
+    """Runs a command of the installed wheel in a folder, and returns what it printed."""
+    site = tmp_path_factory.mktemp("site")
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--target"]
-    subprocess.run([*install, tmp_path / "site", wheel], check=True, capture_output=True)
-    code = "import sys, twin.cli, twin.models; assert 'site' in twin.models.__path__[0]; sys.exit(twin.cli.main())"
-    words = ["train", "betatron", "--set", "training.episodes=2", "--out", "result", "--json"]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    result = subprocess.run(
-        [sys.executable, "-c", code, *words], cwd=tmp_path, env=environment, capture_output=True
+    subprocess.run([*install, site, wheel], check=True, capture_output=True)
+    code = f"import sys, twin.cli; assert twin.__file__.startswith({str(site)!r}); sys.exit(twin.cli.main())"
+
+    def call(folder, *words):
+        environment = os.environ | {"PYTHONPATH": str(site)}
+        result = subprocess.run(
+            [sys.executable, "-c", code, *words], cwd=folder, env=environment, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return call
+
+
+def test_training_works_from_the_wheel(installed_twin, tmp_path):
+    printed = installed_twin(
+        tmp_path, "train", "betatron", "--set", "training.episodes=2", "--out", "result", "--json"
     )
-    assert result.returncode == 0, result.stderr.decode()
-    assert json.loads(result.stdout)["episodes"] == 2 and (tmp_path / "result" / "report.html").is_file()
+    assert json.loads(printed)["episodes"] == 2 and (tmp_path / "result" / "report.html").is_file()
+
+
+def test_the_examples_come_with_the_wheel(installed_twin, tmp_path):
+    copied = installed_twin(tmp_path, "examples").split()
+    assert "examples/adf/data/samples.txt" in copied
+    assert all((tmp_path / name).read_bytes() == (ROOT / name).read_bytes() for name in copied)
+    assert (
+        "comb"
+        in json.loads(installed_twin(tmp_path, "run", "examples/extending/comb.toml", "--json"))["blocks"]
+    )
 
 
 def test_a_second_checkout_imports_only_its_own_folders(tmp_path):

@@ -16,6 +16,7 @@ from twin.progress import show_in_logs
 
 COMMANDS = {
     "list": "list the bundled scenarios",
+    "examples": "copy the example plugins and AI Engine project, to run and edit",
     "show": "print a scenario's values and where each comes from",
     "run": "simulate one episode",
     "train": "train a controller against the twin",
