@@ -10,17 +10,15 @@ from twin.betatron.stability import (
     SmallSignal,
     converter_share,
     ending_with,
-    last_fault_turn,
     mm_per_code,
     most_further_turns,
-    passing_faults,
     small_kick_mm,
     why_too_late,
 )
 from twin.models.beams.betatron import BetatronBeam
 from twin.models.hardware.kapture import MID_CODE
 from twin.results.running import Run
-from twin.results.trial import Trial
+from twin.results.trial import Trial, last_fault_turn
 
 _LEAST_TURNS = 512
 _TURNS_FOR_STATISTICS = 8192
@@ -42,8 +40,8 @@ def settling(run: Run, trial: Trial, small: SmallSignal) -> Settling:
     """Judge the end of the trial's run, and run on if it is too early to tell."""
     last, own_turns = last_disturbance_turn(run, trial), run.record.loop.turns
     notes = run.summary.get("faults", {})
-    ended = [name for name in passing_faults(trial) if notes.get(name, {}).get("end_turn") is not None]
-    by_poles = small.by_poles and ended == passing_faults(trial)
+    ended = [name for name in trial.passing_faults if notes.get(name, {}).get("end_turn") is not None]
+    by_poles = small.by_poles and ended == trial.passing_faults
     if (too_late := why_too_late(run, trial, last)) and run.summary["beam_lost_turn"] is None:
         return Settling(None, too_late, run)
     trial = ending_with(trial, run)
@@ -85,7 +83,7 @@ def last_disturbance_turn(run: Run, trial: Trial) -> int:
     """When the kick, the septum's pulse and the faults are over. A fault without an end counts from its start."""
     beam, start = run.setup.table("beam", BetatronBeam), kick_turn(run)
     septum_end = start + beam.septum_start_turn + beam.septum_turns if beam.septum_shift_mm else 0
-    faults_end = last_fault_turn(run.summary.get("faults", {}), passing_faults(trial))
+    faults_end = last_fault_turn(run.summary.get("faults", {}), trial.passing_faults)
     return max(start if beam.kick_mm else int(trial.values["gate.trigger_turn"]), septum_end, faults_end)
 
 
@@ -111,7 +109,7 @@ def _clipped_share(run: Run, start: int, stop: int) -> float:
 
 def largest_kick_mm(trial: Trial, small: SmallSignal) -> float:
     """The largest kick from which a loop that is stable for small signals settles, without passing faults."""
-    calm = trial.without_faults(passing_faults(trial))
+    calm = trial.without_faults(trial.passing_faults)
     calm = calm.lasting(calm.values["gate.trigger_turn"] + calm.values["beam.kick_turn"] + 4 * _LEAST_TURNS)
 
     def recovers(kick_mm: float) -> bool:

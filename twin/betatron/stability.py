@@ -11,7 +11,6 @@ from twin.betatron.analysis import amplitude_mm, kick_turn, motion_mm, steps_bet
 from twin.betatron.linear import LinearController, is_linear, open_loop
 from twin.faults import DrawnFault
 from twin.faults.tune_drift import TuneDrift
-from twin.formatting import Summary
 from twin.models.actuators.dac import FULL_SCALE
 from twin.models.beams.betatron import BetatronBeam
 from twin.models.detectors.bpm import PositionMonitor
@@ -19,7 +18,7 @@ from twin.models.hardware.kapture import MID_CODE
 from twin.models.part import Setup
 from twin.results.headline import rounded
 from twin.results.running import Run
-from twin.results.trial import Changes, Trial
+from twin.results.trial import Changes, Trial, last_fault_turn
 
 _QUIET = {
     "beam.excitation_um": 0,
@@ -80,7 +79,7 @@ def small_signal(trial: Trial, run: Run | None = None) -> SmallSignal:
 
 
 def _states(trial: Trial, run: Run | None) -> Iterator[SmallSignal]:
-    events = passing_faults(trial)
+    events = trial.passing_faults
     calm = trial.without_faults(events)
     timed = (calm.run() if events else run) if _has_poles(trial) else None
     latency_ns = _steady_latency_ns(timed) if timed else None
@@ -139,21 +138,6 @@ def why_too_late(run: Run, trial: Trial, last_turn: int) -> str:
 
 def _prefaced(state: SmallSignal, preface: str, turn: int) -> SmallSignal:
     return replace(state, text=f"{preface}, {state.text[0].lower()}{state.text[1:]}", turn=turn)
-
-
-def passing_faults(trial: Trial) -> list[str]:
-    """The names of the faults that happen to the loop, unlike those that make it another from the start."""
-    return [name for name, each in trial.scenario.faults.items() if not getattr(each, "is_steady", False)]
-
-
-def last_fault_turn(notes: Summary, names: list[str], endless: int = 0) -> int:
-    """When the last of some faults is over. One without an end counts as over in turn `endless`, or at its start."""
-    turns = [
-        each.get("end_turn") or max(endless, each.get("start_turn", 0))
-        for each in (notes.get(name, {}) for name in names)
-        if each.get("fired", True)
-    ]
-    return int(max(turns, default=0))
 
 
 def ending_with(trial: Trial, run: Run, noise_too: bool = False) -> Trial:

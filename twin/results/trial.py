@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -70,6 +70,11 @@ class Trial:
     def expectations(self) -> list[Expectation]:
         return self.scenario.expect.listed()
 
+    @property
+    def passing_faults(self) -> list[str]:
+        """The names of the faults that happen to the loop, unlike those that make it another from the start."""
+        return [name for name, each in self.scenario.faults.items() if not getattr(each, "is_steady", False)]
+
     def changed(self, changes: Changes) -> Trial:
         return self.on(self.scenario.with_values(Adjustments(changes))) if changes else self
 
@@ -116,6 +121,16 @@ class Trial:
     def _run(self, scenario: Scenario, policy: Policy | None) -> Run:
         progress = self.allowance.progress
         return run(scenario, episode=self.episode, elapsed_s=self.elapsed_s, policy=policy, progress=progress)
+
+
+def last_fault_turn(notes: Summary, names: Iterable[str], endless: int = 0) -> int:
+    """When the last of some faults is over, by the `notes` under `faults` in a run's summary.
+
+    One without an end counts as over in turn `endless`, or at its start if that is later.
+    """
+    fired = [each for name in names if (each := notes.get(name, {})).get("fired", True)]
+    ends = [each.get("end_turn") or max(endless, each.get("start_turn", 0)) for each in fired]
+    return int(max(ends, default=0))
 
 
 def without_feedback(scenario: RingScenario) -> RingScenario:
