@@ -16,6 +16,7 @@ from twin.learning.design.designer import Designer, Request, Tables, TooSlow, de
 from twin.learning.design.filters import Filter
 from twin.learning.design.h2 import Frequencies, Weighting, improved, optimised, tamed
 from twin.learning.design.margins import Margins, margins_of, reach_of
+from twin.learning.design.own_hdl import has_own_latency, with_latency_of
 from twin.learning.design.plant import Plant
 from twin.learning.ranges import Point, at_point, checked, points_of, scattered
 from twin.models.errors import InputError
@@ -184,6 +185,10 @@ def _modelled(
     blank = with_tables(scenario, tables | {"rtl": RtlSettings()})
     if request.adapts and not request.carrier:
         blank = with_tables(blank, designer.adapted(blank))
+        if has_own_latency(scenario):
+            progress("timing your HDL")
+            own = scenario if scenario.controller.engine == "rtl" else with_tables(scenario, tables)
+            blank = with_tables(blank, with_latency_of(own, blank))
     plants: dict[str, list[tuple[Point, Plant]]] = {plane: [] for plane in planes}
     for plane in planes:
         ranges = {key: ends for key, ends in (request.over or {}).items() if designer.concerns(key, plane)}
