@@ -1,26 +1,17 @@
-"""A graph packed into flat arrays, so that one compiled scheduler serves every pipeline.
+"""The flat arrays that hold a graph, so that one compiled scheduler serves every pipeline.
 
 Each class here names the fields of one table's rows, which kernels read as records.
 """
 
-import struct
-from collections.abc import Collection, Iterable, Sequence
-from fractions import Fraction
-from functools import lru_cache
-from itertools import chain
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from twin.models.clock import Clock
-from twin.models.graph import Graph, Handshake
-from twin.models.scheduling.edges import CLOCK, pack_clock
-from twin.models.scheduling.link_entry import LinkEntry, link_entry
-from twin.models.scheduling.skipping import NO_SKIPPING, Skipping, drops_when_full, plan_skipping
+from twin.models.scheduling.edges import CLOCK
+from twin.models.scheduling.link_entry import LinkEntry
+from twin.models.scheduling.skipping import Skipping
 from twin.models.simd import Untyped
-from twin.models.timing import UNBOUNDED, Source, Stage
 
 NEVER = 2**62
 
@@ -144,7 +135,7 @@ PROGRESS, HANDSHAKE, SOURCE = map(_dtype, (ProgressRow, HandshakeRow, SourceRow)
 
 # The rows of `items`, in which each stage has a ring. Times end in FS; the others before the tags are edges.
 # ASKED, kept by irregular stages, is the first edge on which anything came when this item was the next to be made.
-ASKED, ENTERED, ENTERED_FS, READY, LEFT, LEFT_FS, CREDIT, TURN_TAG, WORD_TAG = _FIELDS = range(9)
+ASKED, ENTERED, ENTERED_FS, READY, LEFT, LEFT_FS, CREDIT, TURN_TAG, WORD_TAG = ITEM_FIELDS = range(9)
 
 
 class Tables(NamedTuple):
@@ -156,168 +147,3 @@ class Tables(NamedTuple):
     sources: Untyped
     items: NDArray[np.int64]
     link_entry: LinkEntry
-
-
-def pack(
-    graph: Graph, renumbering: Collection[str], entries: Collection[str], exits: Collection[str], batch: int
-) -> Tables:
-    """`renumbering` stages make words of their own. `entries` and `exits` are logged.
-
-    Each ring holds at least `batch` items, which is about how many a handshake works out at a time.
-    """
-    lists: list[int] = []
-    stages: list[int] = []
-    progress: list[int] = []
-    sources: list[SourceRow] = []
-    followed, ring = None, 0
-    for number, stage in enumerate(graph.nodes):
-        if isinstance(stage, Source):
-            plan, behind = plan_skipping(graph, number), drops_when_full(graph, number)
-            untraced = behind and stage.name not in exits and behind[0].name not in entries
-            follows = bool(untraced and plan == NO_SKIPPING and not followed)
-            followed = behind if follows else followed
-            fifo = next(iter(graph.exit[number].takers), number)
-            sources.append(
-                SourceRow(
-                    number,
-                    stage.period_cycles,
-                    stage.beats,
-                    stage.watched,
-                    stage.first_cycle,
-                    follows,
-                    fifo,
-                    plan,
-                )
-            )
-            stage = Stage(stage.name, stage.clock)
-        leaving_clock, name = graph.exit[number].clock, stage.name
-        same_clock = leaving_clock is stage.clock or leaving_clock == stage.clock
-        stages += (
-            pack_clock(stage.clock) * 2 if same_clock else pack_clock(stage.clock) + pack_clock(leaving_clock)
-        )
-        role = _Role(
-            not same_clock,
-            name in renumbering,
-            name in entries,
-            name in exits,
-            bool(followed and stage is followed[0]),
-        )
-        has_windows = stage.pauses or stage.stalls_fs or stage.lost_turns
-        settings = (*_SETTINGS(stage), tuple(stage.emits), tuple(stage.intervals))
-        row, start, numbers = (
-            _stage_rows(stage, role, ring, len(lists), batch)
-            if has_windows
-            else _plain_stage_rows(settings, role, ring, len(lists), batch)
-        )
-        stages += row
-        progress += start
-        lists += numbers
-        ring += row.mask + 1
-
-    handshakes = [field for each in graph.handshakes for field in _handshake_row(graph, each, lists)]
-    return Tables(
-        _records(stages, STAGE),
-        _records(handshakes, HANDSHAKE),
-        _records(lists, np.dtype(np.int64)),
-        _records(progress, PROGRESS),
-        np.array(sources, SOURCE),
-        np.empty((len(_FIELDS), ring + 8), np.int64),
-        link_entry(followed),
-    )
-
-
-class _Role(NamedTuple):
-    """What a stage's place in the graph decides."""
-
-    changes_clock: bool
-    renumbers: bool
-    logs_entry: bool
-    logs_exit: bool
-    is_followed: bool
-    """The link's entry keeps this FIFO's fill itself."""
-
-
-_NAMES = (
-    *("latency_cycles", "delay_fs", "capacity", "credit_cycles", "when_full"),
-    *("frame_items", "watched_only", "opens_fs", "most_items"),
-)
-_SETTINGS = attrgetter(*_NAMES)
-_ANY_CLOCK = Clock("any", Fraction(1))
-_StageRows = tuple[StageRow, ProgressRow, list[int]]
-
-
-@lru_cache(maxsize=1024)
-def _plain_stage_rows(
-    settings: tuple[Untyped, ...], role: _Role, ring: int, listed: int, batch: int
-) -> _StageRows:
-    """Without pauses or faults, a stage is the same in every episode. Packing it anew would slow short ones."""
-    stage = Stage("", _ANY_CLOCK, **dict(zip((*_NAMES, "emits", "intervals"), settings, strict=True)))
-    return _stage_rows(stage, role, ring, listed, batch)
-
-
-def _stage_rows(stage: Stage, role: _Role, ring: int, listed: int, batch: int) -> _StageRows:
-    """Its rows, and its numbers for `Tables.lists`, which holds `listed` numbers so far."""
-    most_emitted = max(1, *stage.emits)
-    places = 1 << (max(stage.capacity, stage.frame_items, batch) + most_emitted + 1).bit_length()
-    irregular = tuple(stage.emits) != (1,) or len(stage.intervals) > 1 or stage.frame_items > 1
-    drops, numbers = stage.when_full == "drop", list[int]()
-    phases = [(each.period, each.length, -each.first % each.period) for each in stage.pauses]
-    stalls, lost, emits, intervals, end = (
-        listed + _listed(numbers, groups)[1]
-        for groups in (phases, stage.stalls_fs, stage.lost_turns, [stage.emits], [stage.intervals])
-    )
-    row = StageRow(
-        latency_cycles=stage.latency_cycles,
-        delay_fs=stage.delay_fs,
-        capacity=UNBOUNDED if role.is_followed else stage.capacity,
-        credit_cycles=stage.credit_cycles,
-        interval=stage.intervals[0],
-        frame_items=stage.frame_items,
-        opens_fs=stage.opens_fs,
-        most_items=stage.most_items or NEVER,
-        ring=ring,
-        mask=places - 1,
-        most_emitted=most_emitted,
-        converts=stage.delay_fs > 0 or role.changes_clock,
-        drops=drops,
-        watched_only=stage.watched_only,
-        renumbers=role.renumbers,
-        irregular=irregular,
-        gated=bool(stage.watched_only or stage.opens_fs or stage.most_items or stage.lost_turns),
-        waits=bool(stage.pauses or stage.stalls_fs),
-        regular=not (irregular or (drops and stage.intervals[0] > 1)),
-        logs_entry=role.logs_entry,
-        logs_exit=role.logs_exit,
-        pauses=listed,
-        pauses_end=stalls,
-        stalls_end=lost,
-        lost_end=emits,
-        emits=emits,
-        emits_end=intervals,
-        intervals=intervals,
-        intervals_end=end,
-    )
-    return row, ProgressRow(stalls_at=stalls, lost_at=lost, emits_at=emits, intervals_at=intervals), numbers
-
-
-def _handshake_row(graph: Graph, handshake: Handshake, lists: list[int]) -> HandshakeRow:
-    _, feeders, takers = handshake
-    coupled = len(takers) > 1 and any(
-        other.when_full == "stall" or other.pauses or other.stalls_fs
-        for other in map(graph.stage, takers[1:])
-    )
-    start = len(lists)
-    lists += feeders + takers
-    return HandshakeRow(start, start + len(feeders), len(lists), coupled)
-
-
-def _listed(lists: list[int], groups: Iterable[Sequence[int]]) -> tuple[int, int]:
-    """Append their numbers, and say where these start and end."""
-    start = len(lists)
-    lists.extend(chain.from_iterable(groups))
-    return start, len(lists)
-
-
-def _records(numbers: list[int], dtype: np.dtype[Untyped]) -> NDArray[Untyped]:
-    """Several times faster than NumPy's own conversion, which a short episode would notice."""
-    return np.frombuffer(bytearray(struct.pack(f"{len(numbers)}q", *numbers)), dtype)

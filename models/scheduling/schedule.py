@@ -8,7 +8,7 @@ import numpy as np
 from twin.models.block import CHUNK_TURNS
 from twin.models.errors import SimulationError
 from twin.models.graph import COLUMNS, Counts, Graph, Logs
-from twin.models.scheduling.layout import pack
+from twin.models.scheduling.packing import pack
 from twin.models.scheduling.recurrence import DONE, LOG_FULL, advance, copy_live_items
 
 BATCH = 1000

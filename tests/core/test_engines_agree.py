@@ -108,7 +108,7 @@ def test_leaving_out_idle_beats_changes_nothing(seed, monkeypatch):
     }
     scenario = twin.load("betatron-fir", values)
     skipping = twin.run(scenario, trace=True)
-    monkeypatch.setattr("twin.models.scheduling.layout.plan_skipping", lambda graph, number: NO_SKIPPING)
+    monkeypatch.setattr("twin.models.scheduling.packing.plan_skipping", lambda graph, number: NO_SKIPPING)
     assert_same(skipping.record, twin.run(scenario, trace=True).record)
 
 
