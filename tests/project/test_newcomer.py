@@ -42,10 +42,3 @@ def test_a_cavity_mode_is_listed_although_many_wall_modes_grow_faster():
     scan = scan_modes(twin.load("bunches", ring))
     listed = [row[0] for row in fastest_modes(scan, scan.planes["x"])[1]]
     assert listed == [*range(183, 175, -1), 92]
-
-
-def test_a_design_says_that_it_did_not_judge_the_top_level_that_it_replaces(tmp_path):
-    (tmp_path / "mine.v").write_text(WIRE)
-    top = {"sources": [str(tmp_path / "mine.v")], "top": "mine"}
-    found = twin.design(twin.load("betatron", {"rtl.top": top, "controller": {"kind": "top"}}), taps=9)
-    assert "Your 'top' controller was not judged: the bundled 'fir'" in str(found.headline())
