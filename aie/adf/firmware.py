@@ -130,7 +130,12 @@ class Firmware:
         self.layout = lay_out(self.design, clock_mhz)
         self.libraries = compile_kernels(project, self.design)
         builds = {host.program, *(library.path.parent for library in self.libraries.values())}
-        self._watched = [*opened, *(source for build in builds for source in compiler.sources_of(build))]
+        inputs = [port.file for port in self.design.ports.values() if port.is_input and port.file]
+        self._watched = [
+            *opened,
+            *(str(path) for name in inputs if (path := project.data_file(name, exact=True))),
+            *(source for build in builds for source in compiler.sources_of(build)),
+        ]
         self._stamps = self._file_stamps()
         self.timing = lru_cache(maxsize=16)(self._timing)
         self._replayed = cache(lambda port: files.read_words(project, port, 0))

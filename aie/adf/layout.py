@@ -32,9 +32,17 @@ class Layout:
     """The kernels of each tile, in the order in which it calls them."""
     ends: dict[Terminal, End] = field(default_factory=dict)
     edges: dict[FabricPort, array.Edge] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    misfit: str = ""
+    """Why the placer found no fit on the real array, if it did not."""
     placement: Placement = field(init=False)
     netlist: Netlist = field(init=False)
+
+    @property
+    def notes(self) -> list[str]:
+        note = (
+            "The twin's placer found no fit, so it ignored the array's memory and links. Vitis may find one"
+        )
+        return [f"{note}: {self.misfit}"] if self.misfit else []
 
 
 def lay_out(design: Design, clock_mhz: float, plio_mhz: float | None = None) -> Layout:
@@ -56,9 +64,7 @@ def lay_out(design: Design, clock_mhz: float, plio_mhz: float | None = None) -> 
     except InputError as error:
         # Our placer is greedy where AMD's searches. A limit of the tile itself is met again here, and stands.
         layout = _placed(_graph_of(design, Graph(clock_mhz, plio_mhz, _ROOMY)))
-        layout.notes.append(
-            f"The twin's placer found no fit, so it ignored the array's memory and links. Vitis may find one: {error}"
-        )
+        layout.misfit = str(error)
         return layout
 
 

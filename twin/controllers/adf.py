@@ -1,8 +1,7 @@
 """The real firmware: an ADF graph with C++ kernels, compiled and run in the loop."""
 
-import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -12,32 +11,25 @@ from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
 from twin.aie.adf.accuracy import ERROR_RANGES, Estimate
+from twin.aie.adf.bounds import Bounds, MeasuredCycles
 from twin.aie.adf.design import Terminal
 from twin.aie.adf.firmware import Firmware, LoopTiming, Wiring, check_loop, load_firmware
 from twin.aie.adf.machine import address_of
 from twin.aie.adf.parameters import content_for, flat, read_values, upload_order
 from twin.aie.adf.project import Project
 from twin.aie.arithmetic import ShiftRegister, shift_register
-from twin.aie.loop import GraphTiming
+from twin.aie.search import GraphTiming
 from twin.controllers.doubts import Doubt
 from twin.controllers.policy import Explorer, PolicyController, Width, explore, observe
-from twin.controllers.timing import graph_stage
+from twin.controllers.timing import graph_stage, step_cycles
+from twin.formatting import Summary
 from twin.models.block import Block, Outcome, Word
-from twin.models.errors import InputError
+from twin.models.errors import InputError, SimulationError
 from twin.models.jit import inlined
 from twin.models.native import call_c
 from twin.models.network import Floats, Network
 from twin.models.part import Policy, Setup, register
-from twin.models.settings import FileName, Settings
-
-
-class MeasuredCycles(Settings):
-    """The worst that AMD's simulator or the board showed for the whole graph, in AI Engine cycles."""
-
-    latency: int = Field(ge=1, le=10_000_000)
-    """From a step's first word at the input PLIO to the last word of its action."""
-    interval: int = Field(ge=1, le=10_000_000)
-    """From one step to the next, when the input never waits."""
+from twin.models.settings import FileName
 
 
 @register("controller", "adf")
@@ -83,8 +75,8 @@ class AdfController(PolicyController):
     measured_cycles: MeasuredCycles | None = None
     """`{ latency = ..., interval = ... }` from AMD's simulator or the board. They replace the twin's estimate."""
     estimate: Estimate = "central"
-    """`slowest` and `fastest` put each kernel's cycles at that end of the error range of its class. Without
-    `measured_cycles`, a check tries both."""
+    """`slowest` and `fastest` put each kernel's cycles at that end of the error range of its class, and
+    `fastest` times every step like the quickest. A check tries both, as far as `measured_cycles` leave a doubt."""
 
     @field_validator("parameters", "upload", mode="before")
     @classmethod
@@ -96,17 +88,60 @@ class AdfController(PolicyController):
     def actions(self) -> int:
         return self.outputs
 
-    def doubts(self) -> list[Doubt]:
-        remedy = "measure the graph and give controller.measured_cycles = { latency = ..., interval = ... }"
+    def doubts(self, setup: Setup | None = None, summary: Summary | None = None) -> list[Doubt]:
+        if not (setup and summary):
+            return [
+                Doubt({"controller.estimate": end}, f"at the {end}", "measure controller.measured_cycles")
+                for end in ("slowest", "fastest")
+                if end != self.estimate and not self.measured_cycles
+            ]
+        bounds = self._bounds(setup, self.policy(setup))
+        if self.measured_cycles:
+            return self._doubts_of_measured(bounds)
+        remedies = {"slowest": self._if_slower(bounds, setup, summary), "fastest": self._if_faster(bounds)}
         return [
             Doubt(
                 {"controller.estimate": end},
                 f"at the {end} that the kernels' estimated cycles may be (controller.estimate = '{end}')",
-                remedy,
+                f"measure the graph and give controller.measured_cycles = {{ latency = ..., interval = ... }}{remedy}",
             )
-            for end in ("slowest", "fastest")
-            if end != self.estimate and not self.measured_cycles
+            for end, remedy in remedies.items()
+            if end != self.estimate
         ]
+
+    def _if_slower(self, bounds: Bounds, setup: Setup, summary: Summary) -> str:
+        """What a measurement has to show, and how to do without one."""
+        own, most_interval = bounds.pace("central").timing, step_cycles(setup)
+        text = f". The twin expects {own.latency_cycles:,} and {own.interval_cycles:,} cycles"
+        if (slack_ns := summary.get("slack_ns")) is not None:
+            timed = self._held(bounds.pace(self.estimate).timing)
+            most_latency = timed + int(slack_ns * setup.scenario.aie.clock_mhz / 1000)
+            text += f", and the loop allows about {most_latency:,} and {most_interval:,}"
+        with suppress(SimulationError):
+            slowest = bounds.pace("slowest").timing
+            if slowest.interval_cycles <= most_interval and slowest.latency_cycles > self.hold_until_cycles:
+                text += f". Or {_holding(slowest)}, and tune or train the controller for that delay"
+        return text
+
+    def _if_faster(self, bounds: Bounds) -> str:
+        own = bounds.pace("central").timing
+        return f", or {_holding(own)}" if own.latency_cycles > self.hold_until_cycles else ""
+
+    def _doubts_of_measured(self, bounds: Bounds) -> list[Doubt]:
+        """A measurement of the slowest step says nothing of a quicker one, whose kick may come a turn early."""
+        slowest, quickest = (bounds.pace(each).timing for each in ("central", "fastest"))
+        if self._held(slowest) == self._held(quickest):
+            return []
+        if self.estimate == "fastest":
+            return [
+                Doubt({"controller.estimate": "central"}, "in the graph's slowest steps", _holding(slowest))
+            ]
+        remedy = f"{_holding(slowest)}, or give controller.measured_cycles.least_latency"
+        return [Doubt({"controller.estimate": "fastest"}, "in the graph's quickest steps", remedy)]
+
+    def _held(self, timing: LoopTiming) -> int:
+        """The latency that the loop sees."""
+        return max(timing.latency_cycles, self.hold_until_cycles)
 
     def unused_keys(self) -> dict[str, str]:
         keys = () if self.upload else ("weights", "hidden", "activation", "observed_samples")
@@ -121,30 +156,10 @@ class AdfController(PolicyController):
                 "controller.upload is empty, so a policy cannot reach the graph. "
                 "Name the parameters that hold its weights."
             )
-        clock_mhz, policy = setup.scenario.aie.clock_mhz, self.policy(setup)
-        data = Path(self.data) if self.data else None
-        firmware = load_firmware(
-            Project(Path(self.graph), tuple(map(Path, self.include)), self.defines, data), clock_mhz
-        )
-        wiring = self._wiring(firmware, setup)
-        values = tuple((self._given(firmware) | self._uploaded(firmware, policy, setup)).items())
-        step_turns = setup.scenario.resampling.samples_per_step(self)
-        step_cycles = step_turns * float(setup.turn_clock.period_fs) * clock_mhz * 1e-9
-        timing = self._bounded(firmware.timing(wiring, values, step_cycles))
-        bound_cycles = timing.latency_cycles
-        if self.measured_cycles:
-            timing = self._measured(timing, self.measured_cycles)
-        elif self.estimate != "central":
-            wiring = wiring._replace(stretches=timing.stretches(self.estimate))
-            timing = firmware.timing(wiring, values, step_cycles)
-            # A path that probing missed may lie in any kernel.
-            most = max(1, *(factor for _, factor in wiring.stretches))
-            bound_cycles = max(math.ceil(most * bound_cycles), timing.latency_cycles)
-            if self.estimate == "slowest" and self.latency_cycles:
-                timing = timing._replace(latency_cycles=bound_cycles)
-            elif self.estimate == "slowest":
-                bound_cycles = timing.latency_cycles
-        machine = firmware.started(wiring, values, timing.period_cycles, bound_cycles)
+        policy = self.policy(setup)
+        bounds = self._bounds(setup, policy)
+        firmware, (timing, wiring, most_cycles) = bounds.firmware, bounds.pace(self.estimate)
+        machine = firmware.started(wiring, bounds.values, timing.period_cycles, most_cycles)
         state = _Fabric(
             address_of("twin_step"),
             machine.handle,
@@ -157,28 +172,36 @@ class AdfController(PolicyController):
             self.explorer(setup, policy),
         )
         stage = graph_stage(
-            "controller",
-            GraphTiming(
-                max(timing.latency_cycles, self.hold_until_cycles), timing.interval_cycles, timing.capacity
-            ),
-            setup,
+            "controller", GraphTiming(self._held(timing), timing.interval_cycles, timing.capacity), setup
         )
         block = self.block([stage], _step, state, setup.sample_width)
 
         def outcome() -> Outcome:
             check_loop(machine, wiring)
+            is_rough = not self.measured_cycles and any(each == "scalar" for _, each in timing.classes)
             figures = {
-                key: value
-                for key, value in timing._asdict().items()
-                if key not in ("period_cycles", "capacity", "classes")
+                "latency_cycles": timing.latency_cycles,
+                "least_latency_cycles": timing.least_latency_cycles,
+                "most_latency_cycles": timing.most_latency_cycles,
+                "interval_cycles": timing.interval_cycles,
+                "depends_on_values": timing.depends_on_values,
+                "rough": is_rough,
+                "notes": [*self._notes(timing), *firmware.layout.notes],
             }
-            figures["rough"] = not self.measured_cycles and any(
-                each == "scalar" for _, each in timing.classes
-            )
-            return {"firmware": figures | {"notes": [*self._notes(timing), *firmware.layout.notes]}}
+            return {"firmware": figures}
 
         # A step cannot raise, so faults are looked for between chunks. That also keeps lanes from sharing one machine.
         return [replace(block, prepare=lambda *_: check_loop(machine, wiring), outcome=outcome)]
+
+    def _bounds(self, setup: Setup, policy: Policy) -> Bounds:
+        clock_mhz, data = setup.scenario.aie.clock_mhz, Path(self.data) if self.data else None
+        project = Project(Path(self.graph), tuple(map(Path, self.include)), self.defines, data)
+        firmware = load_firmware(project, clock_mhz)
+        wiring = self._wiring(firmware, setup)
+        values = tuple((self._given(firmware) | self._uploaded(firmware, policy, setup)).items())
+        step_fs = setup.scenario.resampling.samples_per_step(self) * float(setup.turn_clock.period_fs)
+        cycles = step_fs * clock_mhz * 1e-9
+        return Bounds(firmware, wiring, values, cycles, self.latency_cycles, self.measured_cycles)
 
     def _wiring(self, firmware: Firmware, setup: Setup) -> Wiring:
         if (self.output_values or self.outputs) < self.outputs:
@@ -194,20 +217,6 @@ class AdfController(PolicyController):
             self.output_values or self.outputs,
             scale,
         )
-
-    def _bounded(self, timing: LoopTiming) -> LoopTiming:
-        if self.latency_cycles is not None and self.latency_cycles < timing.most_latency_cycles:
-            raise InputError(
-                f"controller.latency_cycles = {self.latency_cycles}: the graph already took "
-                f"{timing.most_latency_cycles} cycles when it was probed. Raise it, or leave it out."
-            )
-        return timing._replace(latency_cycles=self.latency_cycles or timing.latency_cycles)
-
-    def _measured(self, timing: LoopTiming, measured: MeasuredCycles) -> LoopTiming:
-        latency = max(measured.latency, self.latency_cycles or 0)
-        queued = timing.capacity - math.ceil(timing.latency_cycles / timing.interval_cycles)
-        capacity = math.ceil(latency / measured.interval) + max(queued, 1)
-        return timing._replace(latency_cycles=latency, interval_cycles=measured.interval, capacity=capacity)
 
     def _notes(self, timing: LoopTiming) -> Iterator[str]:
         if timing.depends_on_values:
@@ -283,6 +292,10 @@ class AdfController(PolicyController):
                 f"The policy has the widths and activations {found}, but controller.observed_samples, hidden and "
                 f"activation say that the graph is built for {wanted}. Use a policy of the graph's shape."
             )
+
+
+def _holding(timing: LoopTiming) -> str:
+    return f"let the fabric hold each action with controller.hold_until_cycles = {timing.latency_cycles}"
 
 
 def _leaves(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
