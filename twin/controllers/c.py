@@ -65,19 +65,25 @@ class CController(Controller):
         memory = aligned_zeros(state_bytes, np.uint8)
         library.controller_reset(ctypes.c_void_p(memory.ctypes.data))
         address = ctypes.cast(library.controller_step, ctypes.c_void_p).value or 0
-        words = (np.zeros(size, np.float32) for size in (inputs, outputs))
-        state = _Call(address, memory, next(words), next(words), np.float32(self.gain))
+        sample, action = np.zeros(inputs, np.float32), np.zeros(outputs, np.float32)
+        state = _Call(address, memory, sample, action, np.float32(self.gain))
         stage = server(
             "controller", setup.fabric_clock, self.latency_cycles, self.interval_cycles, self.capacity
         )
         takes, gives = vector("sample", FULL_SCALE, inputs), vector("action", FULL_SCALE, outputs)
-        return [Block("controller", [stage], _step, state, takes=takes, gives=gives)]
+        block = Block("controller", [stage], _step, state, takes=takes, gives=gives)
+        note = (
+            f"The twin does not time C. It takes controller.latency_cycles = {self.latency_cycles} on trust."
+        )
+        block.outcome = lambda: {"firmware": {"notes": [note]}}
+        return [block]
 
 
 @cache
 def _library(code: bytes, name: str) -> ctypes.CDLL:
     path = cache_folder("builds") / f"c-{hashlib.sha256(repr((code, _FLAGS)).encode()).hexdigest()[:24]}.so"
     if not path.exists():
+        # The other controllers start without the installer of tools.
         from twin.models.tools import require
 
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
