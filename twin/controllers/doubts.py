@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from twin.formatting import Summary
+from twin.models.part import Setup
+
 
 @dataclass(frozen=True)
 class Doubt:
@@ -18,5 +21,5 @@ class Doubt:
 
 @runtime_checkable
 class HasDoubts(Protocol):
-    def doubts(self) -> list[Doubt]:
-        """The cases that a check must try as well."""
+    def doubts(self, setup: Setup, summary: Summary) -> list[Doubt]:
+        """The cases that a check must try besides the run that gave this summary."""
