@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import twin
 from twin.betatron.baselines import tune_fir, with_controller
-from twin.betatron.stability import mm_per_code
+from twin.betatron.quiet_run import mm_per_code
 from twin.results.trial import Trial
 from twin.studies.designing import design
 

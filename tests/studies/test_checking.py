@@ -39,8 +39,9 @@ def test_the_bundled_scenarios_meet_their_expectations(cli, tmp_path, name, verd
 
 def test_a_loop_is_not_called_go_unless_its_feedback_was_shown_to_work():
     untrained = check("betatron").explain()
-    unjudged = check(twin.load("betatron-fir", {"controller.gain": 0, "expect.damping_rate_per_turn": "any"}))
-    assert "GO" not in untrained + unjudged.explain() and "untrained" in untrained
+    dead = check(twin.load("betatron-fir", {"controller.gain": 0, "expect.damping_rate_per_turn": "any"}))
+    assert "GO" not in untrained and "untrained" in untrained
+    assert dead.verdict == "NO-GO" and "every action is zero" in dead.explain()
     assert not check(twin.load("betatron", {"expect.damping_rate_per_turn.at_least": 1e-3}))
 
 

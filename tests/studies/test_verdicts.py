@@ -10,7 +10,7 @@ import pytest
 import twin
 from twin.betatron.baselines import tune_fir, with_controller
 from twin.betatron.linear import open_loop
-from twin.results.criteria import criteria_of
+from twin.results.criteria import BETTER, SETTLED, STABLE, Criteria, Evidence, criteria_of
 from twin.results.trial import Trial
 
 CASES = Path(__file__).parent / "cases"
@@ -62,6 +62,9 @@ def judged(request):
         (fault("bit_errors", rate=1e-12), "measured"),
         (fault("saturation", level=0.99, where="detector"), "measured"),
         (fault("stall", duration_us=0), "measured"),
+        (fault("clock_offset", clock="link", offset_ppm=0.2), "measured"),
+        (SLOWLY_GROWING | {"controller.gain": 0}, "better_than_no_feedback"),
+        (SLOWLY_GROWING | {"controller.gain": 0, "beam.kick_mm": 0}, "stable"),
         (fault("link_loss", start_turn=100, turns=10**8), "stable"),
         ({"beam.kick_turn": 2 * 10**9}, "settled"),
         (fault("saturation", level=0.002, start_turn=1900), "settled"),
@@ -286,10 +289,18 @@ def test_a_cpu_loop_is_judged_at_the_delay_that_its_rare_spikes_leave(judged):
         ({}, {}, []),
         ({"factor": 10}, {}, []),
         ({"flip_turn": 2040}, {}, ["stable", "settled"]),
+        ({"flip_turn": 2040}, fault("stall", start_turn=10, duration_us=1), ["stable", "settled"]),
         ({"flip_turn": 1900, "factor_after": 0}, {}, ["better_than_no_feedback"]),
         ({"factor": 1000}, {"actuator.kick_kv": 0.2} | NO_RATE, ["stable", "settled"]),
     ],
-    ids=["idle", "stronger", "late sign", "late silence", "limit cycle at the DAC"],
+    ids=[
+        "idle",
+        "stronger",
+        "late sign",
+        "late sign and early fault",
+        "late silence",
+        "limit cycle at the DAC",
+    ],
 )
 def test_what_an_inserted_block_does_to_the_loop_counts(block, values, missed):
     inserted = {
@@ -347,3 +358,31 @@ def test_junit_tells_hardware_only_from_go(cli, tmp_path):
 def test_a_misspelt_margin_is_named():
     with pytest.raises(twin.InputError, match="Did you mean 'gain_db'"):
         twin.check(twin.load("betatron-fir", {"expect.margins.stable.gain_dB.least.at_least": 3}))
+
+
+def test_a_go_that_gains_little_says_so(judged):
+    slight = judged({"controller.gain": 0.002} | NO_RATE)
+    gained = 1 - slight.summary["evidence"][BETTER]["ratio"]
+    assert slight.verdict == "GO" and 0.01 < gained < 0.16  # the rate rises by 18 %
+    assert f"only {gained:.0%} below the free beam's" in slight.summary["sentence"]
+    assert judged({f"expect.evidence.{BETTER}.ratio.at_most": 0.5}, slight.scenario).verdict == "NO-GO"
+    assert "gains little" not in judged({}).explain()
+
+
+@pytest.mark.parametrize("episodes", [1, 2])
+def test_evidence_that_fails_is_not_hidden_by_more_of_its_name(monkeypatch, episodes):
+    class TwoPlanes(Criteria):
+        def evidence(self, run, trial):
+            yield Evidence(STABLE, run.setup.episode > 0, "In x.")
+            yield from (Evidence(name, True, "In y.") for name in (STABLE, SETTLED, BETTER))
+
+    monkeypatch.setattr(type(twin.load("betatron").beam), "criteria", TwoPlanes)
+    summary = twin.check("betatron-fir", episodes=episodes, advise=False).summary
+    assert summary["verdict"] == "NO-GO" and summary["evidence"][STABLE] == {"holds": False, "text": "In x."}
+
+
+def test_the_scope_names_the_ranges_and_the_verilog_that_were_not_tried():
+    values = fault("stall", start_turn=100, duration_us=[1, 2]) | {"rtl.match_compiled": True}
+    scope = twin.check(twin.load("betatron-fir", values), advise=False).summary["scope"]
+    assert "faults.f.duration_us other than as it was drawn" in scope and "--engine rtl" in scope
+    assert "start_turn" not in scope

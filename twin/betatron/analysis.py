@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.faults import DrawnFault
-from twin.faults.saturation import Saturation
 from twin.formatting import Summary
 from twin.models.beams.betatron import BetatronBeam
 from twin.models.detectors.bpm import PositionMonitor
 from twin.results.analysis import Analysis
 from twin.results.page import Section
 from twin.results.running import Run
+from twin.results.trial import range_left
 
 Signal = NDArray[np.float64]
 
@@ -27,7 +27,7 @@ _CLEAR_OF_NOISE = 5
 
 class BetatronAnalysis(Analysis):
     def summary(self, run: Run) -> Summary:
-        beam, rate = run.setup.table("beam", BetatronBeam), _damping_rate_per_turn(run)
+        beam, rate = run.setup.table("beam", BetatronBeam), rate_after_kick(run)
         end, lost = run.record.loop.turns, run.record.outcome["beam_lost_turn"] is not None
         last_tenth = motion_mm(run, end - min(max(end // 10, 1), MOST_TURNS), end)
         return {
@@ -96,25 +96,14 @@ def saturated_share(run: Run, start: int, stop: int) -> float:
     return 1 - float((np.abs(action) < 0.999 * limit).mean()) if action.size else 0.0
 
 
-def range_left(run: Run, where: str, turn: int) -> float:
-    """The share of the "detector"'s or the "actuator"'s full scale that faults leave just before a turn."""
-    faults = run.record.outcome.get("faults", {})
-    levels = [
-        float(notes["level"])
-        for name, fault in run.scenario.faults.items()
-        if isinstance(fault, Saturation) and fault.where == where and (notes := faults.get(name))
-        if notes["level"] and notes["start_turn"] < turn <= (notes["end_turn"] or turn)
-    ]
-    return min(levels, default=1.0)
-
-
 def feedback_off_turns(run: Run) -> range:
     """The first window in which a fault leaves the beam free, as in a grow/damp measurement. It may be empty."""
     faults, end = run.record.outcome.get("faults", {}), run.record.loop.turns
     windows = [
         range(faults[name]["start_turn"], min(faults[name]["end_turn"] or end, end))
         for name, fault in run.scenario.faults.items()
-        if isinstance(fault, DrawnFault) and name in faults and fault.cuts_feedback(faults[name])
+        if isinstance(fault, DrawnFault) and faults.get(name, {}).get("fired")
+        if fault.cuts_feedback(faults[name])
     ]
     return min(filter(None, windows), key=lambda window: window.start, default=range(0))
 
@@ -138,7 +127,8 @@ def _noise_mm(beam: BetatronBeam, turns: range) -> float:
     return float(_CLEAR_OF_NOISE * 1e-3 * beam.excitation_um * len(turns) ** 0.5)
 
 
-def _damping_rate_per_turn(run: Run) -> float | None:
+def rate_after_kick(run: Run) -> float | None:
+    """The summary's `damping_rate_per_turn`."""
     start, off = fit_start_turn(run), feedback_off_turns(run)
     if start == kick_turn(run) + reaction_turns(run) and not run.setup.table("beam", BetatronBeam).kick_mm:
         return None

@@ -119,7 +119,7 @@ def tune_fir(scenario: RingScenario, elapsed_s: float = 0.0, episode: int = 0) -
 def _is_stable(first: Run, gain: float) -> bool:
     def holds(changes: Changes) -> bool:
         found = poles_of(first, changes) or small_signal(
-            Trial.repeating(first).without_faults().changed(changes)
+            Trial.repeating(first).without_faults().changed(changes), compared=False
         )
         return bool(found.stable)
 

@@ -1,6 +1,7 @@
 """What a GO means for one bunch's betatron oscillation."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -12,12 +13,16 @@ from twin.betatron.analysis import (
     kick_turn,
     motion_mm,
     saturated_share,
+    steps_between,
 )
+from twin.betatron.quiet_run import SmallSignal
+from twin.betatron.running_on import free_twin
 from twin.betatron.settling import ends_rattling, largest_kick_mm, settling
-from twin.betatron.stability import SmallSignal, free_twin, poles_of, small_signal
+from twin.betatron.stability import poles_of, small_signal
 from twin.controllers.fir import FirFilter
 from twin.formatting import Summary
 from twin.models.beams.betatron import BetatronBeam
+from twin.models.part import Setup
 from twin.results.criteria import (
     BETTER,
     SETTLED,
@@ -36,6 +41,10 @@ from twin.scenario import Scenario
 
 _MOST_COST_RATIO = 0.99
 """Feedback that gains less than a hundredth is not credited."""
+_SLIGHT_COST_RATIO = 0.7
+"""Above this the verdict says how little was gained. Random weights reach it by luck."""
+_MOST_LINGERING = 1.02
+"""Of `SmallSignal.against_free` in a quiet run, where the ADC's rounding blurs the comparison."""
 _STEADY_DAMPING_TIMES = 40
 """For so long a beam without a kick is watched. Noise takes a few of them to build up, and many to average."""
 _MOST_STEADY_TURNS = 2**18
@@ -56,7 +65,10 @@ class BetatronCriteria(Criteria):
     )
 
     def scope(self, scenario: Scenario) -> tuple[str, str]:
-        return "one bunch in one plane, and the hardware", "the other bunches and planes, and their coupling"
+        left_out = "the other bunches and planes, and their coupling"
+        if Setup(scenario).table("beam", BetatronBeam).tune_drift_per_s:
+            left_out += "; the tune's drift after the episode"
+        return "one bunch in one plane, and the hardware", left_out
 
     def outcome(self, run: Run) -> str:
         summary, kick_mm = run.summary, run.setup.table("beam", BetatronBeam).kick_mm
@@ -79,13 +91,12 @@ class BetatronCriteria(Criteria):
             *super().readings(run),
         ]
 
-    def why_no_feedback(self, run: Run) -> str:
-        # A beam at rest gives a sound controller nothing to answer.
-        idle = run.sample.any() and not run.action.any()
-        return super().why_no_feedback(run) or ("every action is zero" if idle else "")
-
     def evidence(self, run: Run, trial: Trial) -> Iterator[Evidence]:
-        small, beam = small_signal(trial, run), run.setup.table("beam", BetatronBeam)
+        beam = run.setup.table("beam", BetatronBeam)
+        if _never_acts(run):
+            yield Evidence(BETTER, False, "Feedback does no better than none: every action is zero.")
+            return
+        small = small_signal(trial, run)
         rate = small.rate_per_turn
         time_ms = 1e3 * run.setup.machine.turn_s / rate if rate and rate > 0 else None
         supplies = {} if beam.kick_mm else {"damping_rate_per_turn": rate, "damping_time_ms": time_ms}
@@ -98,10 +109,10 @@ class BetatronCriteria(Criteria):
             yield _against_free_beam(end.run, trial, small)
 
     def is_stable(self, trial: Trial) -> bool:
-        return bool(small_signal(trial).stable)
+        return bool(small_signal(trial, compared=False).stable)
 
     def limits(self, trial: Trial) -> Summary:
-        small = small_signal(trial)
+        small = small_signal(trial, compared=False)
         return {"largest_kick_mm": largest_kick_mm(trial, small) if small.stable else 0.0}
 
     def limit_readings(self, limits: Summary) -> list[Reading]:
@@ -158,13 +169,20 @@ class BetatronCriteria(Criteria):
         end = run.record.loop.turns
         if (lost_turn := run.summary["beam_lost_turn"]) is not None:
             return 3 - float(lost_turn) / end
-        held, free = _watched_cost_mm2(run), _free_cost_mm2(_Episode(run))
+        held, free = _watched_cost_mm2(run), _free_cost_mm2(Trial.repeating(run))
         ratio = held / free if free else 1 + held
         # Growth is squeezed into the scores below those of a lost beam.
         ratio = ratio if ratio <= 1 else 2 - 1 / ratio
         if (poles := poles_of(run)) and not poles.stable:
             return max(ratio, 1 + min(-(poles.rate_per_turn or 0), 1))
         return max(ratio, 1 + saturated_share(run, end - end // 4, end) / 2) if ends_rattling(run) else ratio
+
+
+def _never_acts(run: Run) -> bool:
+    """Whether the controller has seen the kick, and answered nothing. To a beam at rest it may rightly be deaf."""
+    is_kicked = run.setup.table("beam", BetatronBeam).kick_mm
+    after_kick = run.sample[steps_between(run, kick_turn(run) + 1, run.record.loop.turns)]
+    return bool(is_kicked and after_kick.any() and not run.action.any())
 
 
 def _percent(share: float | None) -> float | None:
@@ -175,14 +193,14 @@ def _against_free_beam(run: Run, trial: Trial, small: SmallSignal) -> Evidence:
     beam = run.setup.table("beam", BetatronBeam)
     if beam.kick_mm:
         turns = min(run.record.loop.turns, kick_turn(run) + MOST_TURNS)
-        held, free = cost_mm2(run), cost_mm2(free_twin(trial.lasting(turns)))
+        held, free = cost_mm2(run), _free_cost_mm2(trial.lasting(turns))
         what = "The sum of the true x² after the kick"
     else:
         held, free = _steady_variances_mm2(run, trial, beam)
         what = "The variance of the true position"
     ratio = held / free if free else None
     figures = {"ratio": ratio}
-    if (small.against_free or 0) > (_MOST_COST_RATIO if small.by_poles else 1.02):
+    if small.against_free > (_MOST_COST_RATIO if small.by_poles else _MOST_LINGERING):
         return Evidence(
             BETTER, False, f"Feedback does no better than none. {small.text}", figures, small.turn
         )
@@ -194,8 +212,13 @@ def _against_free_beam(run: Run, trial: Trial, small: SmallSignal) -> Evidence:
             BETTER, False, "Nothing moves the free beam, so feedback can only add noise.", figures
         )
     text = f"{what} is {ratio:.3g} of the free beam's."
-    better = ratio < _MOST_COST_RATIO
-    return Evidence(BETTER, better, text if better else f"Feedback does no better than none. {text}", figures)
+    if not ratio < _MOST_COST_RATIO:
+        return Evidence(BETTER, False, f"Feedback does no better than none. {text}", figures)
+    caveat = (
+        f"It gains little, though: {what[0].lower()}{what[1:]} is only {1 - ratio:.0%} below the free beam's. "
+        f"To demand more, set expect.evidence.{BETTER}.ratio.at_most."
+    )
+    return Evidence(BETTER, True, text, figures, caveat=caveat if ratio > _SLIGHT_COST_RATIO else "")
 
 
 def _steady_variances_mm2(run: Run, trial: Trial, beam: BetatronBeam) -> tuple[float, float]:
@@ -224,22 +247,25 @@ def _watched_cost_mm2(run: Run) -> float:
     return cost_mm2(run) if kicked else _late_variance_mm2(run)
 
 
-class _Episode:
-    """A run as a key of the cache: runs are equal if their free beams are."""
+def _free_cost_mm2(trial: Trial) -> float:
+    """Searches and margins ask for the same free beam hundreds of times."""
+    ring = trial.scenario.ring("A free beam")
+    # Physics or blocks of the user's own may depend on any setting.
+    if ring.blocks or type(ring.beam).build is not BetatronBeam.build:
+        return _watched_cost_mm2(free_twin(trial))
+    times = (trial.episode, trial.elapsed_s, ring.gate.trigger_turn, Setup(ring).turns)
+    return _remembered_cost_mm2(
+        _FreeBeam((ring.beam.model_dump_json(), ring.machine, ring.seed, times), trial)
+    )
 
-    def __init__(self, run: Run) -> None:
-        setup, ring = run.setup, run.setup.scenario
-        self.trial = Trial.repeating(run)
-        times = (ring.seed, setup.episode, setup.elapsed_s, ring.gate.trigger_turn, setup.turns)
-        self.key = (type(ring.beam), ring.beam.model_dump_json(), ring.machine, *times)
 
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Episode) and self.key == other.key
+@dataclass(frozen=True)
+class _FreeBeam:
+    key: Hashable
+    """All that decides its motion."""
+    trial: Trial = field(compare=False)
 
 
 @lru_cache(maxsize=64)
-def _free_cost_mm2(episode: _Episode) -> float:
-    return _watched_cost_mm2(free_twin(episode.trial))
+def _remembered_cost_mm2(beam: _FreeBeam) -> float:
+    return _watched_cost_mm2(free_twin(beam.trial))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from twin.betatron.linear import open_loop
-from twin.betatron.stability import mm_per_code
+from twin.betatron.quiet_run import mm_per_code
 from twin.controllers.fir import FirFilter
 from twin.learning.design.designer import (
     Designer,

@@ -4,23 +4,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twin.betatron.analysis import amplitude_mm, kick_turn, range_left, saturated_share, steps_between
-from twin.betatron.stability import (
+from twin.betatron.analysis import amplitude_mm, kick_turn, saturated_share, steps_between
+from twin.betatron.quiet_run import SmallSignal, mm_per_code, small_kick_mm
+from twin.betatron.running_on import (
     MOST_SATURATED_SHARE,
-    SmallSignal,
     converter_share,
     ending_with,
-    mm_per_code,
     most_further_turns,
-    small_kick_mm,
     why_too_late,
 )
 from twin.models.beams.betatron import BetatronBeam
 from twin.models.hardware.kapture import MID_CODE
+from twin.results.headline import rounded
 from twin.results.running import Run
-from twin.results.trial import Trial, last_fault_turn
+from twin.results.trial import Trial, last_fault_turn, range_left
 
 _LEAST_TURNS = 512
+"""That must have passed since the last disturbance."""
 _TURNS_FOR_STATISTICS = 8192
 """Before so many turns, a noisy amplitude does not show whether it still falls."""
 _MOST_WINDOW_TURNS = 2**18
@@ -37,18 +37,23 @@ class Settling:
 
 
 def settling(run: Run, trial: Trial, small: SmallSignal) -> Settling:
-    """Judge the end of the trial's run, and run on if it is too early to tell."""
+    """Judge the end of the trial's run, and run on if it is too early to tell.
+
+    Of the turns since the last disturbance, the last quarter is held against the second. The beam has settled if
+    it has left saturation, does not grow, and is down to a small kick, or in the range where the poles hold, or no
+    larger than in a run that nothing disturbed.
+    """
     last, own_turns = last_disturbance_turn(run, trial), run.record.loop.turns
-    notes = run.summary.get("faults", {})
+    notes = run.record.outcome.get("faults", {})
     ended = [name for name in trial.passing_faults if notes.get(name, {}).get("end_turn") is not None]
     by_poles = small.by_poles and ended == trial.passing_faults
-    if (too_late := why_too_late(run, trial, last)) and run.summary["beam_lost_turn"] is None:
+    if (too_late := why_too_late(run, trial, last)) and run.record.outcome["beam_lost_turn"] is None:
         return Settling(None, too_late, run)
     trial = ending_with(trial, run)
     while True:
         end = run.record.loop.turns
         later = f", in a run that went on to turn {end:,}" if end > own_turns else ""
-        if (lost_turn := run.summary["beam_lost_turn"]) is not None:
+        if (lost_turn := run.record.outcome["beam_lost_turn"]) is not None:
             return Settling(False, f"The beam is lost in turn {lost_turn:,}{later}.", run, lost_turn)
         turns = end - last
         window = min(max(turns, min(_LEAST_TURNS, end)) // 4, _MOST_WINDOW_TURNS)
@@ -58,9 +63,8 @@ def settling(run: Run, trial: Trial, small: SmallSignal) -> Settling:
             "ADC": _clipped_share(run, end - window, end),
         }
         part, share = max(shares.items(), key=lambda item: item[1])
-        state = (
-            f"an amplitude of {1e3 * late_mm:,.3g} µm" if late_mm < 1 else f"an amplitude of {late_mm:.3g} mm"
-        )
+        size = f"{rounded(1e3 * late_mm)} µm" if late_mm < 1 else f"{rounded(late_mm)} mm"
+        state = f"an amplitude of {size}"
         state += f", with the {part} saturated in {share:.0%} of the steps" if share > 0.005 else ""
         if not small.stable:
             return Settling(False, f"The run ends at {state}.", run, last)
@@ -68,7 +72,10 @@ def settling(run: Run, trial: Trial, small: SmallSignal) -> Settling:
             within_noise = late_mm <= small_kick_mm(trial) / 2
             grows = late_mm > 2 * (earlier_mm + mm_per_code(trial))
             if not grows and (within_noise or (by_poles and not share)):
-                return Settling(True, f"The beam has left saturation, and ends at {state}{later}.", run)
+                onward = "" if within_noise else " By the poles it goes on decaying from there."
+                return Settling(
+                    True, f"The beam has left saturation, and ends at {state}{later}.{onward}", run
+                )
             if turns >= _TURNS_FOR_STATISTICS and late_mm <= 1.25 * earlier_mm:
                 undisturbed = trial.without_faults(ended).lasting(end).run({"beam.kick_mm": 0})
                 if late_mm <= 1.5 * amplitude_mm(undisturbed, end - window, end):
@@ -83,7 +90,7 @@ def last_disturbance_turn(run: Run, trial: Trial) -> int:
     """When the kick, the septum's pulse and the faults are over. A fault without an end counts from its start."""
     beam, start = run.setup.table("beam", BetatronBeam), kick_turn(run)
     septum_end = start + beam.septum_start_turn + beam.septum_turns if beam.septum_shift_mm else 0
-    faults_end = last_fault_turn(run.summary.get("faults", {}), trial.passing_faults)
+    faults_end = last_fault_turn(run.record.outcome.get("faults", {}), trial.passing_faults)
     return max(start if beam.kick_mm else int(trial.values["gate.trigger_turn"]), septum_end, faults_end)
 
 

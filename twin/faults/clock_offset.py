@@ -24,6 +24,7 @@ class ClockOffset(DrawnFault):
 
     def strike(self, incident: Incident) -> None:
         speed = Fraction(round(10**6 + incident.draw("offset_ppm", self.offset_ppm)), 10**6)
+        incident.notes["fired"] = speed != 1
 
         def offset(clock: Clock) -> Clock:
             return replace(clock, period_fs=clock.period_fs / speed)

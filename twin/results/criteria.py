@@ -24,7 +24,7 @@ NEEDED_FOR_GO = (STABLE, SETTLED, BETTER)
 
 @dataclass(frozen=True)
 class Evidence:
-    """One thing that a GO rests on."""
+    """One thing that a GO rests on, such as `Evidence(SETTLED, True, "The beam ends at 3 µm rms.")`."""
 
     name: str
     """`STABLE`, `SETTLED`, `BETTER`, or a name of your own for a further demand."""
@@ -40,6 +40,17 @@ class Evidence:
     """Values for summary keys that the run itself left null, such as a damping rate without a kick."""
     readings: Sequence[Reading] = ()
     """For the head of the check."""
+    caveat: str = ""
+    """A sentence that follows a GO, if this holds only just."""
+
+
+def worst_by_name(evidence: Iterable[Evidence]) -> list[Evidence]:
+    """Under each name the first that fails, or else the first. Planes or episodes may share a name."""
+    worst: dict[str, Evidence] = {}
+    for each in evidence:
+        if each.name not in worst or (worst[each.name].holds and not each.holds):
+            worst[each.name] = each
+    return list(worst.values())
 
 
 class Reading(NamedTuple):

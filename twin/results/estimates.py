@@ -13,11 +13,11 @@ from twin.results.trial import Trial
 OVER_THE_ERROR_RANGE = "measured_error_range"
 _SEARCHED_AND_TIMED = re.compile(r"margins\.\w+\.delay_ns|risk\.")
 """These depend on the slack, and take too many runs to repeat."""
-Judge = Callable[[Run, Trial], list[str]]
+MissedBy = Callable[[Run, Trial], list[str]]
 """Gives the names of what a run misses."""
 
 
-def estimate_evidence(run: Run, trial: Trial, missed_by: Judge) -> list[Evidence]:
+def estimate_evidence(run: Run, trial: Trial, missed_by: MissedBy) -> list[Evidence]:
     """Repeats the episode in each of the controller's `doubts`. Without any, there is nothing to show.
 
     The ends stand for all that lies between them only if the kick stays in its turn, so that is demanded too.
@@ -32,7 +32,7 @@ def estimate_evidence(run: Run, trial: Trial, missed_by: Judge) -> list[Evidence
     return [Evidence(OVER_THE_ERROR_RANGE, True, text)] if doubts else []
 
 
-def _trouble(central: Run, trial: Trial, missed_by: Judge) -> str:
+def _trouble(central: Run, trial: Trial, missed_by: MissedBy) -> str:
     if searched := [each.key for each in trial.expectations if _SEARCHED_AND_TIMED.match(each.key)]:
         return f"expect.{searched[0]} was not searched"
     try:

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from twin.faults import DrawnFault
 from twin.faults.scatter import Scatter
 from twin.formatting import readable
 from twin.results.criteria import Evidence
@@ -21,6 +22,17 @@ def ranges(scenario: Scenario) -> dict[str, Scatter]:
     """The scatters that draw from more than one value, by name."""
     scatters = {name: each for name, each in scenario.faults.items() if isinstance(each, Scatter)}
     return {name: each for name, each in scatters.items() if each.value[0] != each.value[1]}
+
+
+def drawn_keys(scenario: Scenario) -> list[str]:
+    """The keys of the other faults that are ranges. These are judged only where the episodes' draws fall."""
+    return [
+        f"faults.{name}.{key}"
+        for name, fault in scenario.faults.items()
+        if isinstance(fault, DrawnFault) and not isinstance(fault, Scatter)
+        for key, value in fault
+        if isinstance(value, tuple) and len(value) == 2 and value[0] != value[1]
+    ]
 
 
 def scatter_evidence(trial: Trial, turns: int, missed_in: Callable[[Trial], list[str]]) -> list[Evidence]:

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from twin.controllers.none import NoFeedback
 from twin.faults import Adjustments
+from twin.faults.saturation import Saturation
 from twin.faults.scatter import Scatter
 from twin.formatting import Summary, flatten
 from twin.models.hdl import RtlSettings
@@ -131,6 +132,18 @@ def last_fault_turn(notes: Summary, names: Iterable[str], endless: int = 0) -> i
     fired = [each for name in names if (each := notes.get(name, {})).get("fired", True)]
     ends = [each.get("end_turn") or max(endless, each.get("start_turn", 0)) for each in fired]
     return int(max(ends, default=0))
+
+
+def range_left(run: Run, where: str, turn: int) -> float:
+    """The share of the "detector"'s or the "actuator"'s full scale that faults leave just before a turn."""
+    faults = run.record.outcome.get("faults", {})
+    levels = [
+        float(notes["level"])
+        for name, fault in run.scenario.faults.items()
+        if isinstance(fault, Saturation) and fault.where == where and (notes := faults.get(name))
+        if notes["level"] and notes["start_turn"] < turn <= (notes["end_turn"] or turn)
+    ]
+    return min(levels, default=1.0)
 
 
 def without_feedback(scenario: RingScenario) -> RingScenario:

@@ -9,16 +9,25 @@ from twin.faults import DrawnFault
 from twin.formatting import Summary, readable
 from twin.models.errors import SimulationError
 from twin.results.causes import cause
-from twin.results.criteria import MEASURED, NEEDED_FOR_GO, SETTLED, Cause, Evidence, criteria_of
+from twin.results.criteria import (
+    MEASURED,
+    NEEDED_FOR_GO,
+    SETTLED,
+    Cause,
+    Evidence,
+    criteria_of,
+    worst_by_name,
+)
 from twin.results.estimates import estimate_evidence
 from twin.results.headline import Headline
 from twin.results.quantities import headrooms, quantities, run_quantities
 from twin.results.running import Run
-from twin.results.scattering import ranges, scatter_evidence
+from twin.results.scattering import drawn_keys, ranges, scatter_evidence
 from twin.results.trial import Allowance, Trial
 from twin.scenario import RingScenario, Scenario
 from twin.scenario.expectations import Expectation
 from twin.scenario.origins import is_preset
+from twin.scenario.unused import given_keys
 
 GO, HARDWARE_ONLY, NO_GO = "GO", "HARDWARE ONLY", "NO-GO"
 _RING_KEYS = ("machine.rf_frequency_mhz", "machine.harmonic_number", "machine.energy_gev")
@@ -92,9 +101,14 @@ class Assessment:
             return f"{start}. {self.failures[0]}"
         if self.beam_not_judged:
             return f"{start} meets its expectations, but no feedback was judged: {self.beam_not_judged}."
-        if isinstance(self.run.scenario, RingScenario):
-            return f"{start} is stable, settles, does better than no feedback and meets every expectation."
-        return f"{start} meets every expectation."
+        is_ring = isinstance(self.run.scenario, RingScenario)
+        shown = "is stable, settles, does better than no feedback and meets" if is_ring else "meets"
+        return " ".join([f"{start} {shown} every expectation.", *self.caveats])
+
+    @property
+    def caveats(self) -> list[str]:
+        """Sentences on the evidence that holds only just."""
+        return [each.caveat for each in self.evidence if each.caveat]
 
     @property
     def scope(self) -> list[str]:
@@ -105,6 +119,9 @@ class Assessment:
             judged, left_out = "the hardware", "what feedback does to the beam"
         absent = [f"expect.{key}, which this loop does not report" for key in self.inapplicable]
         undrawn = [f"{each.key} between the points tried" for each in ranges(scenario).values()]
+        undrawn += [f"{key} other than as it was drawn" for key in drawn_keys(scenario)]
+        if self.run.engine != "rtl" and given_keys(scenario, "rtl."):
+            absent.append("the Verilog, as the [rtl] keys that you gave need --engine rtl")
         left_out = "; ".join(filter(None, [left_out, *absent, *undrawn]))
         lines = [f"Judged: {judged}" + (f"; not judged: {left_out}." if left_out else ".")]
         lines += self.run.summary.get("rtl", {}).get("never_reached", ())
@@ -155,9 +172,9 @@ def assess(
     key is bad input; without `refuse_unknown` it fails as not measured. If the episode is `one_of_several`, its
     faults may fire in another. `beam_left_out` is a reason to judge the hardware alone.
     """
-    found = Assessment(run)
+    found, of_the_run = Assessment(run), run_quantities(run)
     found.beam_not_judged = beam_left_out or _why_not_judged(run)
-    if not found.beam_not_judged and run.scenario.engine != "compiled" and _unmet_outright(run):
+    if not found.beam_not_judged and run.scenario.engine != "compiled" and _unmet_outright(run, of_the_run):
         found.beam_not_judged = "further runs are slow, and could not save it"
     if not found.beam_not_judged:
         found.evidence = list(_evidence(run, allowance))
@@ -165,19 +182,9 @@ def assess(
     if findings := run.summary.get("rtl", {}).get("findings"):
         found.evidence.insert(0, Evidence("hdl", False, " ".join(findings)))
     found.evidence += [] if one_of_several else fault_evidence(run.scenario, idle_faults(run))
-    values = (shared or {}) | _quantities(run, found.evidence)
-    for expectation in run.scenario.expect.listed():
-        key = expectation.key
-        if (key not in values and _is_for_another_beam(key, run.scenario)) or _is_for_our_fifos(key, run):
-            found.inapplicable.append(key)
-        elif key not in values and (not refuse_unknown or _is_about_missing_evidence(key, found)):
-            unmet = Expectation(key, expectation.at_least, expectation.at_most, expectation.equals or False)
-            shown = unmet if expectation.slack(None) >= 0 else expectation
-            found.verdicts.append(Verdict(shown, None, run.setup.episode, Cause("Nothing here measured it.")))
-        else:
-            value = expectation.value_in(values)
-            reason = cause(expectation, run) if expectation.slack(value) < 0 else Cause()
-            found.verdicts.append(Verdict(expectation, value, run.setup.episode, reason))
+    _hold_against_expectations(
+        found, (shared or {}) | _with_evidence(of_the_run, found.evidence), refuse_unknown
+    )
     if not found.missed:
         trial = replace(Trial.repeating(run, allowance), hardware_only=bool(found.beam_not_judged))
         found.evidence += estimate_evidence(run, trial, missed_by)
@@ -185,6 +192,24 @@ def assess(
         if not found.missed and run.setup.episode in (0, -1):
             found.evidence += scatter_evidence(trial.on(run.scenario), run.record.loop.turns, missed_in)
     return found
+
+
+def _hold_against_expectations(found: Assessment, values: Summary, refuse_unknown: bool) -> None:
+    run = found.run
+    for expectation in run.scenario.expect.listed():
+        key = expectation.key
+        if (key not in values and _is_for_another_beam(key, run.scenario)) or _is_for_our_fifos(key, run):
+            found.inapplicable.append(key)
+        elif key not in values and (not refuse_unknown or _is_about_missing_evidence(key, found)):
+            # Whoever expects null has not asked for a key that is missing, so that must fail too.
+            failing = expectation if expectation.slack(None) < 0 else Expectation(key, equals=False)
+            found.verdicts.append(
+                Verdict(failing, None, run.setup.episode, Cause("Nothing here measured it."))
+            )
+        else:
+            value = expectation.value_in(values)
+            reason = cause(expectation, run) if expectation.slack(value) < 0 else Cause()
+            found.verdicts.append(Verdict(expectation, value, run.setup.episode, reason))
 
 
 def why_untrained(scenario: Scenario, figures: Summary, kept_the_last: bool) -> str:
@@ -209,7 +234,8 @@ def missed_by(run: Run, trial: Trial, thorough: bool = False) -> list[str]:
             and not _is_for_our_fifos(each.key, run)
         ]
 
-    early = _unmet_outright(run)
+    of_the_run = run_quantities(run)
+    early = _unmet_outright(run, of_the_run)
     if run.summary.get("rtl", {}).get("findings"):
         return ["hdl", *early]
     if early and not thorough:
@@ -219,7 +245,7 @@ def missed_by(run: Run, trial: Trial, thorough: bool = False) -> list[str]:
         evidence.append(each)
         if not (each.holds or thorough):
             return [each.name]
-    missed = [each.name for each in evidence if not each.holds] + unmet(_quantities(run, evidence))
+    missed = [each.name for each in evidence if not each.holds] + unmet(_with_evidence(of_the_run, evidence))
     if thorough and not missed:
         return [each.name for each in estimate_evidence(run, trial, missed_by) if not each.holds]
     return missed
@@ -259,12 +285,11 @@ def still_karas(scenario: Scenario) -> list[str]:
     return [key for key in keys if key in origins and is_preset(origins[key])]
 
 
-def _unmet_outright(run: Run) -> list[str]:
+def _unmet_outright(run: Run, values: Summary) -> list[str]:
     """The keys of the expectations that the run alone fails. A null may yet be supplied by the evidence."""
-    values, expectations = run_quantities(run), run.scenario.expect.listed()
     return [
         each.key
-        for each in expectations
+        for each in run.scenario.expect.listed()
         if values.get(each.key) is not None and each.slack(values[each.key]) < 0
     ]
 
@@ -302,7 +327,10 @@ def _lacking(scenario: Scenario, evidence: list[Evidence]) -> str:
 
 
 def _evidence_table(evidence: list[Evidence]) -> Summary:
-    return {each.name: {"holds": _plain(each.holds), "text": each.text} | each.figures for each in evidence}
+    return {
+        each.name: {"holds": _plain(each.holds), "text": each.text} | each.figures
+        for each in worst_by_name(evidence)
+    }
 
 
 def _plain(holds: bool | None) -> bool | None:
@@ -310,8 +338,8 @@ def _plain(holds: bool | None) -> bool | None:
     return None if holds is None else bool(holds)
 
 
-def _quantities(run: Run, evidence: list[Evidence]) -> Summary:
-    values = run_quantities(run) | quantities({"evidence": _evidence_table(evidence)})
+def _with_evidence(of_the_run: Summary, evidence: list[Evidence]) -> Summary:
+    values = of_the_run | quantities({"evidence": _evidence_table(evidence)})
     for each in evidence:
         values |= {key: value for key, value in each.supplies.items() if values.get(key) is None}
     return values

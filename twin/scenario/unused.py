@@ -28,6 +28,12 @@ def unused_keys(scenario: Scenario) -> dict[str, str]:
     return unused | {fault.key: _drawn_by(name) for name, fault in _scatters(scenario)}
 
 
+def given_keys(scenario: Scenario, start: str) -> list[str]:
+    """The keys that the user wrote, of those that start so."""
+    origins = scenario.written().origins
+    return [key for key, origin in origins.items() if key.startswith(start) and layer_given(origin) >= 0]
+
+
 def refuse_ignored(scenario: Scenario, origins: Mapping[str, str]) -> None:
     """Raise if a value of the user's has no effect, unless the user has overruled it later."""
     given = {key: layer for key, origin in origins.items() if (layer := layer_given(origin)) >= 0}

@@ -13,7 +13,7 @@ from twin.formatting import Summary
 from twin.models.errors import InputError, SimulationError, suggest
 from twin.models.part import Policy
 from twin.output import claim_folder, claiming
-from twin.results.criteria import Evidence, criteria_of
+from twin.results.criteria import Evidence, criteria_of, worst_by_name
 from twin.results.headline import Headline
 from twin.results.quantities import quantities
 from twin.results.running import Run, run
@@ -296,16 +296,10 @@ def _timed_run(result: Check) -> Run:
 
 def _worse(earlier: Assessment, later: Assessment) -> Assessment:
     """The run is that of the first episode to fail."""
-    evidence = {each.name: each for each in earlier.evidence}
-    evidence |= {
-        each.name: each
-        for each in later.evidence
-        if each.name not in evidence or (evidence[each.name].holds and not each.holds)
-    }
     pairs = zip(earlier.verdicts, later.verdicts, strict=True)
     return replace(
         later if later.missed and not earlier.missed else earlier,
-        evidence=list(evidence.values()),
+        evidence=worst_by_name([*earlier.evidence, *later.evidence]),
         verdicts=[min(pair, key=lambda each: each.slack) for pair in pairs],
         beam_not_judged=earlier.beam_not_judged or later.beam_not_judged,
     )

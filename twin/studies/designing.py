@@ -191,9 +191,8 @@ class Design:
                 f"drives the gentlest one to {rms:.3g} of full scale rms, and {most:.3g} is allowed."
             )
         if self.verdict == GO:
-            return (
-                f"{start} has a {self.what} that is stable{over}, settles and does better than no feedback."
-            )
+            go = f"{start} has a {self.what} that is stable{over}, settles and does better than no feedback."
+            return " ".join([go, *self.assessments[0][1].caveats])
         point, worst = self._worst
         reason = worst.failures[0] if worst.failures else f"No feedback was judged: {worst.beam_not_judged}."
         at = f" at {described(point)}" if point else ""
