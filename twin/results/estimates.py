@@ -23,7 +23,7 @@ def estimate_evidence(run: Run, trial: Trial, missed_by: MissedBy) -> list[Evide
     The ends stand for all that lies between them only if the kick stays in its turn, so that is demanded too.
     """
     controller = getattr(run.scenario, "controller", None)
-    doubts = controller.doubts() if isinstance(controller, HasDoubts) else []
+    doubts = controller.doubts(run.setup, run.summary) if isinstance(controller, HasDoubts) else []
     for doubt in doubts:
         if trouble := _trouble(run, trial.changed(doubt.changes), missed_by):
             text = f"It is undecided whether the loop holds: {doubt.condition}, {trouble}, so {doubt.remedy}."
