@@ -14,7 +14,7 @@ from cocotbext.axi import AxiStreamSink
 import twin
 from twin.cosim.build import core
 from twin.cosim.launch import run_tests
-from twin.cosim.models import stepper
+from twin.cosim.stepping import stepper
 from twin.cosim.streams import Port, StreamBench, randomly
 from twin.models import timing
 from twin.models.hardware import kapture, pcg

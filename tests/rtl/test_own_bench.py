@@ -9,9 +9,9 @@ from cocotb.triggers import FallingEdge, Timer
 import twin
 from twin.cosim.build import core
 from twin.cosim.launch import run_tests
-from twin.cosim.models import stepper
 from twin.cosim.ring import Ring
-from twin.models.errors import SimulationError
+from twin.cosim.stepping import stepper
+from twin.models.errors import InputError, SimulationError
 from twin.models.graph import TIME
 
 VALUES = {"episode.steps": 150, "beam.kick_turn": 5, "select.bunch": 6, "select.channel": 1}
@@ -63,3 +63,22 @@ def test_the_models_in_a_users_bench():
 def test_a_failure_an_empty_run_and_a_hang_are_no_pass(only, timeout_s, message):
     with pytest.raises(SimulationError, match=message):
         run_tests(core("kf_bunch_select"), __file__, only=only, timeout_s=timeout_s)
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "message"),
+    [
+        ("bunches", None, "this is a whole ring"),
+        ("betatron", {"kind": "stall", "stage": "actuator", "duration_us": 1}, "timing of 'actuator'"),
+        ("betatron", {"kind": "bit_errors", "rate": 1e-3}, "data of 'select'"),
+    ],
+)
+def test_what_the_ring_would_not_play_is_refused(name, fault, message):
+    with pytest.raises(InputError, match=message):
+        Ring(twin.load(name, {"faults.mine": fault} if fault else {}))
+
+
+@pytest.mark.parametrize("action", [(), (0.1, 0.2)])
+def test_an_action_of_another_width_is_refused(action):
+    with pytest.raises(InputError, match="this actuator takes 1"):
+        Ring("betatron").act(*action)

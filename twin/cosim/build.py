@@ -30,6 +30,7 @@ from twin.cosim.design import (
     staged_names,
 )
 from twin.cosim.events import MOST_EVENTS, WAKE
+from twin.models.activity import busy
 from twin.models.cache import cache_folder
 from twin.models.errors import InputError
 from twin.models.tools import Tool, require
@@ -97,8 +98,6 @@ def build(
                 scratch = Path(folder)
                 staged = stage(design, scratch, zero_memories=harness != "cocotb")
                 if simulator == "verilator":
-                    if sys.stderr.isatty():
-                        print("Building the HDL with Verilator. The next run will reuse it.", file=sys.stderr)
                     _compile_verilator(design, staged, flags, harness, tool, scratch)
                 else:
                     _compile_icarus(design, staged, flags, tool, scratch)
@@ -206,6 +205,7 @@ def _verilate(design: Design, staged: Staged, flags: list[str], tool: Tool, scra
     checked(tool.run(arguments, scratch), "Compiling with Verilator", staged.translated)
 
 
+@busy("building the HDL with Verilator")
 def _compile_verilator(
     design: Design, staged: Staged, flags: list[str], harness: Harness, tool: Tool, scratch: Path
 ) -> None:

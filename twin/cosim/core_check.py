@@ -3,28 +3,28 @@
 The loop alone would miss a core that ignores tready, because the actuator is nearly always ready.
 """
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from twin.controllers.rtl import RtlController
 from twin.cosim import waveforms
 from twin.cosim.build import Simulator, build
+from twin.cosim.connections import clock_of
 from twin.cosim.cores import Core, Words, core_of
-from twin.cosim.design import BENCH_FOLDER, completed, digest, fingerprint
+from twin.cosim.design import completed, digest, fingerprint
 from twin.cosim.exercise import QUIET_CYCLES, Exercise, Misbehaved, Played, Traffic
 from twin.cosim.failures import FirmwareError
+from twin.cosim.remembering import Remembered, remembered
 from twin.cosim.session import GhdlCrash
-from twin.models.cache import cache_folder
+from twin.models.activity import busy
 from twin.models.errors import InputError, SimulationError
 from twin.models.part import Setup
-from twin.output import write_text
 
 WORDS = 64
 LEAST_STEPS = 8
@@ -32,8 +32,6 @@ MOST_PERIOD_CYCLES = 4096
 MOST_CYCLES = 30_000
 """For which a run of this check should last. A slow core gets fewer words."""
 _REST_CYCLES = 4
-
-Remembered = TypeVar("Remembered")
 
 
 class Timing(NamedTuple):
@@ -97,25 +95,29 @@ class Checked:
         return Exercise(self.core, self.setup, traffic, self.lanes, 1 if self.is_paced else QUIET_CYCLES)
 
     def remembered(self, name: str, work: Callable[[], Remembered], *more: object) -> Remembered:
-        """What `work` gives, as JSON would return it, kept for exactly this HDL, these settings and this checker."""
-        rtl, controller = self.setup.scenario.rtl, self.core.controller
-        settings = controller.model_dump(exclude={"sources", "libraries", "includes", "model"})
-        hdl = fingerprint(completed(self.core.design()))
-        job = (
-            hdl,
-            settings,
+        """What `work` gives, as JSON would return it, kept for exactly this HDL, these settings and this checker.
+
+        `work` must not use the user's model, as nobody knows what that reads.
+        """
+        return remembered(name, work, self._identity, more)
+
+    @cached_property
+    def _identity(self) -> str:
+        setup, controller = self.setup, self.core.controller
+        clocks = [
+            setup.turn_clock,
+            setup.fabric_clock,
+            *(clock_of(given, setup) for given in controller.clocks.values()),
+        ]
+        return digest(
+            fingerprint(completed(self.core.design())),
+            controller.model_dump(exclude={"sources", "libraries", "includes", "model"}),
+            [(clock.period_fs, clock.phase_fs) for clock in clocks],
             self.lanes,
             self.period_cycles,
-            rtl.simulator,
-            rtl.silence_turns,
-            _checker(),
-            more,
+            setup.scenario.rtl.simulator,
+            setup.scenario.rtl.silence_turns,
         )
-        memo = cache_folder("builds") / f"{name}-{digest(job)}.json"
-        if not memo.exists():
-            write_text(memo, json.dumps(work()))
-        found: Remembered = json.loads(memo.read_text(encoding="utf-8"))
-        return found
 
 
 def checked_core(controller: RtlController, setup: Setup, bunches: int = 0) -> Checked:
@@ -134,6 +136,7 @@ def words_of_every_size(core: Core, shape: tuple[int, int], seed: int = 0) -> Wo
     return generator.integers(-half, half, shape) >> generator.integers(0, core.samples.bits, shape)
 
 
+@busy("checking the core on its own")
 def _check(checked: Checked) -> Timing:
     """A netlist must answer as its VHDL does, on every clock. If it does not, GHDL runs the VHDL itself."""
     core, vhdl = checked.core, checked.core.module.simulated_by_ghdl
@@ -276,11 +279,3 @@ class _Trial:
                 message, waveforms.kept("core", repeat, [self.simulator] * is_shown)
             ) from None
         return played
-
-
-@cache
-def _checker() -> str:
-    """Of our own code that a remembered result depends on."""
-    names = ("core_check.py", "exercise.py", "stress.py", "cores.py", "verilog.py")
-    paths = [*(Path(__file__).with_name(name) for name in names), *sorted(BENCH_FOLDER.glob("*.*v*"))]
-    return digest([path.read_bytes() for path in paths])

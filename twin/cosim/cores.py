@@ -17,8 +17,8 @@ from twin.controllers.rtl import (
     TURN_CLOCK,
     RtlController,
 )
-from twin.cosim import registers
-from twin.cosim.connections import Pins, wire_of
+from twin.cosim import crossings, registers
+from twin.cosim.connections import Pins, family_of, wire_of
 from twin.cosim.description import Bench, Value, module_text, words_for
 from twin.cosim.design import Design, keep_generated, merged
 from twin.cosim.modules import Prepared, prepared
@@ -165,6 +165,12 @@ class Core:
             inputs[port] = wire_of(bench, self.controller.clocks[pin], setup)
         bench.place(WRAPPER, "user", **inputs, **{name: name for name in OUTPUTS})
         return inputs
+
+    def watch_crossings(self, watcher: crossings.Watcher) -> None:
+        """In the bench that it has been placed in."""
+        clocks = self.controller.clocks
+        families = {port: family_of(clocks[pin]) for pin, port in clock_ports(self.controller).items()}
+        crossings.watch(watcher, self.design(), "user", {"aclk": "fabric", **families})
 
     def expected(self, samples: Words) -> Words:
         """The answers of the user's model. It sees the numbers as the core's ports have them."""

@@ -16,18 +16,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
-from pathlib import Path
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, Protocol, TypedDict
 
-from twin.cosim.description import Kept, Point, Role
-from twin.cosim.design import Design, completed, digest, fingerprint
-from twin.cosim.plant import Plant
+from twin.cosim.description import Bench, Kept, Point, Role
+from twin.cosim.design import Design, completed, fingerprint
+from twin.cosim.remembering import remembered
 from twin.cosim.synthesis import yosys_output
 from twin.cosim.verilog import elaborated
-from twin.models.cache import cache_folder
+from twin.models.activity import busy
 from twin.models.errors import InputError
+from twin.models.part import Setup
 from twin.models.tools import require
-from twin.output import write_text
 
 MOST_FINDINGS = 2
 _SCRIPT = (
@@ -63,40 +62,45 @@ class Crossing(NamedTuple):
     """Those of the source's bits that cross, as a wide register may hold much else."""
 
 
-def watch(plant: Plant, design: Design, scope: str, families: Mapping[str, str]) -> None:
+class Watcher(Protocol):
+    """Whatever runs a user's HDL in a bench, and collects sentences on it."""
+
+    bench: Bench
+    setup: Setup
+    findings: list[str]
+    never_reached: list[str]
+
+    def turn_at(self, time_fs: int) -> int: ...
+
+
+def watch(watcher: Watcher, design: Design, scope: str, families: Mapping[str, str]) -> None:
     """`scope` is the design's instance in the bench. `families` has the source of each of its clock ports."""
     if len(set(families.values())) < 2:
         return
-    key = digest(fingerprint(completed(design)), dict(families), Path(__file__).read_bytes())
-    memo = cache_folder("builds") / f"crossings-{key}.json"
-    if not memo.exists():
-        require("yosys")  # its absence must not be remembered as a design that it cannot read
-        write_text(memo, json.dumps(_analysed(design, families)))
-    listed, problem = json.loads(memo.read_text(encoding="utf-8"))
+    hdl = fingerprint(completed(design))
+    listed, problem = remembered("crossings", lambda: _analysed(design, families), hdl, dict(families))
     if problem:
-        plant.never_reached.append(problem)
+        watcher.never_reached.append(problem)
+    scenario = watcher.setup.scenario
     for crossing in map(Crossing._make, listed):
-        is_waived = any(
-            fnmatchcase(_as_known(crossing.source), pattern) for pattern in plant.scenario.rtl.safe_crossings
-        )
-        if not is_waived and not (crossing.kind == "single" and plant.setup.fabric.synchronisers == 1):
-            _place(plant, crossing, scope)
+        is_waived = any(fnmatchcase(_as_known(crossing.source), each) for each in scenario.rtl.safe_crossings)
+        if not is_waived and not (crossing.kind == "single" and scenario.fabric.synchronisers == 1):
+            _place(watcher, crossing, scope)
 
 
-def _place(plant: Plant, crossing: Crossing, scope: str) -> None:
-    source, target = _as_known(crossing.source), _as_known(crossing.target)
+def _place(watcher: Watcher, crossing: Crossing, scope: str) -> None:
+    source, target, findings = _as_known(crossing.source), _as_known(crossing.target), watcher.findings
 
     def report(kept: Kept) -> None:
-        if len(plant.findings) < MOST_FINDINGS and not any(f" {source} " in each for each in plant.findings):
-            turn = max(0, plant.loop.turn_clock.edge_after(int(kept.times_fs[0])) - 1)
-            plant.findings.append(
-                f"Unsafe clock crossing, first in turn {turn}: {source} "
+        if len(findings) < MOST_FINDINGS and not any(f" {source} " in each for each in findings):
+            findings.append(
+                f"Unsafe clock crossing, first in turn {watcher.turn_at(int(kept.times_fs[0]))}: {source} "
                 f"{_PROBLEMS[crossing.kind].format(target=target)}. If it is safe, list it in rtl.safe_crossings."
             )
 
-    number = plant.bench.point(Point(Role.KEEP, listener=report))
+    number = watcher.bench.point(Point(Role.KEEP, listener=report))
     widths = {"SOURCE_BITS": crossing.source_bits, "TARGET_BITS": crossing.target_bits}
-    plant.bench.place(
+    watcher.bench.place(
         "kf_bench_crossing",
         f"crossing{number}",
         {"POINT": number, "SYNCHRONISED": int(crossing.kind == "bus"), **widths},
@@ -111,10 +115,12 @@ def _as_known(path: str) -> str:
     return re.sub(r"^core\.|variant\d+\.(core|netlist)\.|kf_core\.", "", path)
 
 
+@busy("looking for clock crossings")
 def _analysed(design: Design, families: Mapping[str, str]) -> tuple[list[Crossing], str]:
     """The places to watch, and a sentence on any that cannot be."""
     if design.native:
         return [], "Clock crossings were not checked, as the VHDL has no netlist."
+    require("yosys")  # its absence must not be remembered as a design that it cannot read
     try:
         netlist = _Netlist(design, families)
     except InputError as error:

@@ -122,7 +122,7 @@ def _play(
         exchange = Exchange(plant, session)
         try:
             exchange.run(progress)
-            session.close()
+            session.conclude()
             if judged:
                 _conclude(exchange)
         except Failure as error:

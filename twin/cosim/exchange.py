@@ -73,9 +73,7 @@ class Exchange:
         self._absorb()
 
     def turn_now(self) -> int:
-        return min(
-            max(0, self.loop.turn_clock.edge_after(int(self.cursor["now_fs"])) - 1), self.loop.turns - 1
-        )
+        return self.plant.turn_at(int(self.cursor["now_fs"]))
 
     def _take(self, events: Events) -> None:
         """Icarus may send more than there is room for. Those of one instant must stay together."""

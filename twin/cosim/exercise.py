@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from twin.cosim.build import Simulator, build
 from twin.cosim.cores import Core, Words
-from twin.cosim.description import Bench, Point, Role, words_for
+from twin.cosim.description import Bench, Point, Role, joined, words_for
 from twin.cosim.design import Design
 from twin.cosim.events import DATA, TIME_FS, Events, Fate, fates_of, fills_of, points_of
 from twin.cosim.session import Session, Window, start
@@ -140,6 +140,7 @@ class Exercise:
         while not (self._done in points_of(batches[-1]) or len(self._complaints(batches[-1]))):
             batches.append(session.exchange(_NO_MESSAGE))
         events = np.concatenate(batches)
+        self._tell_listeners(events)
         try:
             played = self._read(events, len(samples))
         except Misbehaved:
@@ -147,6 +148,12 @@ class Exercise:
             raise
         self._steps += len(samples)
         return played
+
+    def _tell_listeners(self, events: Events) -> None:
+        """Those that others have added to the bench. They get neither turns nor data."""
+        for number, point in enumerate(self.bench.points):
+            if point.listener and len(own := events[points_of(events) == number]):
+                point.listener(joined([])._replace(times_fs=own[:, TIME_FS]))
 
     def _complaints(self, events: Events) -> Events:
         fates, notices = fates_of(events), [n for n, point in enumerate(self.bench.points) if point.message]

@@ -8,7 +8,7 @@ frames without a rest give the same answers is checked before the loop.
 import ctypes
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import NamedTuple, cast
 
@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 
 from twin.controllers.rtl import CoreState, RtlController
 from twin.cosim import waveforms
-from twin.cosim.attachments.rtl import unsaturated
+from twin.cosim.attachments.rtl import uncompared, unsaturated
 from twin.cosim.build import Simulator
 from twin.cosim.core_check import Checked, checked_core
 from twin.cosim.cores import Words
 from twin.cosim.coverage import covered
 from twin.cosim.exercise import Exercise
 from twin.cosim.failures import FirmwareError, unsupported
-from twin.cosim.faults import attachment_of
+from twin.cosim.faults import attachment_of, refuse_faults_in_the_controller
 from twin.cosim.following import call_address
 from twin.cosim.session import Session
 from twin.cosim.stress import stressed
@@ -54,7 +54,9 @@ def simulate(loop: Loop, options: Options) -> Record:
     setup = options.setup
     assert setup
     scenario, frame = setup.scenario, frame_of(setup)
-    planes = [_Plane(checked_core(each, setup, frame.buckets)) for each in _controllers(loop, setup)]
+    controllers = _controllers(loop, setup)
+    refuse_faults_in_the_controller(loop, setup)
+    planes = [_Plane(checked_core(each, setup, frame.buckets), setup) for each in controllers]
     relay = _Relay(planes, *np.zeros((2, len(planes), frame.padded), np.float32))
     callback = _CALLBACK(relay.answer)
     address = ctypes.cast(callback, ctypes.c_void_p).value or 0
@@ -83,20 +85,14 @@ def simulate(loop: Loop, options: Options) -> Record:
 def _controllers(loop: Loop, setup: Setup) -> list[RtlController]:
     """One for each plane. A bundled kind's attachment is `core(loop, setup, plane)`, which describes its Verilog."""
     scenario, planes = setup.scenario, frame_of(setup).planes
-    if scenario.rtl.has_own_hdl or scenario.rtl.match_compiled:
-        key = (
-            "rtl.match_compiled"
-            if scenario.rtl.match_compiled
-            else "rtl.top"
-            if scenario.rtl.top
-            else "rtl.replace"
-        )
-        raise unsupported(key, "belongs to the firmware for a single bunch")
+    for key in ("match_compiled", "top", "replace"):
+        if getattr(scenario.rtl, key):
+            raise unsupported(f"rtl.{key}", "belongs to the firmware for a single bunch")
+    if isinstance(loop.controller.state, CoreState) and loop.controller.state.reloads:
+        raise unsupported("A weight_reload", "cannot write to a core of the whole ring")
     if isinstance(scenario.controller, RtlController):
-        if isinstance(loop.controller.state, CoreState) and loop.controller.state.reloads:
-            raise unsupported("A weight_reload", "cannot write to a core of the whole ring")
         return [scenario.controller] * len(planes)
-    describe: Callable[..., RtlController] | None = attachment_of(setup, "controller")  # type: ignore[assignment]
+    describe = cast(Callable[[Loop, Setup, str], RtlController] | None, attachment_of(setup, "controller"))
     if describe is None:
         raise unsupported(
             f"controller.kind = '{scenario.controller.kind}'", "has no firmware for the whole ring"
@@ -104,19 +100,26 @@ def _controllers(loop: Loop, setup: Setup) -> list[RtlController]:
     return [describe(loop, setup, plane) for plane in planes]
 
 
-@dataclass
 class _Plane:
-    checked: Checked
-    session: Session | None = None
-    samples: list[Words] = field(default_factory=list)
-    answers: list[Words] = field(default_factory=list)
-    saturations: int = 0
+    """One copy of the core, and what it has been given and has answered."""
 
-    def __post_init__(self) -> None:
-        checked = self.checked
+    def __init__(self, checked: Checked, setup: Setup) -> None:
+        self.checked, self.setup = checked, setup
         self.exercise = Exercise(
             checked.core, checked.setup, checked.resting_traffic(), checked.lanes, quiet_cycles=1
         )
+        self.bench = self.exercise.bench
+        self.session: Session | None = None
+        self.samples: list[Words] = []
+        self.answers: list[Words] = []
+        self.findings: list[str] = []
+        self.never_reached: list[str] = []
+        self.steps = self.saturations = 0
+        checked.core.watch_crossings(self)
+
+    def turn_at(self, time_fs: int) -> int:
+        """The bench's time says nothing of it, as the core rests between turns."""
+        return self.steps
 
     def answer(self, frame: Floats) -> Floats:
         """Samples are rounded half up and saturate, as in the firmware for one bunch."""
@@ -124,10 +127,10 @@ class _Plane:
         core = self.checked.core
         exact = np.floor(np.nan_to_num(frame.astype(float)) * 2.0**core.samples.point + 0.5)
         self.saturations += int(np.count_nonzero(np.abs(exact) >= core.samples.half))
-        samples = np.clip(exact, -core.samples.half, np.nextafter(core.samples.half, 0)).astype(np.int64)[
-            None
-        ]
+        highest = np.nextafter(core.samples.half, 0)  # a float cannot hold half - 1 of the widest words
+        samples = np.clip(exact, -core.samples.half, highest).astype(np.int64)[None]
         answers = self.exercise.play(self.session, samples).answers
+        self.steps += 1
         if len(self.samples) * len(frame) < MOST_MODELLED_WORDS:
             self.samples.append(samples)
             self.answers.append(answers)
@@ -169,7 +172,7 @@ class _Relay:
             raise self.error
         for plane in self.planes:
             assert plane.session
-            plane.session.check_log()
+            plane.session.conclude()
 
 
 class _State(NamedTuple):
@@ -199,8 +202,12 @@ def _outcome(planes: list[_Plane], setup: Setup) -> Outcome:
                 f"In plane {name}, {wrong[1]} (seed {setup.scenario.seed}, episode {setup.episode})."
             )
         found, untried = stressed(plane.checked)
-        findings += found
-        unreached += untried + (unsaturated(core, np.concatenate(plane.answers)) if plane.answers else [])
+        findings += plane.findings + found
+        unreached += plane.never_reached + untried
+        if plane.answers:
+            unreached += unsaturated(core, np.concatenate(plane.answers))
+        if is_modelled and len(plane.answers) < plane.steps:
+            unreached.append(uncompared(len(plane.answers), f"only {MOST_MODELLED_WORDS:,} words are kept"))
     session = planes[0].session
     assert session
     coverage, unrun = covered(session.coverage, session.compiled)

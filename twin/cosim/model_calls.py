@@ -17,7 +17,7 @@ from twin.cosim.ledger import NONE, Ledger
 from twin.engines.driver import compiling
 from twin.engines.driver_source import REDUCERS, NumberedProbes, number_probes, write_probes
 from twin.engines.record import Record
-from twin.models.block import Block, Probe, Step, Word
+from twin.models.block import Block, Probe, Step
 from twin.models.emitter import Emitter
 from twin.models.jit import generated, is_compiled
 
@@ -64,22 +64,6 @@ def entry_for(function: object, *examples: object) -> Callable[..., int]:
         function = function.compile(tuple(map(numba.typeof, examples)))  # type: ignore[attr-defined]
     assert callable(function)
     return function
-
-
-def stepper(block: Block, record: Record | None) -> Callable[[int, int, Word], Word]:
-    """`step(turn, row, x) -> y` for a block, which stores its probes in that row unless the row is -1."""
-    entries: dict[np.dtype[np.generic], Callable[..., int]] = {}
-
-    def call(turn: int, row: int, x: Word) -> Word:
-        y = np.zeros(block.width, block.dtype)
-        if x.dtype not in entries:
-            entries[x.dtype] = entry_for(block.step, block.state, turn, x, y)
-        entries[x.dtype](block.state, turn, x, y)
-        if record and row >= 0:
-            record.probe(block, row, x, y)
-        return y
-
-    return call
 
 
 _NAMES: dict[str, object] = {"plan": following.plan, "answer": following.answer, "np": np, **REDUCERS}

@@ -63,6 +63,10 @@ def described(loop: Loop, setup: Setup, trace: bool) -> Plant:
     else:
         box = BlackBox(lambda probed, listener: top.plant(probed, False, listener), top.is_strobed)
         plant = box.around(top.plant(own_loop, trace, box))
+    plant.never_reached.append(
+        "No test words were sent through the top level, so it may still wrap on larger signals than this beam's. "
+        "A check of its filter alone, as a core, tries those."
+    )
     # The bench itself sees every step.
     plant.outcomes.append(lambda: {"recordings_lost": 0})
     plant.completions.append(lambda _: plant.record.recorded.fill(True))

@@ -94,6 +94,10 @@ class Plant:
         graph = self.loop.graph
         return Point(Role.FOLLOW, graph.nodes[graph.feeders[graph.index[stage]][0]].name, stage, port)
 
+    def turn_at(self, time_fs: int) -> int:
+        """The one that was sampled last."""
+        return min(max(0, self.loop.turn_clock.edge_after(time_fs) - 1), self.loop.turns - 1)
+
     def beat_fs(self, turn: int, beat: int) -> int:
         """When it leaves the packer."""
         source = self.source

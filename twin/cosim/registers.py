@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cache
+from operator import itemgetter
 
 from twin.cosim.description import NEVER, Bench, Point, Role, Value
 from twin.cosim.design import RTL_FOLDER
@@ -87,7 +88,7 @@ def play_processor(
 
     It writes `writes` before the episode, and each of `later` once the signal `step` has reached its number.
     """
-    moments = [(0, writes), *((number + 1, each) for number, each in sorted(later))]
+    moments = [(0, writes), *((number + 1, each) for number, each in sorted(later, key=itemgetter(0)))]
     table = [
         word
         for moment, each in moments

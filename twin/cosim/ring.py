@@ -10,9 +10,11 @@ from cocotb.simtime import get_sim_time
 from cocotb.triggers import Timer
 from numpy.typing import NDArray
 
-from twin.cosim.models import Analogue, stepper
+from twin.cosim.faults import first_lost_fault
+from twin.cosim.stepping import Analogue, stepper
 from twin.engines.record import Record
 from twin.models.block import CHUNK_TURNS
+from twin.models.errors import InputError
 from twin.models.graph import TIME, TURN
 from twin.models.hardware.kapture import bunch_codes, quantum
 from twin.models.loop import find_block
@@ -37,12 +39,29 @@ class Arrival:
 
 
 class Ring:
-    """One episode. Your design stands for all between the link's receiver and the actuator's input."""
+    """One episode. Your design stands for all between the link's receiver and the actuator's input.
+
+    Example:
+        ring = Ring("betatron")
+        async for arrival in ring.arrivals():
+            ring.act(-0.5 * arrival.sample)
+        print(ring.series["position_mm"])
+
+    Args:
+        scenario: A bundled name, a TOML file or a loaded scenario of one bunch. Its controller is not used.
+        episode: The episode's number, which sets its noise and its clocks' phases.
+    """
 
     def __init__(self, scenario: Scenario | str | Path, episode: int = 0) -> None:
         self.scenario = load(scenario).ring("A cocotb bench")
+        if self.scenario.beam.wiring:
+            raise InputError(
+                "A cocotb bench gets one bunch, and this is a whole ring. Use controller.kind = 'rtl' for that."
+            )
         self.setup = Setup(self.scenario, episode)
         self._loop = loop = self.scenario.loop(self.setup)
+        if fault := first_lost_fault(loop, self.setup, ("link.fifo", "link"), sends_impostors=False):
+            raise InputError(f"{fault}, which a cocotb bench does not play. Remove that fault.")
         self._record = Record(loop)
         self._analogue = Analogue(self._record)
         self._origin_fs = 0
@@ -70,6 +89,8 @@ class Ring:
 
     def act(self, *action: float) -> int | None:
         """Hand the actuator an action of full scale 1 now. Returns its latch time, unless it is decimated."""
+        if len(action) != self._loop.actions:
+            raise InputError(f"act() got {len(action)} values, and this actuator takes {self._loop.actions}.")
         time_fs, word = self._now_fs(), np.array(action, np.float32).astype(np.float64)
         edge = self._actuator[0][0].clock.edge_from(time_fs)
         for number, (stage, step, emits) in enumerate(self._actuator):
@@ -107,6 +128,6 @@ class Ring:
         beat = sum(
             quantum(bunch, row) << 64 * (bunch - first) for bunch, row in zip(bunches, rows, strict=True)
         )
-        code = codes[[scenario.select.channel]]
+        code = codes[[scenario.select.channel, *scenario.select.more_channels]]
         sample = self._scale(turn, -1, code)
         return Arrival(turn, time_fs, beat, int(code[0]), float(sample[0]))

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tempfile
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -34,7 +35,7 @@ _UNREAD_MEMORY = re.compile(r".*\$readmem.*(?:Unable to open|not found|not a val
 
 
 class GhdlCrash(InputError):
-    pass
+    """GHDL has met a fault of its own, which says nothing about the VHDL."""
 
 
 class Window(NamedTuple):
@@ -45,7 +46,7 @@ class Window(NamedTuple):
     last_fs: int = 2**62
 
 
-class Session:
+class Session(ABC):
     """Use it in a `with` statement, which ends the simulator."""
 
     def __init__(self, compiled: Build) -> None:
@@ -55,14 +56,22 @@ class Session:
         self.address = self.handle = 0
         """Of `kf_exchange` and of its bench, for a kernel that calls it. Zero if the bench is another process."""
 
+    @abstractmethod
     def exchange(self, message: NDArray[np.int64]) -> Events:
-        raise NotImplementedError
+        """Rewrite the start of the inbox, and run until the bench asks again."""
 
+    @abstractmethod
     def close(self) -> None:
-        raise NotImplementedError
+        """End the simulator. It may be called more than once."""
 
+    @abstractmethod
     def check_log(self) -> None:
         """Raise what the HDL has complained of."""
+
+    def conclude(self) -> None:
+        """After a run that went well. The HDL may still complain as it ends, in a `final` block."""
+        self.close()
+        self.check_log()
 
     def __enter__(self) -> Self:
         return self
@@ -94,6 +103,9 @@ class _Library(Session):
             self._library.kf_close(self.handle)
             self.handle = 0
 
+    def check_log(self) -> None:
+        """Our own HDL keeps no log."""
+
 
 @cache
 def _loaded(path: Path) -> ctypes.CDLL:
@@ -113,6 +125,7 @@ class _Process(Session):
         super().__init__(compiled)
         self._timeout_s, self._allowance_s = timeout_s, START_UP_S
         self._scratch = Path(tempfile.mkdtemp(prefix="twin-rtl-"))
+        self._last_log = ""
         self._byte_order = ">i8" if compiled.simulator == "icarus" else "=i8"  # that of $fread
         self._events, events_end = os.pipe()
         messages_end, self._messages = os.pipe()
@@ -189,6 +202,7 @@ class _Process(Session):
     def close(self) -> None:
         self._end()
         if self._tidy.alive:
+            self._last_log = self._log()
             self.coverage = (self._scratch / "coverage").read_text(encoding="latin-1")
             self._tidy()
 
@@ -210,6 +224,8 @@ class _Process(Session):
                 os.close(descriptor)
 
     def _log(self) -> str:
+        if not self._tidy.alive:
+            return self._last_log
         return self.compiled.translated((self._scratch / "log").read_text(encoding="utf-8", errors="replace"))
 
 

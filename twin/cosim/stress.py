@@ -5,7 +5,6 @@ With a model, every answer must be the model's. Without one, the answer to a ris
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from twin.cosim.build import Simulator
 from twin.cosim.core_check import Checked, words_of_every_size
 from twin.cosim.cores import Words
 from twin.cosim.exercise import MOST_BEATS
+from twin.models.activity import busy
 from twin.models.errors import SimulationError
 
 MOST_CYCLES = {"icarus": 80_000, "verilator": 10_000_000, "ghdl": 10_000}
@@ -28,9 +28,7 @@ _WORTH_A_BUILD_STEPS = 4096
 
 def stressed(checked: Checked) -> tuple[list[str], list[str]]:
     """Sentences on what is wrong with the core, and on what could not be tried."""
-    model = checked.core.controller.model
-    code = Path(model).read_bytes() if model and Path(model).is_file() else b""
-    findings, untried = checked.remembered("stressed", lambda: _Stress.of(checked).run(), code)
+    findings, untried = _Stress.of(checked).run()
     if checked.timing.is_uncompared:
         untried.append(
             f"GHDL crashes when it simulates {checked.core.module.name}, so its netlist ran unverified."
@@ -39,7 +37,7 @@ def stressed(checked: Checked) -> tuple[list[str], list[str]]:
 
 
 class _Found(Exception):
-    pass
+    """A fault of the core, as a sentence. The first ends the search."""
 
 
 @dataclass(frozen=True)
@@ -87,23 +85,30 @@ class _Stress:
         checked, core = self.checked, self.checked.core
         if samples.ndim == 1:
             samples = np.repeat(samples[:, None], checked.lanes, axis=1)
-        exercise = checked.exercise(checked.rough_traffic())
-        block = max(1, MOST_BEATS // exercise.beats)
         try:
-            with exercise.running(self.simulator) as session:
-                parts = [
-                    exercise.play(session, samples[first : first + block])
-                    for first in range(0, len(samples), block)
-                ]
-                session.check_log()
+            listed = checked.remembered(
+                "answers", lambda: self._simulated(samples).tolist(), samples.tobytes()
+            )
         except SimulationError as error:
             raise _Found(f"On {kind} words, {core.module.name} fails: {error}.") from None
-        answers = np.concatenate([part.answers for part in parts])
+        answers = np.array(listed, np.int64)
         if core.controller.model and (wrong := core.difference(samples, answers)):
             step, sentence = wrong
             latest = samples[max(0, step - 7) : step + 1, core.controller.channel] + core.samples.offset
             raise _Found(f"On {kind} words, {sentence}. The last samples were {latest.tolist()}.")
         return answers
+
+    @busy("trying the core on test words")
+    def _simulated(self, samples: Words) -> Words:
+        exercise = self.checked.exercise(self.checked.rough_traffic())
+        block = max(1, MOST_BEATS // exercise.beats)
+        with exercise.running(self.simulator) as session:
+            parts = [
+                exercise.play(session, samples[first : first + block]).answers
+                for first in range(0, len(samples), block)
+            ]
+            session.check_log()
+        return np.concatenate(parts)
 
     def _worst_case(self) -> Words:
         """The signs that drive a linear core furthest: those of its response to an impulse, backwards."""

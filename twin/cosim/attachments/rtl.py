@@ -3,10 +3,8 @@
 from dataclasses import dataclass, field, replace
 
 from twin.controllers.rtl import CORE_STAGE, INPUT_STAGE, OUTPUT_STAGE, CoreState, RtlController
-from twin.cosim import crossings
-from twin.cosim.connections import family_of
 from twin.cosim.core_check import Checked, checked_core
-from twin.cosim.cores import WRAPPER, Core, Words, clock_ports
+from twin.cosim.cores import WRAPPER, Core, Words
 from twin.cosim.description import Kept, Value, instance, joined, words_for
 from twin.cosim.exercise import tap_offers
 from twin.cosim.failures import Failure
@@ -74,8 +72,7 @@ def attach(firmware: Firmware) -> None:
         point, "aclk", "m_axis_tvalid && m_axis_tready", "m_axis_tdata", core.actions.beat_bits
     )
     _watch_the_output(plant, core, inputs, number)
-    families = {port: family_of(controller.clocks[pin]) for pin, port in clock_ports(controller).items()}
-    crossings.watch(plant, core.design(), "user", {"aclk": "fabric", **families})
+    core.watch_crossings(plant)
     plant.outcomes.append(seen.outcome)
 
 
@@ -118,6 +115,8 @@ class _Seen:
             steps = self.modelled_steps if core.controller.model else 0
             if steps and (wrong := core.difference(samples[:steps], answers[:steps])):
                 raise Failure(wrong[1], int(joined(self.offers).turns[wrong[0]]))
+            if core.controller.model and steps < len(answers):
+                plant.never_reached.append(uncompared(steps, "new registers were written"))
             plant.never_reached += unsaturated(core, answers[:, core.controller.channel])
         findings, untried = stressed(self.checked)
         plant.findings += findings
@@ -134,3 +133,7 @@ def unsaturated(core: Core, answers: Words) -> list[str]:
         f"The beam never drove {core.pins.port('m_axis_tdata')} into saturation at both ends: it stayed between "
         f"{lowest / half:.2g} and {highest / half:.2g} of its range. Only test words went further."
     ]
+
+
+def uncompared(step: int, because: str) -> str:
+    return f"From step {step:,} on, the answers were not compared with controller.model, as {because}."

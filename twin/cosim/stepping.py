@@ -1,12 +1,29 @@
 """The Python models as a cocotb bench uses them: one call at a time, whenever the HDL is ready."""
 
 from collections import deque
+from collections.abc import Callable
 
-from twin.cosim.model_calls import stepper
+import numpy as np
+
+from twin.cosim.model_calls import entry_for
 from twin.engines.record import Record
-from twin.models.block import CHUNK_TURNS, Word
+from twin.models.block import CHUNK_TURNS, Block, Word
 
-__all__ = ["Analogue", "stepper"]
+
+def stepper(block: Block, record: Record | None) -> Callable[[int, int, Word], Word]:
+    """`step(turn, row, x) -> y` for a block, which stores its probes in that row unless the row is -1."""
+    entries: dict[np.dtype[np.generic], Callable[..., int]] = {}
+
+    def call(turn: int, row: int, x: Word) -> Word:
+        y = np.zeros(block.width, block.dtype)
+        if x.dtype not in entries:
+            entries[x.dtype] = entry_for(block.step, block.state, turn, x, y)
+        entries[x.dtype](block.state, turn, x, y)
+        if record and row >= 0:
+            record.probe(block, row, x, y)
+        return y
+
+    return call
 
 
 class Analogue:
