@@ -14,6 +14,7 @@ import numpy as np
 from twin.formatting import Summary, flatten, readable, to_json
 from twin.learning.design.designer import Request
 from twin.learning.design.margins import amplitude_removed_in_a_step, reach_of
+from twin.learning.design.own_hdl import has_own_latency
 from twin.learning.design.plant import Complexes, Plant
 from twin.learning.design.synthesis import Progress, Synthesis, synthesise, too_late_s
 from twin.learning.ranges import Point, at_point, checked, described, points_of, scattered
@@ -71,12 +72,15 @@ class Design:
         given, designed = (
             flatten(each.values())["controller.kind"] for each in (self.asked, self.synthesis.blank)
         )
-        if given == designed:
+        if given == designed and self.asked.engine != "rtl":
             return []
-        return [
-            f"Your '{given}' controller was not judged: the bundled '{designed}' takes its place. The coefficients "
-            "suit only a loop with the same latency."
-        ]
+        yours = "HDL" if given == designed else f"'{given}' controller"
+        then = (
+            "It is given the latency that your HDL has. Load its coefficients into yours, and run `twin check`."
+            if has_own_latency(self.asked)
+            else "The coefficients suit only a loop with the same latency."
+        )
+        return [f"Your {yours} was not judged: the bundled '{designed}' takes its place. {then}"]
 
     @property
     def scenario(self) -> RingScenario:
