@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from stable_baselines3 import PPO
-from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.logger import Logger
 
 from twin.learning.learners import TorchLearner, bounded_policy, live_tensors
+from twin.learning.learners.lean_ppo import LeanBuffer, LeanPolicy
 from twin.learning.learners.on_policy import advantages_of, check_agreement
 from twin.learning.learners.stable_baselines import Spaces, first_actor
 from twin.learning.recording import Recording
@@ -28,7 +28,7 @@ class PpoLearner(TorchLearner):
             # Its advice on batch sizes is for rollouts of a fixed length.
             warnings.simplefilter("ignore", UserWarning)
             self.model = PPO(
-                "MlpPolicy",
+                LeanPolicy,
                 Spaces(widths[0], widths[-1]),
                 learning_rate=training.learning_rate,
                 batch_size=training.batch_size,
@@ -94,7 +94,7 @@ class PpoLearner(TorchLearner):
         advantages: Floats,
     ) -> None:
         model = self.model
-        buffer = RolloutBuffer(len(values), model.observation_space, model.action_space, "cpu")
+        buffer = LeanBuffer(len(values), model.observation_space, model.action_space, "cpu")
         buffer.observations[:, 0], buffer.actions[:, 0] = observations, actions
         buffer.values[:], buffer.log_probs[:, 0] = values, log_probabilities
         buffer.advantages[:, 0] = advantages
