@@ -117,3 +117,20 @@ def test_a_full_disk_leaves_the_earlier_checkpoint_whole(folder):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (folder / "checkpoint.h5").read_bytes() == before and not list(folder.glob(".partial*"))
     assert len(resume(folder).history) == 3
+
+
+def test_a_recordings_current_that_is_no_number_is_left_out(folder, tmp_path):
+    (tmp_path / "shift").mkdir()
+    shutil.copy(folder / "episode.h5", tmp_path / "shift")
+    change(tmp_path / "shift" / "episode.h5", "machine", '{"current_ma": "about 1 mA"}')
+    assert load_recording(tmp_path / "shift" / "episode.h5").current_ma is None
+    assert load_recording(folder / "episode.h5").current_ma == pytest.approx(np.exp(-3 / 1350))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"reward": 5}, "reward = 5: give a name"), ({"source": "shift"}, "FolderSource")],
+)
+def test_arguments_of_the_wrong_kind_are_explained(options, message):
+    with pytest.raises(twin.InputError, match=message):
+        twin.train("betatron", **options)

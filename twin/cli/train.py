@@ -19,13 +19,11 @@ from twin.cli.options import (
     add_verbose,
     load_scenario,
     print_result,
-    progress_bar,
-    tell,
 )
 from twin.models.errors import InputError, SimulationError
+from twin.progress import tell
 
 if TYPE_CHECKING:
-    from twin.formatting import Summary
     from twin.learning.source import EpisodeSource
     from twin.scenario import RingScenario
 
@@ -56,15 +54,11 @@ def execute(arguments: Namespace) -> int:
     scenario = load_scenario(arguments).ring("Training")
     _check_sources(arguments)
     with ExitStack() as stack:
-        source = (
-            FolderSource(arguments.from_folder)
-            if arguments.from_folder
-            else _server(arguments, scenario, stack)
-        )
-        if isinstance(source, FolderSource) and not scenario.origins()["training.episodes"].startswith(
-            "given"
-        ):
-            scenario = scenario.with_values({"training.episodes": len(source.files)}).ring("Training")
+        source = _server(arguments, scenario, stack)
+        if arguments.from_folder:
+            source = folder = FolderSource(arguments.from_folder)
+            if not scenario.origins()["training.episodes"].startswith("given"):
+                scenario = scenario.with_values({"training.episodes": len(folder.files)}).ring("Training")
         return _train(arguments, scenario, source)
 
 
@@ -103,32 +97,17 @@ def _train(arguments: Namespace, scenario: RingScenario, source: EpisodeSource |
         # No report was asked for, but a trained policy is never thrown away.
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
         out = user_data_path("kingfisher-twin") / "trainings" / f"{scenario.name}-{stamp}"
-    unit, figure = (
-        ("generation", "best_score") if scenario.training.algorithm == "cma" else ("episode", "return")
-    )
-    with progress_bar(scenario.training.episodes, unit) as bar:
-
-        def show(row: Summary, _: object) -> None:
-            bar.set_postfix({figure: row[figure]}, refresh=False)
-            bar.update(row["episode"] + 1 - bar.n)
-
-        report = arguments.out is not None
-        try:
-            training = train(
-                scenario,
-                arguments.engine,
-                out=out,
-                resume=arguments.resume,
-                report=report,
-                source=source,
-                on_episode=show,
-            )
-        except SimulationError as error:
-            if source is None or not (out / CHECKPOINT).is_file():
-                raise
-            raise SimulationError(
-                f"{error} The finished episodes are kept. To go on, add: --out {out} --resume"
-            ) from None
+    report = arguments.out is not None
+    try:
+        training = train(
+            scenario, arguments.engine, out=out, resume=arguments.resume, report=report, source=source
+        )
+    except SimulationError as error:
+        if source is None or not (out / CHECKPOINT).is_file():
+            raise
+        raise SimulationError(
+            f"{error} The finished episodes are kept. To go on, add: --out {out} --resume"
+        ) from None
     tell(f"Policy: {out / 'policy.onnx'}" if training.policy else f"Scenario: {out / 'scenario.toml'}")
     tell(f"Report: {out / 'report.html'}" if report else "Add --out DIR for a report.")
     print_result(training.headline, training.summary, arguments)

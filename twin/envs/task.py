@@ -29,10 +29,6 @@ class Task:
                 f"{overrides!r} should be one dictionary of scenario keys, such as {{'beam.tune': 0.23}}. "
                 "A 'scatter' fault gives each twin its own value."
             )
-        if not (isinstance(reward, str | None) or callable(reward)):
-            raise InputError(
-                f"reward = {reward!r}: give a name, such as 'l2', or a function(sample, action)."
-            )
         self.scenario = ring = load(scenario, overrides).ring("An environment")
         if not isinstance(controller := ring.controller, PolicyController):
             raise InputError(

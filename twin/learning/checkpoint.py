@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import time
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,19 +31,54 @@ _SECONDS_BETWEEN_CHECKPOINTS = 2.0
 _WORK_PER_CHECKPOINT = 20
 """A large checkpoint waits for this many times as long as it took to write."""
 _MAY_CHANGE = ("training.episodes", "description", "origins.", "expect.", "rtl.")
+"""The keys, or their beginnings, in which a resumed training may differ from its checkpoint."""
 
 
-class Pace:
-    """Keeps checkpoints from taking much of a training's time. The first is due at once."""
+@contextmanager
+def checkpointing(
+    folder: Path | None, save: Callable[[Path], None], finished: Callable[[], int], unit: str
+) -> Iterator[Callable[[], None]]:
+    """Gives a function to call after each update, which saves now and then. However the work ends, it saves once more.
 
-    def __init__(self) -> None:
-        self._due = 0.0
+    `finished` counts the episodes or generations that a checkpoint would hold.
+    """
+    due_s = 0.0
 
-    def save_if_due(self, save: Callable[[], None]) -> None:
-        if (started := time.monotonic()) > self._due:
-            save()
-            now = time.monotonic()
-            self._due = now + max(_SECONDS_BETWEEN_CHECKPOINTS, _WORK_PER_CHECKPOINT * (now - started))
+    def save_if_due() -> None:
+        nonlocal due_s
+        if folder and (started_s := time.monotonic()) > due_s:
+            save(folder / CHECKPOINT)
+            now_s = time.monotonic()
+            due_s = now_s + max(_SECONDS_BETWEEN_CHECKPOINTS, _WORK_PER_CHECKPOINT * (now_s - started_s))
+
+    try:
+        yield save_if_due
+    except KeyboardInterrupt:
+        if not (folder and finished()):
+            raise
+        raise KeyboardInterrupt(
+            f"{finished()} {unit}s are kept. To go on, add: --out {folder} --resume"
+        ) from None
+    finally:
+        if folder and finished():
+            save(folder / CHECKPOINT)
+
+
+@contextmanager
+def opening_checkpoint(path: Path, kind: str = "checkpoint") -> Iterator[h5py.File]:
+    """Whatever fails inside is taken for damage, as a foreign file may hold anything."""
+    with opening(path, kind) as file:
+        try:
+            yield file
+        except InputError:
+            raise
+        except (ValueError, TypeError, AttributeError, AssertionError) as error:
+            raise InputError(f"{path} is damaged ({error}). Restore it, or start a new training.") from None
+
+
+def stored_settings(file: h5py.File) -> Summary:
+    """The tables of the scenario that a checkpoint was trained with."""
+    return tomllib.loads(file["scenario"].asstr()[()])
 
 
 def claim_for_training(folder: Path, resume: bool, episodes_at_once: int = 1) -> bool:
@@ -90,47 +126,40 @@ class Checkpoint:
 
 def resume_from(path: Path, scenario: Scenario, learner: Learner) -> tuple[Checkpoint, list[Summary]]:
     """Restores the learner, and gives the checkpoint with its history."""
-    with opening(path, "checkpoint") as file:
-        datasets = datasets_in(file)
-        try:
-            # Nothing is stored compressed, so only a foreign file can be smaller than what it declares.
-            if sum(dataset.nbytes for dataset in datasets.values()) > path.stat().st_size:
-                raise ValueError("its arrays are larger than the file")
-            check_same_settings(path, tomllib.loads(file["scenario"].asstr()[()]), scenario)
-            history = json.loads(file["history"][()])
-            if not all(isinstance(row["return"], float) for row in history):
-                raise ValueError("its history lacks a return")
-            learner.restore({name: dataset[...] for name, dataset in datasets_in(file["learner"]).items()})
-            inputs = dict(json.loads(file["inputs"][()])) if "inputs" in file else None
-            best = _with_weights(learner.policy().network, file["best"])
-        except InputError:
-            raise
-        except (ValueError, TypeError, AttributeError) as error:
-            raise InputError(f"{path} is damaged ({error}). Restore it, or start a new training.") from None
+    with opening_checkpoint(path) as file:
+        # Nothing is stored compressed, so only a foreign file can be smaller than what it declares.
+        if sum(dataset.nbytes for dataset in datasets_in(file).values()) > path.stat().st_size:
+            raise ValueError("its arrays are larger than the file")
+        check_same_settings(path, stored_settings(file), scenario)
+        history = json.loads(file["history"][()])
+        if not all(isinstance(row["return"], float) for row in history):
+            raise ValueError("its history lacks a return")
+        learner.restore({name: dataset[...] for name, dataset in datasets_in(file["learner"]).items()})
+        inputs = dict(json.loads(file["inputs"][()])) if "inputs" in file else None
+        best = _with_weights(learner.policy().network, file["best"])
         return Checkpoint(learner.state(), best, str(file.attrs["reward"]), inputs, len(history)), history
 
 
 def as_it_was_trained(path: Path, scenario: Scenario) -> Scenario:
     """With the checkpoint's values where an upgrade has changed a default, or how a preset trains."""
-    with opening(path, "checkpoint") as file:
-        try:
-            values = tomllib.loads(file["scenario"].asstr()[()])
-            stated = flatten(values.pop("origins", {}))
-        except (ValueError, TypeError, AttributeError) as error:
-            raise InputError(f"{path} is damaged ({error}). Restore it, or start a new training.") from None
+    with opening_checkpoint(path) as file:
+        tables = stored_settings(file)
+        stored_origins, stored = flatten(tables.pop("origins", {})), flatten(tables)
     current, origins = flatten(scenario.values()), scenario.written().origins
-    if any(key.endswith(".kind") and value != current.get(key) for key, value in flatten(values).items()):
+    if any(key.endswith(".kind") and value != current.get(key) for key, value in stored.items()):
         return scenario
+
+    def is_left_to_the_release(key: str) -> bool:
+        was_not_given = str(stored_origins.get(key)).startswith(("assumed", "published", "derived", "fitted"))
+        is_a_presets = getattr(origins.get(key), "author", "") == "preset"
+        return was_not_given and (key not in origins or (key.startswith("training.") and is_a_presets))
+
     earlier = {
         key: value
-        for key, value in flatten(values).items()
+        for key, value in stored.items()
         if value != current.get(key, value)
         and not key.startswith(_MAY_CHANGE)
-        and str(stated.get(key)).startswith(("assumed", "published", "derived", "fitted"))
-        and (
-            key not in origins
-            or (key.startswith("training.") and getattr(origins[key], "author", "") == "preset")
-        )
+        and is_left_to_the_release(key)
     }
     return scenario.with_values(Adjustments(earlier))
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 import math
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from cmaes import CMA, SepCMA
 
 from twin.formatting import Summary
-from twin.learning.checkpoint import check_same_settings
+from twin.learning.checkpoint import check_same_settings, opening_checkpoint, stored_settings
 from twin.learning.ranges import at_point, points_of, scattered
 from twin.learning.tasks import without_noise
 from twin.learning.tunables import Reals, Tunables
@@ -21,7 +21,7 @@ from twin.models.part import Setup
 from twin.results.criteria import criteria_of
 from twin.results.inputs import changed, scenario_digests
 from twin.results.population import run_all
-from twin.results.storage import creating, opening
+from twin.results.storage import creating
 from twin.scenario import RingScenario
 
 BROKEN = 1e6
@@ -32,6 +32,12 @@ _MOST_WITH_FULL_COVARIANCE = 100
 _MOST_STORED_NUMBERS = 10**8
 
 
+class Generation(NamedTuple):
+    candidates: Reals
+    """A row for each, in the steps of `Tunables`."""
+    scores: Reals
+
+
 class Evolution:
     """Its whole state is the candidates and their scores, which a checkpoint tells the optimiser again."""
 
@@ -39,10 +45,13 @@ class Evolution:
         self.asked, self.tunables = asked, tunables
         training, start = asked.training, tunables.scenario
         self.points = points_of(start, scattered(start), _POINTS_IN_A_RANGE)
-        self._loops = [at_point(start, point) for point in self.points]
-        self._tables = {key.partition(".")[0] for key in tunables.keys}
-        # The library needs two dimensions, so a single number gets an idle companion.
+        self._start_at_points = [at_point(start, point) for point in self.points]
+        self._tuned_tables = {key.partition(".")[0] for key in tunables.keys}
+        self._ranges_touch_tuned_tables = any(
+            key.partition(".")[0] in self._tuned_tables for key in self.points[0]
+        )
         strategy = CMA if tunables.size <= _MOST_WITH_FULL_COVARIANCE else SepCMA
+        # The library needs two dimensions, so a single number gets an idle companion.
         self._optimiser = strategy(
             np.zeros(max(tunables.size, 2)), training.step_size, population_size=training.population
         )
@@ -52,8 +61,7 @@ class Evolution:
                 f"training.episodes = {training.episodes:,}: all candidates together would have {stored:,} numbers, "
                 f"and may have {_MOST_STORED_NUMBERS:,}. Search in stages, each from the scenario of the last."
             )
-        self.generations: list[tuple[Reals, Reals]] = []
-        """The candidates and their scores."""
+        self.generations: list[Generation] = []
         self._inputs = scenario_digests(asked)
 
     @property
@@ -78,7 +86,7 @@ class Evolution:
 
     def _tell(self, candidates: Reals, scores: Reals) -> None:
         self._optimiser.tell(list(zip(candidates, scores.tolist(), strict=True)))
-        self.generations.append((candidates, scores))
+        self.generations.append(Generation(candidates, scores))
 
     def scores(self, candidates: Reals, episodes: Sequence[int]) -> Reals:
         """Each one's mean over the episodes and over the points of the ranges."""
@@ -87,27 +95,32 @@ class Evolution:
         try:
             scores = iter([criteria.score(run) for run in run_all(each for own in members for each in own)])
         except SimulationError:
-            alone = (
-                [self.scores(each[None], episodes)[0] for each in candidates]
-                if len(candidates) > 1
-                else [BROKEN]
-            )
-            return np.array(alone)
+            if len(candidates) == 1:
+                return np.array([BROKEN])
+            # One broken run has stopped them all, so each candidate is tried alone.
+            return np.concatenate([self.scores(each[None], episodes) for each in candidates])
         means = [np.mean([next(scores) for _ in own]) if own else BROKEN for own in members]
         return np.nan_to_num(means, nan=BROKEN, posinf=BROKEN)
 
     def _members(self, candidate: Reals, episodes: Sequence[int]) -> list[Setup]:
+        """The runs that score a candidate. There are none if it passes a key's bounds."""
         try:
             scenario, network = self.tunables.at(candidate)
-            tables = {name: getattr(scenario, name) for name in self._tables}
+            loops = self._at_points(scenario)
             policy = without_noise(network) if network else None
             if not network:
                 # Some bounds show only when the loop is built, and must not stop the others' runs.
                 scenario.controller.build(Setup(scenario))
         except InputError:
             return []
-        loops = [loop.model_copy(update=tables) for loop in self._loops]
         return [Setup(loop, episode, policy=policy) for loop in loops for episode in episodes]
+
+    def _at_points(self, tuned: RingScenario) -> list[RingScenario]:
+        if self._ranges_touch_tuned_tables:
+            return [at_point(tuned, point) for point in self.points]
+        # Swapping whole tables is much quicker than validating each scenario anew.
+        tables = {name: getattr(tuned, name) for name in self._tuned_tables}
+        return [each.model_copy(update=tables) for each in self._start_at_points]
 
     def save(self, path: Path) -> None:
         with creating(path, "search checkpoint") as file:
@@ -116,22 +129,16 @@ class Evolution:
 
     def resume(self, path: Path) -> None:
         shape = (self._optimiser.population_size, self._optimiser.dim)
-        with opening(path, "search checkpoint") as file:
-            try:
-                check_same_settings(path, tomllib.loads(file["scenario"].asstr()[()]), self.asked)
-                difference = changed(json.loads(file["inputs"][()]), self._inputs)
-                candidates, scores = file["candidates"], file["scores"]
-                fits = candidates.shape[1:] == shape and scores.shape == candidates.shape[:2]
-                if not difference and not (fits and candidates.nbytes <= path.stat().st_size):
-                    raise ValueError("its candidates do not fit this controller")
-                for each, scored in () if difference else zip(candidates[...], scores[...], strict=True):
-                    self._tell(each, scored)
-            except InputError:
-                raise
-            except (ValueError, TypeError, AttributeError, AssertionError) as error:
-                raise InputError(f"{path} is damaged ({error}). Restore it, or start a new search.") from None
-        if difference:
-            raise InputError(
-                f"{path} cannot be resumed, because {difference} has changed since it was written. Put that back, "
-                "or start a new search from its scenario.toml."
-            )
+        with opening_checkpoint(path, "search checkpoint") as file:
+            check_same_settings(path, stored_settings(file), self.asked)
+            if difference := changed(json.loads(file["inputs"][()]), self._inputs):
+                raise InputError(
+                    f"{path} cannot be resumed, because {difference} has changed since it was written. Put that "
+                    "back, or start a new search from its scenario.toml."
+                )
+            candidates, scores = file["candidates"], file["scores"]
+            fits = candidates.shape[1:] == shape and scores.shape == candidates.shape[:2]
+            if not (fits and candidates.nbytes <= path.stat().st_size):
+                raise ValueError("its candidates do not fit this controller")
+            for generation in zip(candidates[...], scores[...], strict=True):
+                self._tell(*generation)

@@ -59,6 +59,12 @@ class Recording:
         """The rows whose next step was recorded too."""
         return np.flatnonzero(np.diff(self.step) == 1)
 
+    @property
+    def current_ma(self) -> float | None:
+        """From `machine`, which may hold anything, if it has a number there."""
+        current_ma = self.machine.get("current_ma")
+        return current_ma if isinstance(current_ma, int | float) and abs(current_ma) < 1e12 else None
+
     def check_fits(self, network: Network) -> None:
         recorded, widths = (self.observation.shape[1], len(self.sigma)), network.widths
         if recorded != (widths[0], widths[-1]):
@@ -106,15 +112,21 @@ def load_recording(path: Path) -> Recording:
 
 def _check_layout(path: Path, file: h5py.File) -> None:
     """Before anything is read, as a small file can declare huge datasets."""
-    shapes = {name: getattr(file.get(name), "shape", None) or () for name in (*_ROWS, "sigma")}
-    rows, inputs, actions = ((1, *shapes[name])[-1] for name in ("step", "observation", "sigma"))
+    shapes: dict[str, tuple[int, ...]] = {
+        name: getattr(file.get(name), "shape", None) or () for name in (*_ROWS, "sigma")
+    }
+    rows, inputs, actions = (
+        shapes[name][-1] if shapes[name] else 1 for name in ("step", "observation", "sigma")
+    )
     expected = {
         "step": (rows,),
         "sample": (rows, *shapes["sample"][1:2]),
         "observation": (rows, inputs),
         "sigma": (actions,),
+        "output": (rows, actions),
+        "noise": (rows, actions),
     }
-    for name, shape in (expected | dict.fromkeys(("output", "noise"), (rows, actions))).items():
+    for name, shape in expected.items():
         if shapes[name] != shape or file[name].dtype.kind not in "fiu":
             found = f"has the shape {shapes[name]}" if name in file else "is missing"
             raise InputError(f"{path}: '{name}' {found}, and should hold numbers of shape {shape}. {_REMEDY}")
@@ -133,11 +145,8 @@ def recording_of(run: Run, inputs: int, sigma: Floats) -> Recording:
     step = run.record.recorded[:steps].nonzero()[0]
     observation = run.series.get("observation")
     if observation is None:
-        # Newest first, so that each observation is one stretch of it.
-        history = np.concatenate([run.sample[::-1].ravel(), np.zeros(inputs, np.float32)])
-        width = math.prod(run.sample.shape[1:])
-        strides = (width * history.itemsize, history.itemsize)
-        observation = np.ndarray((len(run.sample), inputs), np.float32, history, 0, strides)[::-1]
+        observation = _latest_values(run.sample, inputs)
+    # A slice copies nothing, and serves unless a record was lost.
     rows = slice(steps) if len(step) == steps else step
     return Recording(
         step,
@@ -149,3 +158,10 @@ def recording_of(run: Run, inputs: int, sigma: Floats) -> Recording:
         beam_lost=lost_turn is not None,
         machine={"elapsed_s": run.setup.elapsed_s, "current_ma": run.record.outcome.get("current_ma")},
     )
+
+
+def _latest_values(sample: Floats, count: int) -> Floats:
+    """A view of so many values in each step, from the newest sample back. Before the first sample they are zero."""
+    newest_first = np.concatenate([sample[::-1].ravel(), np.zeros(count, np.float32)])
+    windows = np.lib.stride_tricks.sliding_window_view(newest_first, count)
+    return windows[:: math.prod(sample.shape[1:])][: len(sample)][::-1]

@@ -58,6 +58,8 @@ WITH_MEANS: dict[str, Callable[[Values, Values, Values, Values], Values]] = {
 def find_reward(name: str | Reward, target: float = 0.0) -> Reward:
     if callable(name):
         return name
+    if not isinstance(name, str):
+        raise InputError(f"reward = {name!r:.60}: give a name, such as 'l2', or a function(sample, action).")
     if name.lower() in POINTWISE:
         return partial(_pointwise, POINTWISE[name.lower()], target)
     if name.lower() in WITH_MEANS:
@@ -112,7 +114,17 @@ def evaluate(
 
 
 def rescore(folder: str | Path, reward: str | Reward, target: float = 0.0) -> NDArray[np.float64]:
-    """The return of each episode in a training's folder, or in a folder of recordings, under another reward."""
+    """The return of each stored episode under another reward.
+
+    Example:
+        rescore("trained", "l1")
+        rescore("trained", lambda sample, action: -(sample**2) - 0.01 * action[:, 0] ** 2)
+
+    Args:
+        folder: A training's own folder, or any folder of recordings.
+        reward: A name, as for `training.reward`, or a function `reward(sample, action)`.
+        target: The sample's set point, for the named rewards.
+    """
     paths = FolderSource(folder).files
     function = find_reward(reward, target)
     return np.array([score(load_recording(path), function).sum() for path in paths])

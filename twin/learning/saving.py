@@ -11,6 +11,7 @@ import tomli_w
 from twin.formatting import to_json
 from twin.networks import write_onnx
 from twin.output import write_text
+from twin.progress import progress_bar
 from twin.results.page import render
 from twin.results.storage import add_series, creating, write_run
 
@@ -36,6 +37,7 @@ def save_policies(training: Training, folder: Path) -> None:
         write_text(folder / "scenario.toml", tomli_w.dumps(values | {"origins": origins}))
 
 
+@progress_bar(doing="Writing the report")
 def save_training(training: Training, folder: Path) -> None:
     save_policies(training, folder)
     with creating(folder / "run.h5", "run") as file:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from twin.controllers.policy import PolicyController
 from twin.formatting import Summary, flatten
-from twin.learning.checkpoint import CHECKPOINT, Pace, claim_for_training
+from twin.learning.checkpoint import CHECKPOINT, checkpointing, claim_for_training
 from twin.learning.design.starting import designed_network, designed_scenario
 from twin.learning.evolution import BROKEN, Evolution
 from twin.learning.ranges import Point, at_point, described
@@ -21,6 +21,7 @@ from twin.learning.training import Training
 from twin.learning.tunables import WEIGHTS, Reals, Tunables, Tuned
 from twin.models.errors import InputError, SimulationError
 from twin.models.network import Network
+from twin.progress import progress_bar
 from twin.results.analysis import analysis_of
 from twin.results.criteria import Cause, Reading, criteria_of
 from twin.results.headline import Headline
@@ -51,6 +52,7 @@ class Search(Training):
     kept_score: float
 
     @cached_property
+    @progress_bar(doing="Judging the controller")
     def judgement(self) -> Judgement:
         scenario = at_point(self.scenario, self.points[0])
         if self.policy:
@@ -58,6 +60,7 @@ class Search(Training):
         return Judgement({}, {"tuned controller": run(scenario, episode=EVALUATION_EPISODE)})
 
     @cached_property
+    @progress_bar(doing="Reaching the verdict")
     def assessment(self) -> Assessment:
         """That of the working point, unless another point of the ranges is no-go."""
         first = super().assessment
@@ -78,15 +81,12 @@ class Search(Training):
 
     @property
     def why_untrained(self) -> str:
-        given = (
-            getattr(self.scenario.controller, "weights", None) or self.scenario.training.start == "designed"
-        )
-        unlearnt = (
-            self.policy and not given and (self.kept_score >= self.start_score or WEIGHTS not in self.tuned)
-        )
+        weights, start = getattr(self.scenario.controller, "weights", None), self.scenario.training.start
+        began_at_random = self.policy and not weights and start == "given"
+        unlearnt = began_at_random and (self.kept_score >= self.start_score or WEIGHTS not in self.tuned)
         return "the search found nothing better than the untrained network" if unlearnt else ""
 
-    def _progress(self) -> Summary:
+    def _learning_figures(self) -> Summary:
         values = flatten(self.scenario.values())
         return {
             "start_score": self.start_score,
@@ -182,46 +182,49 @@ def _tunables(scenario: RingScenario) -> Tunables:
         return Tunables(scenario)
     if isinstance(scenario.controller, PolicyController):
         return Tunables(scenario, designed_network(scenario))
+    if scenario.rtl.has_own_hdl:
+        raise InputError(
+            "training.start = 'designed' would tune a filter on the bundled firmware, and not in the HDL that [rtl] "
+            "names. Run `twin design`, put its filter into your scenario, and tune that from training.start = 'given'."
+        )
     return Tunables(designed_scenario(scenario))
 
 
 def _evolve(
     evolution: Evolution, folder: Path | None, on_generation: Callable[[Summary, None], object] | None
 ) -> None:
-    pace = Pace()
-    try:
-        for generation in range(len(evolution.generations), evolution.asked.training.episodes):
+    generations = range(len(evolution.generations), evolution.asked.training.episodes)
+    with (
+        progress_bar(len(generations), "generation", "Searching") as bar,
+        checkpointing(
+            folder, evolution.save, lambda: len(evolution.generations), "generation"
+        ) as save_if_due,
+    ):
+        for generation in generations:
             evolution.advance()
+            row = evolution.row(generation)
             if on_generation:
-                on_generation(evolution.row(generation), None)
-            if folder:
-                pace.save_if_due(partial(evolution.save, folder / CHECKPOINT))
-    except KeyboardInterrupt:
-        if folder is None or not evolution.generations:
-            raise
-        raise KeyboardInterrupt(
-            f"{len(evolution.generations)} generations are kept. To go on, add: --out {folder} --resume"
-        ) from None
-    finally:
-        if folder and evolution.generations:
-            evolution.save(folder / CHECKPOINT)
+                on_generation(row, None)
+            bar.update()
+            bar.note = f"best score {row['best_score']:.3g}"
+            save_if_due()
 
 
+@progress_bar(doing="Choosing among the best candidates")
 def _kept(evolution: Evolution) -> tuple[Tuned, float, float]:
     """The best of the finalists, the start's score and its own. One that is no-go gives way to one that is not."""
-    winners = sorted(
-        ((scores.min(), each[scores.argmin()]) for each, scores in evolution.generations), key=lambda w: w[0]
-    )
-    finalists = np.array([0 * evolution.mean, evolution.mean, *(each for _, each in winners[:_FINALISTS])])
+    best_first = sorted(evolution.generations, key=lambda generation: generation.scores.min())
+    winners = [candidates[scores.argmin()] for candidates, scores in best_first[:_FINALISTS]]
+    finalists, start = np.array([np.zeros_like(evolution.mean), evolution.mean, *winners]), 0
     scores = evolution.scores(finalists, _FINAL_EPISODES)
     ranked = [int(index) for index in np.argsort(scores, kind="stable") if scores[index] < BROKEN]
     if not ranked:
         raise SimulationError(
             "The loop broke with the start and with every finalist. See `twin run` for why."
         )
-    tried = dict.fromkeys([*ranked[:_TRIED_FOR_A_GO], *([0] if 0 in ranked else [])])
+    tried = dict.fromkeys([*ranked[:_TRIED_FOR_A_GO], *([start] if start in ranked else [])])
     best = next((index for index in tried if _passes(evolution, finalists[index])), ranked[0])
-    return evolution.tunables.at(finalists[best]), float(scores[0]), float(scores[best])
+    return evolution.tunables.at(finalists[best]), float(scores[start]), float(scores[best])
 
 
 def _passes(evolution: Evolution, candidate: Reals) -> bool:

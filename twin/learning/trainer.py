@@ -7,7 +7,6 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from twin.formatting import Summary
-from twin.learning.checkpoint import CHECKPOINT, Checkpoint, Pace, merit, resume_from
+from twin.learning.checkpoint import Checkpoint, checkpointing, merit, resume_from
 from twin.learning.learners import BatchLearner, Learner, State, make_learner
 from twin.learning.recording import Recording, load_recording
 from twin.learning.rewards import Reward, find_reward, score
@@ -26,12 +25,16 @@ from twin.models.network import Network
 from twin.models.part import Policy, Setup
 from twin.networks.torch_threads import on_one_thread
 from twin.output import note_written
+from twin.progress import progress_bar
 from twin.results.inputs import Digests, changed, function_digest, scenario_digests
 from twin.scenario import RingScenario
 
 
 class Trainer:
+    """Records episodes with the learner's policy, lets it learn from them, and remembers the best policy."""
+
     def __init__(self, scenario: RingScenario, source: EpisodeSource, reward: Reward | None) -> None:
+        """A `reward` replaces the scenario's."""
         self.scenario, self.source = scenario, source
         self.reward = find_reward(reward or scenario.training.reward, scenario.training.reward_target)
         own = getattr(reward, "__name__", "own")
@@ -48,6 +51,7 @@ class Trainer:
         self._best_merit = -np.inf
 
     def note_inputs(self, reward: Reward | None) -> None:
+        """Take the digests by which a later resumption sees whether a file or the reward has changed."""
         self._fixed_inputs = scenario_digests(self.scenario)
         if reward:
             self._fixed_inputs["the reward function"] = function_digest(reward)
@@ -58,16 +62,17 @@ class Trainer:
         identity = getattr(self.source, "identity", lambda episodes: name)
         return self._fixed_inputs | {"the source of the episodes": identity(episodes)}
 
-    def _save(self, folder: Path) -> None:
+    def _save(self, path: Path) -> None:
         checkpoint = replace(self.checkpoint, inputs=self._inputs(self.checkpoint.episodes))
-        checkpoint.save(folder / CHECKPOINT, self.scenario, self.history)
+        checkpoint.save(path, self.scenario, self.history)
 
     def _changed_by_the_recordings(self, first: Path) -> str | None:
         """For a checkpoint without digests, its first episode shows the reward and the source."""
         if not first.is_file():
             return None
         recording = load_recording(first)
-        if not self.replays and ("before" in recording.machine) == isinstance(self.source, TwinSource):
+        came_over_epics = "before" in recording.machine
+        if not self.replays and came_over_epics == isinstance(self.source, TwinSource):
             return "the source of the episodes"
         again = self._return(recording, score(recording, self.reward))
         return None if math.isclose(again, self.history[0]["return"], rel_tol=1e-6) else "the reward"
@@ -91,26 +96,25 @@ class Trainer:
         self._best_merit = max(map(merit, self.history), default=-np.inf)
 
     def run(
-        self, folder: Path | None, recordings: Path | None, on_episode: Callable[..., object] | None
+        self,
+        folder: Path | None,
+        episodes_folder: Path | None,
+        on_episode: Callable[[Summary, Recording], object] | None,
     ) -> None:
-        training, pace = self.scenario.training, Pace()
-        try:
-            for first in range(len(self.history), training.episodes, training.parallel_episodes):
+        """Train up to `training.episodes`. `folder` gets the checkpoint, and `episodes_folder` the recordings."""
+        training, resumed_at = self.scenario.training, len(self.history)
+        with (
+            progress_bar(training.episodes - resumed_at, "episode", "Training") as bar,
+            checkpointing(folder, self._save, lambda: self.checkpoint.episodes, "episode") as save_if_due,
+        ):
+            for first in range(resumed_at, training.episodes, training.parallel_episodes):
                 episodes = range(first, min(first + training.parallel_episodes, training.episodes))
-                for episode, recording in zip(episodes, self._update(episodes, recordings), strict=True):
+                for episode, recording in zip(episodes, self._update(episodes, episodes_folder), strict=True):
                     if on_episode:
                         on_episode(self.history[episode], recording)
-                if folder:
-                    pace.save_if_due(partial(self._save, folder))
-        except KeyboardInterrupt:
-            if folder is None or not self.checkpoint.episodes:
-                raise
-            raise KeyboardInterrupt(
-                f"{self.checkpoint.episodes} episodes are kept. To go on, add: --out {folder} --resume"
-            ) from None
-        finally:
-            if folder and self.checkpoint.episodes:
-                self._save(folder)
+                bar.update(len(episodes))
+                bar.note = f"return {self.history[-1]['return']:.3g}"
+                save_if_due()
 
     def networks(self) -> tuple[Network, Network]:
         """The one to keep, and the last."""
@@ -122,22 +126,14 @@ class Trainer:
         policy = self.learner.policy()
         policies = [policy, _silenced(policy)] if self.paired else [policy]
         found = record_all(self.source, [(each, episode) for episode in episodes for each in policies])
-        recordings, rewards, rows = found[:: len(policies)], [], []
-        for number, recording in enumerate(recordings):
+        recordings = found[:: len(policies)]
+        for recording in recordings:
             recording.check_fits(policy.network)
-            rewards.append(score(recording, self.reward))
-            row = {
-                "episode": episodes[number],
-                "return": self._return(recording, rewards[-1]),
-                "sigma": float(recording.sigma.mean()),
-                "current_ma": recording.machine.get("current_ma"),
-                "recorded_steps": len(recording.step),
-                "beam_lost": recording.beam_lost,
-            }
-            if self.paired:
-                free = found[2 * number + 1]
+        rewards = [score(recording, self.reward) for recording in recordings]
+        rows = list(map(self._row, episodes, recordings, rewards))
+        if self.paired:
+            for row, free in zip(rows, found[1::2], strict=True):
                 row["return_without_feedback"] = self._return(free, score(free, self.reward))
-            rows.append(row)
         state = self._learn(episodes[0], recordings, rewards)
         if folder:
             note_written(folder)
@@ -151,6 +147,17 @@ class Trainer:
         self.checkpoint = Checkpoint(state, best, self.reward_name, None, episodes.stop)
         self._best_merit = max(self._best_merit, highest)
         return recordings
+
+    def _row(self, episode: int, recording: Recording, rewards: NDArray[np.float64]) -> Summary:
+        """Of the history."""
+        return {
+            "episode": episode,
+            "return": self._return(recording, rewards),
+            "sigma": float(recording.sigma.mean()),
+            "current_ma": recording.current_ma,
+            "recorded_steps": len(recording.step),
+            "beam_lost": recording.beam_lost,
+        }
 
     def _learn(self, episode: int, recordings: list[Recording], rewards: list[NDArray[np.float64]]) -> State:
         training = self.scenario.training
@@ -174,7 +181,10 @@ class Trainer:
         return state
 
     def _return(self, recording: Recording, rewards: NDArray[np.float64]) -> float:
-        """Scaled up to a whole episode, so that lost records do not pass for a better one."""
+        """Scaled up to a whole episode, so that lost records do not pass for a better one.
+
+        After a lost beam, each missing step counts as the episode's worst.
+        """
         steps, transitions = self.scenario.episode.steps - 1, len(recording.transitions)
         if recording.beam_lost:
             return float(rewards.sum() + (steps - transitions) * rewards.min(initial=0))

@@ -20,6 +20,7 @@ from twin.models.errors import InputError
 from twin.models.network import Network
 from twin.models.part import Policy, Setup
 from twin.output import claim_folder, claiming, is_unfinished
+from twin.progress import progress_bar
 from twin.results.criteria import Reading, criteria_of
 from twin.results.headline import Headline
 from twin.results.page import Section
@@ -43,12 +44,14 @@ class Training:
     reward_name: str
 
     @cached_property
+    @progress_bar(doing="Judging the policy")
     def judgement(self) -> Judgement:
         """The policies without exploration noise, at the current that the training ended on."""
         elapsed_s = len(self.history) * cycle_s(self.scenario)
         return judge(self.scenario, self.network, self.last_network, elapsed_s)
 
     @cached_property
+    @progress_bar(doing="Reaching the verdict")
     def assessment(self) -> Assessment:
         """The verdict on the policy that was kept, as `twin check` gives it."""
         shared = quantities(self.figures)
@@ -90,9 +93,10 @@ class Training:
         summary = dict(self.judgement.trained.summary)
         blocks, own = summary.pop("blocks"), {"engine": self.engine, "episodes": len(self.history)}
         baseline = against_the_design(self.judgement.trained)
-        return summary | own | self._progress() | self.judgement.summary | baseline | {"blocks": blocks}
+        own |= self._learning_figures() | self.judgement.summary | baseline
+        return summary | own | {"blocks": blocks}
 
-    def _progress(self) -> Summary:
+    def _learning_figures(self) -> Summary:
         best = max(self.history, key=merit)["episode"]
         return {
             "best_episode": best,
@@ -114,6 +118,7 @@ class Training:
 
 
 @claiming("twin.train")
+@progress_bar(doing="Training")
 def train(
     scenario: Scenario | str | Path,
     engine: str | None = None,
@@ -145,6 +150,11 @@ def train(
     ring = load(scenario).ring("Training")
     if resume and out is None:
         raise InputError("--resume needs --out, naming the folder of the training to go on with.")
+    if not (source is None or hasattr(source, "record")):
+        raise InputError(
+            f"source = {source!r:.60}: give an object with a method record(policy, episode). For recorded episodes "
+            "that is twin.learning.folder.FolderSource(folder)."
+        )
     _refuse_what_cannot_train(ring, engine, reward, source)
     # Building the loop once refuses what is wrong with it before any folder or network is made.
     ring.loop(Setup(ring))

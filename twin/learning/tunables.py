@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from twin.controllers.policy import PolicyController
 from twin.faults import Adjustments
 from twin.formatting import flatten
+from twin.learning.ranges import scattered
 from twin.models.errors import InputError, suggest
 from twin.models.network import Dense, Gru, Network
 from twin.models.part import Setup
@@ -56,7 +57,8 @@ class Tunables:
         """`network` replaces the controller's own."""
         self.scenario, self._network = scenario, network
         values, controller = flatten(scenario.values()), scenario.controller
-        idle = unused_keys(scenario)
+        # A key that a fault draws anew in each episode has no value of its own to tune.
+        idle = {*unused_keys(scenario), *scattered(scenario)}
         numbers = {
             key: np.array(value, float)
             for key, value in values.items()

@@ -7,12 +7,14 @@ from twin.learning.design.designer import Request, designer_of
 from twin.learning.design.synthesis import synthesise
 from twin.models.errors import InputError, SimulationError
 from twin.models.part import Setup
+from twin.progress import progress_bar
 from twin.results.criteria import criteria_of
 from twin.results.population import run_all
 from twin.results.running import Run
 from twin.results.trial import Trial
 
 
+@progress_bar(doing="Designing a filter to compare with")
 def against_the_design(trained: Run) -> Summary:
     """The scores of a run's controller and of a filter that is designed for its loop, on the same episodes."""
     setup, ring = trained.setup, trained.scenario.ring("A baseline")

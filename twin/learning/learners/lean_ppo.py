@@ -28,8 +28,9 @@ class LeanPolicy(ActorCriticPolicy):
     def parameters(self, recurse: bool = True) -> Iterator[torch.nn.Parameter]:
         """PPO asks for them in every gradient step, and the stock policy searches all its modules each time."""
         if recurse and hasattr(self, "optimizer"):
-            return iter(self.optimizer.param_groups[0]["params"])
-        return super().parameters(recurse)
+            yield from self.optimizer.param_groups[0]["params"]
+        else:
+            yield from super().parameters(recurse)
 
 
 class LeanBuffer(RolloutBuffer):
