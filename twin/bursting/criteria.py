@@ -33,6 +33,7 @@ ON_OTHER_GRID: WeakKeyDictionary[Run, Comparison] = WeakKeyDictionary()
 
 class BurstingCriteria(Criteria):
     compared = ("variance_ratio", "spread_variance_ratio", "aimed_band_ratio", "modulation_rms_kv")
+    swept = ("variance_ratio", "attenuation")
     main_keys = ("beam.current_ma", "machine.synchrotron_frequency_khz", "beam.resolution")
     machine_keys = (
         "machine.rf_frequency_mhz",
