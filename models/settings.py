@@ -1,6 +1,6 @@
 """The base of every scenario table."""
 
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -11,6 +11,24 @@ class Settings(BaseModel):
     """A validated, immutable table. A docstring under a field goes into the scenario reference."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    supersedes: ClassVar[dict[str, tuple[str, ...]]] = {}
+    """For a key, the others that a preset chose to suit it. They give way when the user gives that key."""
+
+    def unused_keys(self) -> dict[str, str]:
+        """The keys that have no effect as things stand, each with the reason. One that the user gave is refused.
+
+        A reason that names the overruling key lets the user override an earlier file's value by giving that key.
+        """
+        return {}
+
+    def unused_keys_in(self, scenario: Any) -> dict[str, str]:
+        """Likewise, where it takes the scenario's other tables to tell."""
+        return {}
+
+    def switched_off(self) -> dict[str, str]:
+        """The starts of the dotted keys that describe something which is off, each with the key that turns it on."""
+        return {}
 
 
 class RelativeToScenario:

@@ -90,3 +90,14 @@ def test_the_verdict_names_what_is_still_karas():
     other = twin.load("betatron-fir", {"machine.energy_gev": 0.6, "beam.tune": 0.23})
     assert "beam.kicker_beta_m" in still_karas(other) and "beam.tune" not in still_karas(other)
     assert "still KARA's: machine.rf_frequency_mhz" in twin.check(other).explain()
+
+
+def test_a_copy_is_the_scenario_that_the_same_values_load_as():
+    first, then = (
+        {"controller.gain": 0.3, "machine.energy_gev": 2},
+        {"Beam.Tune": 0.23, "link.kind": "ethernet"},
+    )
+    copy, whole = twin.load("betatron-fir", first).with_values(then), twin.load("betatron-fir", first | then)
+    assert copy.to_toml() == whole.to_toml() == pickle.loads(pickle.dumps(copy)).to_toml()
+    with pytest.raises(twin.InputError, match=r"Did you mean 'actuator\.kick_kv'"):
+        copy.with_values({"beam.kick_kv": 2})

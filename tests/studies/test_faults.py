@@ -220,3 +220,11 @@ def test_ranges_randomise_a_training():
     scenario = faulty("scatter", "betatron", values, key="beam.current_ma", value=[0.3, 0.6])
     currents = [row["current_ma"] for row in twin.train(scenario).history]
     assert all(0.29 < current < 0.6 for current in currents) and np.ptp(currents) > 0.02
+
+
+def test_the_letter_case_of_a_faults_keys_does_not_matter():
+    typed = twin.load(
+        "betatron", {"Faults.DMA": {"Kind": "Stall", "Duration_us": 5}, "faults.dma.START_TURN": 9}
+    )
+    plain = twin.load("betatron", {"faults.dma": {"kind": "stall", "duration_us": 5, "start_turn": 9}})
+    assert typed.to_toml() == plain.to_toml()

@@ -14,6 +14,7 @@ from twin.faults import Incident, LastingFault, Range, combined_flips
 from twin.models.block import Block, Word
 from twin.models.hardware.kapture import BITS, CHANNELS, MID_CODE
 from twin.models.jit import inlined
+from twin.models.links.aurora import Aurora
 from twin.models.part import register
 from twin.models.windows import merged_windows
 
@@ -46,7 +47,8 @@ class BitErrors(LastingFault):
 
     def strike(self, incident: Incident) -> None:
         link, (start, stop) = incident.stage("link"), self.window(incident)
-        rate, masks = incident.draw("rate", self.rate), damage(incident.setup.scenario.link.kind == "aurora")
+        rate = incident.draw("rate", self.rate)
+        masks = damage(scrambled=isinstance(incident.setup.scenario.link, Aurora))
         hits, bits = np.divmod(incident.hits("own", rate, (stop - start) * len(masks)), len(masks))
         turns, flips = combined_flips(start + hits, masks[bits])
         lost = flips >> np.uint64(SAMPLE_BITS) != 0

@@ -14,8 +14,8 @@ from twin.models.jit import inlined
 from twin.models.part import register
 
 _FULL_SCALES = {
-    "dac": (dac.FULL_SCALE,),
-    "llrf": (1 << (llrf.AMPLITUDE_BITS - 1), 1 << (llrf.PHASE_BITS - 1)),
+    dac.Dac: (dac.FULL_SCALE,),
+    llrf.Llrf: (1 << (llrf.AMPLITUDE_BITS - 1), 1 << (llrf.PHASE_BITS - 1)),
 }
 
 
@@ -35,8 +35,8 @@ class Saturation(LastingFault):
         scenario = incident.setup.scenario.ring(f"faults.{incident.name}")
         if self.where == "detector":
             full_scales, before = [scenario.digitiser.full_scale_mv], "adc"
-        elif scenario.actuator.kind in _FULL_SCALES:
-            full_scales, before = list(_FULL_SCALES[scenario.actuator.kind]), incident.blocks[0].name
+        elif known := [each for kind, each in _FULL_SCALES.items() if isinstance(scenario.actuator, kind)]:
+            full_scales, before = list(known[0]), incident.blocks[0].name
         else:
             raise incident.refuse(
                 f"the full scale of actuator '{scenario.actuator.kind}' is unknown. Remove it."

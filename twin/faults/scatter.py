@@ -22,7 +22,9 @@ class Scatter(DrawnFault):
     @field_validator("key")
     @classmethod
     def _leaves_the_episode_alone(cls, key: str) -> str:
-        key = key.strip().lower()
+        # As in a scenario's tables, the case of a name below a table's keys is the user's own.
+        parts = key.strip().split(".")
+        key = ".".join([*map(str.lower, parts[:2]), *parts[2:]])
         if key.partition(".")[0] in ("seed", "episode", "faults", "training", "expect", "format"):
             raise ValueError("this key must be the same in every episode. Vary it with `twin sweep`")
         return key

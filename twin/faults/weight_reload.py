@@ -6,10 +6,11 @@ import numpy as np
 
 from twin.aie.arithmetic import perceptron
 from twin.controllers.mlp import Kernels, Mlp
-from twin.controllers.rtl import CoreState, RegisterWrites
+from twin.controllers.rtl import CoreState
 from twin.faults import DrawnFault, Incident, Microseconds, Range, Turns
 from twin.models.clock import to_fs
 from twin.models.errors import InputError
+from twin.models.hdl import RegisterWrites
 from twin.models.part import register
 from twin.models.settings import FileName
 from twin.models.windows import merged_windows

@@ -1,6 +1,6 @@
 """Scenarios: TOML files that describe a loop."""
 
-from twin.scenario.files import parse_assignments, parse_value
+from twin.scenario.files import as_loaded, parse_assignments, parse_value
 from twin.scenario.loading import load
 from twin.scenario.schema import PipelineKind, PipelineScenario, RingScenario, Scenario
 
@@ -9,6 +9,7 @@ __all__ = [
     "PipelineScenario",
     "RingScenario",
     "Scenario",
+    "as_loaded",
     "load",
     "parse_assignments",
     "parse_value",

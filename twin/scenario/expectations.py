@@ -81,6 +81,7 @@ class Expectations(Settings):
         return self
 
     def listed(self) -> list[Expectation]:
+        """A later line on a key adds a bound to an earlier one, or else replaces it."""
         demands: dict[str, Summary] = {}
         for written, value in flatten(self.model_extra or {}).items():
             key, _, bound = written.rpartition(".")

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ MOST_FILES = 64
 """In all that one scenario extends. A file counts each time that it is named."""
 MOST_NESTING = 16
 ORIGINS = ("published", "derived", "fitted", "assumed", "given")
+_NAMED_TABLES = ("faults", "blocks")
 _PRESETS = BUNDLED_FOLDER.resolve()
 
 Tree = dict[str, Any]
@@ -129,6 +130,12 @@ def nested(overrides: Mapping[str, object]) -> Tree:
     return tree
 
 
+def as_loaded(dotted: str) -> str:
+    """A dotted key as the loader spells it."""
+    parts = [part.strip() for part in dotted.split(".")]
+    return ".".join(_folded(part, parts[:depth]) for depth, part in enumerate(parts))
+
+
 def parse_assignments(assignments: Iterable[str]) -> Tree:
     """The `KEY=VALUE` words of a command line."""
     overrides = {}
@@ -136,7 +143,7 @@ def parse_assignments(assignments: Iterable[str]) -> Tree:
         key, equals, value = assignment.partition("=")
         if not (equals and key.strip() and value.strip()):
             raise InputError(f"--set {assignment}: write it as KEY=VALUE, such as beam.tune=0.23.")
-        overrides[key.strip()] = parse_value(value)
+        overrides[as_loaded(key)] = parse_value(value)
     return overrides
 
 
@@ -190,29 +197,32 @@ def _check_size(value: object, place: str, keys: Iterator[int], depth: int = 0) 
         _check_size(item, place, keys, depth + 1)
 
 
-def _tidied(value: Any, path: Path, depth: int = 0) -> Any:
+def _folded(key: str, tables: Sequence[str]) -> str:
+    """Keys below those of a table keep their case, as they may be a user's own, such as a module's parameters."""
+    is_in_named_table = len(tables) == 2 and tables[0].lower() in _NAMED_TABLES
+    return key.lower() if len(tables) < 2 or is_in_named_table else key
+
+
+def _tidied(value: Any, path: Path, tables: tuple[str, ...] = ()) -> Any:
     """Names of tables, keys and kinds in lower case, and text that remembers where it stood."""
     if isinstance(value, Mapping):
-        # Deeper keys may be a user's own, such as the parameters of a Verilog module.
-        table = {
-            (key.lower() if depth < 2 else key): _tidied(item, path, depth + 1) for key, item in value.items()
-        }
+        table = {_folded(key, tables): _tidied(item, path, (*tables, key)) for key, item in value.items()}
         if len(table) < len(value):
             raise InputError(
                 f"{path}: two of the keys {', '.join(value)} differ only in letter case. Keep one."
             )
-        return (
-            table | {"kind": table["kind"].strip().lower()} if isinstance(table.get("kind"), str) else table
-        )
+        if isinstance(table.get("kind"), str):
+            table["kind"] = table["kind"].strip().lower()
+        return table
     if isinstance(value, list | tuple):
-        return [_tidied(item, path, depth + 1) for item in value]
+        return [_tidied(item, path, (*tables, "")) for item in value]
     if isinstance(value, str | Path):
         text = Located(value)
         if "\0" in text:
             raise InputError(f"{path}: {text[:80]!r} holds a zero byte. Take it out.")
         text.folder = path.parent
         return text
-    return _tidied(value.tolist(), path, depth) if hasattr(value, "tolist") else value
+    return _tidied(value.tolist(), path, tables) if hasattr(value, "tolist") else value
 
 
 def _checked_origins(stated: object, path: Path) -> dict[str, str]:

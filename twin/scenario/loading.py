@@ -10,12 +10,12 @@ from pydantic import BaseModel, ValidationError
 from twin.faults import Adjustments
 from twin.formatting import flatten, readable
 from twin.models.errors import InputError
-from twin.models.settings import RelativeToScenario
+from twin.models.settings import RelativeToScenario, Settings
 from twin.scenario import files
 from twin.scenario.files import Located, Tree
 from twin.scenario.kinds import import_user_module
 from twin.scenario.messages import explain
-from twin.scenario.origins import Origin, next_layer
+from twin.scenario.origins import OVERRIDE, Origin, next_layer
 from twin.scenario.schema import FORMAT, PipelineScenario, RingScenario, Scenario, Written
 from twin.scenario.tables import tables_in
 from twin.scenario.unused import refuse_ignored, superseded
@@ -24,6 +24,7 @@ from twin.scenario.unused import refuse_ignored, superseded
 def load(source: str | Path | Scenario, overrides: Mapping[str, object] | None = None) -> Scenario:
     """Read and validate a scenario.
 
+    Example:
         scenario = twin.load("betatron-fir", {"link.fiber_length_m": 85})
 
     Args:
@@ -41,26 +42,25 @@ def load(source: str | Path | Scenario, overrides: Mapping[str, object] | None =
         path = files.locate(source, Path.cwd())
         # `twin fit` writes FOLDER/scenario.toml, which its folder names better.
         written = Written(path.parent.name if path.stem == "scenario" else path.stem, *files.read(path))
-    if overrides:
-        changes = files.nested(overrides)
-        origin = "given: --set"
-        if not isinstance(overrides, Adjustments):
-            origin = Origin.of(origin, "user", next_layer(written.origins))
+    changes, are_the_users = files.nested(overrides or {}), not isinstance(overrides, Adjustments)
+    if changes:
+        origin = Origin.of(OVERRIDE, "user", next_layer(written.origins)) if are_the_users else OVERRIDE
         origins = dict.fromkeys(flatten(changes), origin)
         written = Written(written.name, *files.merged(written.values, written.origins, changes, origins))
-    scenario = validated(written)
-    if not isinstance(overrides, Adjustments):
+    scenario = validated(written, source.tables_besides(changes) if isinstance(source, Scenario) else {})
+    if are_the_users:
         refuse_ignored(scenario, written.origins)
     return scenario
 
 
-def validated(written: Written) -> Scenario:
+def validated(written: Written, ready: Mapping[str, Settings] | None = None) -> Scenario:
+    """`ready` has tables that were validated before, which saves studies half of the time."""
     version = written.values.get("format", FORMAT)
     if isinstance(version, int) and version > FORMAT:
         raise InputError(
             f"format = {version}: '{written.name}' is for a newer release. Upgrade kingfisher-twin."
         )
-    values = _with_code_located(written.values)
+    values = _with_code_located({**written.values, **(ready or {})})
     for plugin in values.get("plugins", ()):
         import_user_module(str(plugin), "plugins")
     schema = PipelineScenario if "pipeline" in values else RingScenario
@@ -78,7 +78,7 @@ def validated(written: Written) -> Scenario:
     try:
         scenario: Scenario = schema.model_validate(values)
     except ValidationError as error:
-        raise InputError(explain(error, schema, values, written)) from None
+        raise InputError(explain(error, schema, written.values, written)) from None
     scenario._written = written
     return scenario
 

@@ -14,6 +14,8 @@ from twin.scenarios import BUNDLED_FOLDER
 Author = Literal["preset", "user", "listing"]
 """A listing is a complete file that the twin wrote, with every key in it whether it is used or not."""
 
+OVERRIDE = "given: --set"
+
 _SCALING_LAWS = {
     "energy_spread": {"energy_gev": 1.0, "bending_radius_m": -0.5},
     "longitudinal_damping_ms": {
@@ -64,6 +66,11 @@ def _texts_of_the_presets() -> frozenset[object]:
 def layer_given(origin: str | None) -> int:
     """The layer in which the user wrote a value, or -1 if it is not the user's."""
     return origin.layer if isinstance(origin, Origin) and origin.author == "user" else -1
+
+
+def is_override(origin: str | None) -> bool:
+    """Whether the user gave the value with `--set` or its like in Python, and not in a file."""
+    return layer_given(origin) >= 0 and origin == OVERRIDE
 
 
 def next_layer(origins: Mapping[str, str]) -> int:

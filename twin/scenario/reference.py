@@ -37,7 +37,7 @@ def reference() -> str:
 def _sections(path: str, settings: type[BaseModel], kind: str = "") -> Iterator[str]:
     title = f"`[{path}]`" + (f' with `kind = "{kind}"`' if kind else "") if path else "Top level"
     fields = {key: field for key, field in settings.model_fields.items() if key not in inner_tables(settings)}
-    meanings = _meanings(settings)
+    meanings = key_meanings(settings)
     rows = [
         _row(field.alias or key, field, meanings.get(key, ""))
         for key, field in fields.items()
@@ -61,7 +61,7 @@ def _inner(path: str, settings: type[BaseModel], named: bool) -> Iterator[str]:
             yield from _sections(shown, part, kind)
 
 
-def _meanings(settings: type[BaseModel]) -> dict[str, str]:
+def key_meanings(settings: type[BaseModel]) -> dict[str, str]:
     """The docstring under each key. Pydantic can collect these, but then does so at the start of every command."""
     meanings = {}
     for base in reversed(settings.__mro__[: settings.__mro__.index(BaseModel)]):
@@ -71,6 +71,9 @@ def _meanings(settings: type[BaseModel]) -> dict[str, str]:
                 case ast.AnnAssign(target=ast.Name(id=key)), ast.Expr(value=ast.Constant(value=str(text))):
                     meanings[key] = text
     return meanings
+
+
+_meanings = key_meanings
 
 
 def _row(key: str, field: FieldInfo, meaning: str) -> str:

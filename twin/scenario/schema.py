@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Self
@@ -27,7 +27,7 @@ from twin.models.settings import Settings
 from twin.models.words import FULL_SCALE, SAMPLE, Quantity, WordType, vector
 from twin.scenario.expectations import Expectations
 from twin.scenario.kinds import of_kind
-from twin.scenario.training import Training
+from twin.scenario.training import TrainingSettings
 
 FORMAT = 1
 MOST_TURNS = 2 * 10**9
@@ -99,7 +99,7 @@ class Scenario(Settings):
         return self
 
     def with_values(self, overrides: Mapping[str, object]) -> Scenario:
-        """A copy with some dotted keys changed."""
+        """A copy with some dotted keys changed, as in `scenario.with_values({"beam.tune": 0.23})`."""
         from twin.scenario.loading import load
 
         return load(self, overrides)
@@ -116,13 +116,25 @@ class Scenario(Settings):
         if not self._replaced:
             return before
         tables = self.model_dump(mode="json", include=set(self._replaced), exclude_unset=True, by_alias=True)
-        old = flatten(before.values)
+        old = flatten({name: before.values[name] for name in tables if name in before.values})
         changed = [key for key, value in flatten(tables).items() if value != old.get(key)]
         origins = {key: text for key, text in before.origins.items() if key.partition(".")[0] not in tables}
         origins |= {key: before.origins[key] for key in flatten(tables) if key in before.origins}
         return Written(
             before.name, before.values | tables, origins | dict.fromkeys(changed, "given: a script")
         )
+
+    def tables_besides(self, names: Collection[str]) -> dict[str, Settings]:
+        """The tables that a copy in which the named ones change can take over without validating them again."""
+        # A plugin's file may have been edited since, and its classes with it.
+        if self.plugins or "plugins" in names:
+            return {}
+        stale = self._replaced.union(names)
+        return {
+            name: each
+            for name, each in vars(self).items()
+            if isinstance(each, Settings) and name not in stale
+        }
 
     def values(self) -> Summary:
         """Every table, defaults included."""
@@ -178,7 +190,7 @@ class RingScenario(Scenario):
     cpu: Cpu = Cpu()
     blocks: dict[str, Annotated[SerializeAsAny[Insert], of_kind("blocks")]] = Field({})
     """Your own extra blocks, each a named table with a `kind` and the block that it comes `after`."""
-    training: Training = Training()
+    training: TrainingSettings = TrainingSettings()
     rtl: RtlSettings = RtlSettings()
 
     @property
@@ -188,13 +200,9 @@ class RingScenario(Scenario):
     @property
     def engine(self) -> str:
         engines = {part.engine for part in (self.controller, self.beam, self.detector, *self.blocks.values())}
-        return (
-            "rtl"
-            if "rtl" in engines or self.rtl.has_own_hdl
-            else "event"
-            if "event" in engines
-            else "compiled"
-        )
+        if "rtl" in engines or self.rtl.has_own_hdl:
+            return "rtl"
+        return "event" if "event" in engines else "compiled"
 
     def loop(self, setup: Setup) -> Loop:
         self._steer(setup)

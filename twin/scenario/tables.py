@@ -20,9 +20,8 @@ def tables_in(
         value = table.get(key, {})
         if not isinstance(value, dict):
             continue
-        for name, each in (
-            {f"{key}.{name}": each for name, each in value.items()} if named else {key: value}
-        ).items():
+        by_name = {f"{key}.{name}": each for name, each in value.items()} if named else {key: value}
+        for name, each in by_name.items():
             if isinstance(each, dict):
                 try:
                     found = find_kind(key, each.get("kind")) if issubclass(inner, Kind) else inner

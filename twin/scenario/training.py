@@ -6,8 +6,16 @@ from pydantic import Field
 
 from twin.models.settings import Settings
 
+_ALGORITHMS_THAT_USE = {
+    **dict.fromkeys(("gae_lambda", "epochs"), ("ppo",)),
+    **dict.fromkeys(("return_steps", "gradient_steps", "replay_steps", "critic_hidden"), ("sac", "td3")),
+    "entropy_weight": ("sac",),
+    **dict.fromkeys(("learning_rate", "discount", "batch_size", "initial_log_std"), ("ppo", "sac", "td3")),
+    **dict.fromkeys(("reward_scale", "reward_target"), ("ppo", "sac", "td3")),
+}
 
-class Training(Settings):
+
+class TrainingSettings(Settings):
     """How `twin train` learns. PPO's defaults are Stable-Baselines3's."""
 
     algorithm: Literal["ppo", "sac", "td3", "cma"] = "ppo"
@@ -61,6 +69,9 @@ class Training(Settings):
     """An episode starts on the next trigger. At 0 it starts at once."""
     turnaround_s: float = Field(0.0, ge=0)
     """Machine time for reading the recording, the update and the weight upload."""
+
+    def keys_of_other_algorithms(self) -> list[str]:
+        return [key for key, algorithms in _ALGORITHMS_THAT_USE.items() if self.algorithm not in algorithms]
 
     def unused_keys(self) -> dict[str, str]:
         reason = "training.algorithm = 'cma' minimises the verdict's score, and takes no reward"

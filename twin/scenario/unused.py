@@ -12,20 +12,15 @@ from twin.models.errors import InputError
 from twin.models.network import Dense, Gru
 from twin.models.part import Setup
 from twin.models.settings import Settings
-from twin.scenario.origins import is_preset, layer_given
+from twin.scenario.origins import is_override, is_preset, layer_given
 from twin.scenario.schema import RingScenario, Scenario
 
 
 def unused_keys(scenario: Scenario) -> dict[str, str]:
-    """Each dotted key that has no effect, with the reason.
-
-    A table names its own in a method `unused_keys()`, or in `unused_keys_in(scenario)` if that takes other tables.
-    A reason that names the overruling key lets the user override an earlier file's value by giving that key.
-    """
-    unused = {
-        key: reason for name, table in _tables(scenario) for key, reason in _unused_in(scenario, name, table)
+    """Each dotted key that has no effect, with the reason."""
+    return dict(_unused_by_tables(scenario)) | {
+        fault.key: _drawn_by(name) for name, fault in _scatters(scenario)
     }
-    return unused | {fault.key: _drawn_by(name) for name, fault in _scatters(scenario)}
 
 
 def given_keys(scenario: Scenario, start: str) -> list[str]:
@@ -37,28 +32,11 @@ def given_keys(scenario: Scenario, start: str) -> list[str]:
 def refuse_ignored(scenario: Scenario, origins: Mapping[str, str]) -> None:
     """Raise if a value of the user's has no effect, unless the user has overruled it later."""
     given = {key: layer for key, origin in origins.items() if (layer := layer_given(origin)) >= 0}
-    # A detector with a read-out of its own overrules keys of other tables.
-    touched = {
-        "detector",
-        *(key.partition(".")[0] for key in given),
-        *(key.rpartition(".")[0] for key in given),
-    }
-    for name, table in _tables(scenario):
-        for key, reason in _unused_in(scenario, name, table) if name in touched else ():
-            later = [other for other, layer in given.items() if layer > given.get(key, -1)]
-            if key in given and not any(other in reason for other in later):
-                raise _refusal(scenario, key, reason)
+    for key, reason in _unused_by_tables(scenario):
+        if key in given and not any(layer > given[key] and other in reason for other, layer in given.items()):
+            raise _refusal(scenario, key, reason)
     _refuse_switched_off(scenario, given)
-    drawn: dict[str, str] = {}
-    for name, fault in _scatters(scenario):
-        if f"faults.{name}.key" in given and (why := _why_idle(scenario, fault.key)):
-            raise _refusal(scenario, f"faults.{name}.key", why)
-        if (earlier := drawn.setdefault(fault.key, name)) != name and f"faults.{name}.key" in given:
-            raise _refusal(scenario, f"faults.{earlier}.value", f"faults.{name} draws {fault.key} too")
-        since, layer = given.get(f"faults.{name}.key", -1), given.get(fault.key, -1)
-        # A file may need the key for its nominal value, but an override is there to change the result.
-        if layer > since or (layer == since >= 0 and origins[fault.key].endswith("--set")):
-            raise _refusal(scenario, fault.key, _drawn_by(name))
+    _refuse_drawn(scenario, given, origins)
     for key, start, unit, length in _late_starts(scenario):
         if key in given or "episode.steps" in given:
             raise InputError(
@@ -67,18 +45,50 @@ def refuse_ignored(scenario: Scenario, origins: Mapping[str, str]) -> None:
             )
 
 
-def _switched_off(scenario: Scenario) -> dict[str, str]:
-    """The starts of the keys that describe something which is off, each with the key that would turn it on.
+def refuse_other_algorithms_keys(scenario: RingScenario) -> None:
+    """For the start of a training. A file may serve several algorithms, and so may overrides that name theirs."""
+    origins, training = scenario.written().origins, scenario.training
+    for key in () if is_override(origins.get("training.algorithm")) else training.keys_of_other_algorithms():
+        if is_override(origins.get(f"training.{key}")):
+            raise _idle(scenario, f"training.{key}", "training.algorithm")
 
-    A table names its own in a method `switched_off()`.
-    """
+
+def refuse_rtl_keys(scenario: Scenario, engine: str | None) -> None:
+    """For a command's own options. A file may serve several engines, and so may a command that names its engine."""
+    if engine or scenario.engine == "rtl":
+        return
+    origins = scenario.written().origins
+    if keys := [key for key in given_keys(scenario, "rtl.") if is_override(origins[key])]:
+        raise InputError(
+            f"{keys[0]} would have no effect on the {scenario.engine} engine. Add --engine rtl, or take it out."
+        )
+
+
+def _refuse_drawn(scenario: Scenario, given: Mapping[str, int], origins: Mapping[str, str]) -> None:
+    """A scatter must draw a key that matters, and nothing else may set that key."""
+    drawn: dict[str, str] = {}
+    for name, fault in _scatters(scenario):
+        scatter_layer, value_layer = given.get(f"faults.{name}.key", -1), given.get(fault.key, -1)
+        if scatter_layer >= 0 and (why := _why_idle(scenario, fault.key)):
+            raise _refusal(scenario, f"faults.{name}.key", why)
+        if (earlier := drawn.setdefault(fault.key, name)) != name and scatter_layer >= 0:
+            raise _refusal(scenario, f"faults.{earlier}.value", f"faults.{name} draws {fault.key} too")
+        # A file may need the key for its nominal value, but an override is there to change the result.
+        if value_layer > scatter_layer or (
+            value_layer == scatter_layer and is_override(origins.get(fault.key))
+        ):
+            raise _refusal(scenario, fault.key, _drawn_by(name))
+
+
+def _switched_off(scenario: Scenario) -> dict[str, str]:
+    """As `Settings.switched_off`, for the whole scenario."""
     off = {}
     if isinstance(scenario, RingScenario) and scenario.controller.location != "cpu":
         off["cpu."] = "controller.location"
     if isinstance(scenario, RingScenario) and scenario.resampling.decimation == 1:
         off["resampling."] = "resampling.decimation"
     for _, table in _tables(scenario):
-        off |= getattr(table, "switched_off", dict)()
+        off |= table.switched_off()
     return off
 
 
@@ -87,11 +97,7 @@ def _refuse_switched_off(scenario: Scenario, given: Mapping[str, int]) -> None:
     for start, switch in _switched_off(scenario).items():
         for key, layer in given.items():
             if key.startswith(start) and layer > given.get(switch, -1):
-                values = flatten(scenario.values())
-                raise InputError(
-                    f"{key} = {readable(values.get(key))} would have no effect while {switch} is "
-                    f"{readable(values[switch])}. Give {switch} beside it, or take it out."
-                )
+                raise _idle(scenario, key, switch)
 
 
 def _why_idle(scenario: Scenario, key: str) -> str:
@@ -99,15 +105,14 @@ def _why_idle(scenario: Scenario, key: str) -> str:
     for start, switch in _switched_off(scenario).items():
         if key.startswith(start) and key != switch:
             return f"{switch} turns off what it describes"
-    reasons = (each for name, table in _tables(scenario) for each in _unused_in(scenario, name, table))
-    return dict(reasons).get(key, "")
+    return dict(_unused_by_tables(scenario)).get(key, "")
 
 
 def superseded(
     settings: type[object], prefix: str, table: Summary, origins: Mapping[str, str]
 ) -> Iterator[str]:
     """A preset's keys that were chosen for a value which the user has replaced, as a filter's gain for its taps."""
-    for key, dependants in getattr(settings, "supersedes", {}).items():
+    for key, dependants in settings.supersedes.items() if issubclass(settings, Settings) else ():
         if table.get(key) and layer_given(origins.get(prefix + key)) >= 0:
             yield from (each for each in dependants if is_preset(origins.get(prefix + each, "")))
 
@@ -120,17 +125,15 @@ def _tables(scenario: Scenario) -> Iterator[tuple[str, Settings]]:
             yield from ((f"{name}.{key}", each) for key, each in value.items() if isinstance(each, Settings))
 
 
-def _unused_in(scenario: Scenario, name: str, table: Settings) -> Iterator[tuple[str, str]]:
-    named: dict[str, str] = getattr(table, "unused_keys", dict)()
-    if hasattr(table, "unused_keys_in"):
-        named |= table.unused_keys_in(scenario)
-    for key, reason in named.items():
-        # A table may name a key of another table, or one of a table within its own.
-        is_whole = "." in key and key.partition(".")[0] in type(scenario).model_fields
-        yield key if is_whole else f"{name}.{key}", reason
-    if name == "controller" and isinstance(table, PolicyController) and table.weights:
-        yield from _unlike_the_weights(scenario, table)
-    if name == "resampling" and isinstance(scenario, RingScenario):
+def _unused_by_tables(scenario: Scenario) -> Iterator[tuple[str, str]]:
+    for name, table in _tables(scenario):
+        for key, reason in (table.unused_keys() | table.unused_keys_in(scenario)).items():
+            # A table may name a key of another table, or one of a table within its own.
+            is_whole = "." in key and key.partition(".")[0] in type(scenario).model_fields
+            yield key if is_whole else f"{name}.{key}", reason
+    if isinstance(scenario, RingScenario):
+        if isinstance(scenario.controller, PolicyController) and scenario.controller.weights:
+            yield from _unlike_the_weights(scenario, scenario.controller)
         turns = scenario.resampling.samples_per_step(scenario.controller)
         if scenario.resampling.decimation not in (1, turns):
             yield "resampling.decimation", f"this controller.kind takes {turns} turns for a step by itself"
@@ -182,6 +185,14 @@ def _scatters(scenario: Scenario) -> Iterator[tuple[str, Scatter]]:
 
 def _drawn_by(fault: str) -> str:
     return f"faults.{fault} draws it anew in each episode, from faults.{fault}.value"
+
+
+def _idle(scenario: Scenario, key: str, switch: str) -> InputError:
+    values = flatten(scenario.values())
+    return InputError(
+        f"{key} = {readable(values.get(key))} would have no effect while {switch} is {readable(values[switch])}. "
+        f"Give {switch} beside it, or take it out."
+    )
 
 
 def _refusal(scenario: Scenario, key: str, reason: str) -> InputError:
