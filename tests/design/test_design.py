@@ -222,3 +222,10 @@ def test_the_written_scenario_still_knows_which_values_are_karas(tmp_path):
     design(tmp_path / "ring.toml", taps=8).save(tmp_path / "d")
     inherited = still_karas(twin.load(tmp_path / "d" / "scenario.toml"))
     assert "actuator.kick_kv" in inherited and inherited == still_karas(twin.load(tmp_path / "ring.toml"))
+
+
+def test_a_design_is_held_to_the_margins_that_its_scenario_expects(assert_explained):
+    key = "expect.margins.stable.gain_db.above.at_least"
+    modest, greedy = (twin.design(twin.load("betatron", {key: least_db}), taps=8) for least_db in (3, 70))
+    assert modest.verdict == "GO" and greedy.verdict == "NO-GO" and "expected at least 70" in greedy.sentence
+    assert_explained(modest.summary)

@@ -29,12 +29,13 @@ def problems(path):
 
 
 @pytest.mark.parametrize(("name", "verdict"), [("betatron", "HARDWARE ONLY"), ("betatron-fir", "GO")])
-def test_the_bundled_scenarios_meet_their_expectations(cli, tmp_path, name, verdict):
+def test_the_bundled_scenarios_meet_their_expectations(cli, tmp_path, name, verdict, assert_explained):
     status, output, _ = cli(
         "check", name, "--json", "--episodes", 20, "--junit", tmp_path / "new" / "junit.xml"
     )
     assert status == 0 and json.loads(output)["passed"] and problems(tmp_path / "new" / "junit.xml") == []
     assert json.loads(output)["verdict"] == verdict
+    assert_explained(json.loads(output))
 
 
 def test_a_loop_is_not_called_go_unless_its_feedback_was_shown_to_work():

@@ -91,13 +91,14 @@ def test_the_verdict_hangs_on_the_kicker_and_not_on_the_aperture():
     assert not keys & {"beam.aperture_mm", "beam.tune"} and found["tried"] == found["assumed"]
 
 
-def test_the_page_of_a_no_go_suggests_settings_that_are_go(cli, tmp_path):
+def test_the_page_of_a_no_go_suggests_settings_that_are_go(cli, tmp_path, assert_explained):
     wrong = ["check", "betatron-fir", "--set", "controller.phase_deg=100", "--set", "description=<b>$x$"]
     assert cli(*wrong, "--out", tmp_path, "--budget-s", 600)[0] == 1
     summary, page = (
         json.loads((tmp_path / "summary.json").read_text()),
         (tmp_path / "report.html").read_text(),
     )
+    assert_explained(summary)
     best = next(
         each for each in summary["suggestions"]["tried"] if each["what"] == "Best FIR that does not saturate"
     )

@@ -161,3 +161,7 @@ def test_the_slowest_of_two_slow_stages_is_the_bottleneck():
     slow = {"link.lane_rate_gbps": 5, "spy.dma_cycles_per_record": 200}
     summary = budget(twin.load("betatron-fir", slow | {"episode.steps": 50}), episodes=1)
     assert summary["bottleneck"] == "dma" and summary["highest_rate_khz"] == pytest.approx(1250, rel=1e-3)
+
+
+def test_every_key_of_a_budget_is_explained(assert_explained):
+    assert_explained(twin.budget("betatron-fir", episodes=1))

@@ -19,13 +19,13 @@ import pytest
 
 import twin
 from twin.results.page import render
-from twin.studies.bundled import STUDIES
+from twin.studies.bundled import bundled_studies
 from twin.studies.jobs import JOBS
 from twin.studies.journal import open_journal
 from twin.studies.plan import make_plan
 from twin.studies.reports.sweep import sweep_sections
 from twin.studies.sweep_table import Sweep
-from twin.studies.sweeping import sweep
+from twin.studies.sweeping import _is_quick, sweep
 
 GRID = {"controller.phase_deg": "0:300:6", "controller.gain": [0.1, 0.3]}
 
@@ -335,9 +335,9 @@ def test_an_attenuation_comes_with_its_fair_test():
     assert "1 of 2 points fail the fair test" in sweep_sections(result)[0].text
 
 
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", bundled_studies())
 def test_a_bundled_study_has_its_metrics(name):
-    study = STUDIES[name]
+    study = bundled_studies()[name]
     quick = {"episode.steps": 300, "training.episodes": 1}
     if name == "gain-current":
         quick |= {"beam.settling_ms": 1, "beam.resolution": "realtime"}
@@ -347,8 +347,27 @@ def test_a_bundled_study_has_its_metrics(name):
     assert set(",".join(study.metrics).split(",")) <= set(JOBS.get(study.job, study.job)(scenarios[-1], None))
 
 
-def test_the_dma_study_loses_recordings_when_the_stall_outlasts_the_fifo(cli):
-    status, output, _ = cli("study", "dma-stalls", "--set", "spy.fifo_depth=128", "--json")
+def test_the_dma_study_loses_recordings_when_the_stall_outlasts_the_fifo(cli, assert_explained):
+    status, output, _ = cli("study", "dma-stalls", "--set", "Spy.FIFO_depth=128", "--json")
+    assert_explained(json.loads(output))
     rows = json.loads(output)["rows"]
     assert status == 0 and len(rows) == 21
     assert all((row["recordings_lost"] > 0) == (row["faults.dma.duration_us"] > 128 * 0.368) for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("values", "named"), [("0,1;0,2", "a point in decimals"), ("uniform:-1e308:1e308", "uniform:low:high")]
+)
+def test_values_that_would_be_misread_are_refused(values, named):
+    with pytest.raises(twin.InputError, match=named):
+        twin.sweep("betatron-fir", {"controller.gain": values})
+
+
+def test_only_points_that_are_known_to_be_quick_stay_in_this_process():
+    def is_quick(name, values):
+        scenario = twin.load(name, values)
+        return _is_quick(scenario, make_plan(scenario, {}, None, 36), "run", None, 36)
+
+    assert is_quick("betatron", {}) and not is_quick("baler", {})
+    assert not is_quick("betatron", {"beam.particles": 60_000})
+    assert not is_quick("betatron-fir", {"gate.trigger_turn": 10**7})

@@ -9,10 +9,12 @@ from twin.faults import DrawnFault
 from twin.formatting import Summary
 from twin.models.beams.betatron import BetatronBeam
 from twin.models.detectors.bpm import PositionMonitor
+from twin.models.part import Setup
 from twin.results.analysis import Analysis
 from twin.results.page import Section
 from twin.results.running import Run
 from twin.results.trial import range_left
+from twin.scenario import Scenario
 
 Signal = NDArray[np.float64]
 
@@ -23,6 +25,8 @@ _LEAST_FIT_TURNS = 8
 _STEPS_AT_A_TIME = 2**15
 _CLEAR_OF_NOISE = 5
 """A rate is only fitted to motion that is so many times what random excitation would give."""
+_SET_UP_S, _TURN_S, _PARTICLE_TURN_S = 1e-3, 1e-7, 1e-9
+"""The orders of magnitude of what a run costs on one core."""
 
 
 class BetatronAnalysis(Analysis):
@@ -44,6 +48,11 @@ class BetatronAnalysis(Analysis):
         from twin.betatron import report
 
         return report.sections(run)
+
+    def expected_s(self, scenario: Scenario) -> float:
+        setup = Setup(scenario)
+        turn_s = _TURN_S + _PARTICLE_TURN_S * setup.table("beam", BetatronBeam).particles
+        return _SET_UP_S + setup.turns * turn_s
 
 
 def kick_turn(run: Run) -> int:

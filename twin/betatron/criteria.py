@@ -52,6 +52,7 @@ _MOST_STEADY_TURNS = 2**18
 
 class BetatronCriteria(Criteria):
     compared = ("damping_rate_per_turn", "residual_um", "actuator_saturations")
+    swept = ("cost_vs_fir", "damping_rate_per_turn")
     main_keys = tuple(f"beam.{key}" for key in ("tune", "current_ma", "kick_mm", "kicker_phase_deg"))
     machine_keys = (
         *(f"beam.{key}" for key in ("tune", "damping_rate_per_turn", "current_ma", "kick_mm", "aperture_mm")),

@@ -2,9 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 
-from twin.cli.options import add_output, add_scenario, load_scenario, print_summary, tell
+from twin.cli.options import add_output, add_scenario, load_scenario, print_summary
 from twin.formatting import to_json
 from twin.output import claim_folder, write_text
+from twin.progress import tell
 
 
 def configure(parser: ArgumentParser) -> None:

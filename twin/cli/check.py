@@ -13,12 +13,11 @@ from twin.cli.options import (
     load_scenario,
     print_summary,
     print_table,
-    progress_bar,
-    tell,
 )
 from twin.formatting import to_json
 from twin.models.errors import InputError
 from twin.output import claim_folder
+from twin.progress import tell
 from twin.studies import PAGE_BUDGET_S
 from twin.studies.junit import claim_junit, write_junit, write_junit_error
 
@@ -66,16 +65,14 @@ def _check(arguments: Namespace) -> int:
         raise InputError(f"--budget-s {arguments.budget_s}: give a number of seconds, 0 or more.")
     if arguments.out:
         claim_folder(arguments.out)
-    with progress_bar(None, "turn") as bar:
-        result = check(
-            scenario,
-            arguments.engine,
-            episodes=arguments.episodes,
-            train=arguments.train,
-            waveform=waveform,
-            hardware_only=arguments.hardware_only,
-            progress=bar.update,
-        )
+    result = check(
+        scenario,
+        arguments.engine,
+        episodes=arguments.episodes,
+        train=arguments.train,
+        waveform=waveform,
+        hardware_only=arguments.hardware_only,
+    )
     if arguments.out and result.waveform and not waveform:
         result.waveform = Path(shutil.move(result.waveform, arguments.out / "loop.fst"))
     if arguments.junit:
@@ -83,9 +80,7 @@ def _check(arguments: Namespace) -> int:
     if arguments.out:
         from twin.studies.go_no_go import save_page
 
-        with progress_bar(None, "turn") as bar:
-            result.allowance.progress = bar.update
-            save_page(result, arguments.out, arguments.budget_s)
+        save_page(result, arguments.out, arguments.budget_s)
         tell(f"Report: {arguments.out / 'report.html'}")
     if arguments.json:
         print(to_json(result.summary))

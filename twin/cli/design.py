@@ -8,11 +8,10 @@ from twin.cli.options import (
     add_verbose,
     load_scenario,
     print_result,
-    progress_bar,
-    tell,
 )
 from twin.models.errors import InputError
 from twin.output import claim_folder
+from twin.progress import tell
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -46,13 +45,7 @@ def execute(arguments: Namespace) -> int:
     scenario, over = load_scenario(arguments), _ranges(arguments.over)
     folder = arguments.out and claim_folder(arguments.out)
     sizes = {key: getattr(arguments, key) for key in ("taps", "states", "limit", "most_action_rms")}
-    with progress_bar(None, "step") as bar:
-
-        def show(work: str) -> None:
-            bar.set_description(work, refresh=False)
-            bar.update()
-
-        found = design(scenario, over, progress=show, **sizes)
+    found = design(scenario, over, **sizes)
     if folder:
         found.write_into(folder)
         if found.synthesis.holds:

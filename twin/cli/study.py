@@ -16,17 +16,18 @@ def configure(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     from twin.scenario import load, parse_assignments
-    from twin.studies.bundled import STUDIES
+    from twin.studies.bundled import bundled_studies
 
+    studies = bundled_studies()
     if arguments.name is None:
-        questions = {name: study.question for name, study in STUDIES.items()}
+        questions = {name: study.question for name, study in studies.items()}
         if arguments.json:
             print(to_json(questions))
         else:
             print_table([], list(questions.items()))
         return 0
-    if (study := STUDIES.get(arguments.name.lower())) is None:
-        raise InputError(f"There is no study '{arguments.name}'. {suggest(arguments.name, STUDIES)}")
+    if (study := studies.get(arguments.name.lower())) is None:
+        raise InputError(f"There is no study '{arguments.name}'. {suggest(arguments.name, studies)}")
     overrides = parse_assignments(arguments.set)
     scenario = load(study.scenario, study.overrides | {"description": study.question}).with_values(overrides)
     vary = study.vary | {key: [value] for key, value in overrides.items() if key in study.vary}

@@ -10,10 +10,9 @@ from twin.cli.options import (
     add_scenario,
     load_scenario,
     print_table,
-    progress_bar,
-    tell,
 )
 from twin.formatting import to_json
+from twin.progress import tell
 
 _MOST_PRINTED_ROWS = 100
 
@@ -72,23 +71,11 @@ def run_sweep(arguments: Namespace, **request: Any) -> int:
     from twin.studies.sweep_headline import sweep_headline
     from twin.studies.sweeping import sweep
 
-    with progress_bar(None, "point") as bar:
-
-        def progress(done: int, total: int) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
-
-        try:
-            result = sweep(
-                **request,
-                workers=arguments.workers,
-                scheduler=arguments.scheduler,
-                out=arguments.out,
-                progress=progress,
-            )
-        except KeyboardInterrupt:
-            hint = "Repeat the command to resume." if arguments.out else "With --out, a sweep can be resumed."
-            raise KeyboardInterrupt(hint) from None
+    try:
+        result = sweep(**request, workers=arguments.workers, scheduler=arguments.scheduler, out=arguments.out)
+    except KeyboardInterrupt:
+        hint = "Repeat the command to resume." if arguments.out else "With --out, a sweep can be resumed."
+        raise KeyboardInterrupt(hint) from None
     if arguments.json:
         print(to_json(result.summary))
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from twin.formatting import Summary
@@ -28,6 +29,10 @@ class Analysis:
     def sections(self, run: Run) -> list[Section]:
         """The report's sections on the beam. By default a plot of the controller's input and output."""
         return [signal_section(run)]
+
+    def expected_s(self, scenario: Scenario) -> float:
+        """About how long a run with its summary takes, if that is known. A quick sweep then starts no workers."""
+        return math.inf
 
 
 def analysis_of(scenario: Scenario) -> Analysis:

@@ -100,6 +100,8 @@ class Criteria:
 
     compared: ClassVar[tuple[str, ...]] = ()
     """Summary keys by which the page compares the settings that it tried."""
+    swept: ClassVar[tuple[str, ...]] = ()
+    """Summary keys that a sweep prints and plots unless it is told others, as far as its table has them."""
     main_keys: ClassVar[tuple[str, ...]] = ()
     """Scenario keys of the beam that the page lists under "What was checked"."""
     machine_keys: ClassVar[tuple[str, ...]] = ()

@@ -4,12 +4,14 @@ from pathlib import Path
 
 from twin.formatting import to_json
 from twin.output import write_text
+from twin.progress import progress_bar
 from twin.results.page import render
 from twin.results.report import run_sections
 from twin.results.running import Run
 from twin.results.storage import creating, write_run
 
 
+@progress_bar(doing="Saving the run")
 def save_run(run: Run, folder: Path) -> None:
     with creating(folder / "run.h5", "run") as file:
         write_run(file, run, run.summary)

@@ -15,6 +15,7 @@ from twin.models.loop import Loop
 from twin.models.part import Policy, Setup
 from twin.models.scheduling.schedule import Schedule
 from twin.models.timing import Stage
+from twin.progress import progress_bar
 from twin.scenario import RingScenario, Scenario, load
 from twin.studies.jitter import latency_budget
 from twin.studies.sizing import size_fifos
@@ -25,6 +26,7 @@ _MOST_SLACK_CYCLES = 1 << 20
 _USUAL_EPISODES, _USUAL_TURNS = 16, 500_000
 
 
+@progress_bar(doing="Working out the timing budget")
 def budget(
     scenario: Scenario | str | Path, episodes: int | None = None, policy: Policy | None = None
 ) -> Summary:

@@ -1,14 +1,10 @@
-"""The studies of `twin study`. Each is a sweep."""
+"""The studies of `twin study`. Each is a sweep, which an experiment lists in its `studies.py`."""
 
 from dataclasses import dataclass, field
 
+from twin.discovery import experiment_modules
 from twin.formatting import Summary
-from twin.results.running import run
-from twin.scenario import Scenario
 from twin.studies.jobs import Job
-
-_NO_LATENCY = {"faults.ideal.kind": "no_latency", "actuator.settling_ns": 0}
-_PAIRINGS = (("ideal", "ideal"), ("ideal", "real"), ("real", "real"))
 
 
 @dataclass(frozen=True)
@@ -22,111 +18,9 @@ class Study:
     seeds: int = 1
 
 
-def trained_against_baselines(scenario: Scenario, engine: str | None) -> Summary:
-    from twin.learning.training import train
-
-    training = train(scenario, engine)
-    runs = training.judgement.runs | {"untrained": run(scenario, engine)}
-    rates = {label: each.summary["damping_rate_per_turn"] for label, each in runs.items()}
-    return training.summary | {
-        "fir_damping_rate_per_turn": rates["unsaturated FIR"],
-        "untrained_damping_rate_per_turn": rates["untrained"],
+def bundled_studies() -> dict[str, Study]:
+    return {
+        name: study
+        for module in experiment_modules("studies").values()
+        for name, study in module.STUDIES.items()
     }
-
-
-def trained_without_latency(scenario: Scenario, engine: str | None) -> Summary:
-    """Damping rates, named by the loop that a policy was trained in and the one that it ran in."""
-    from twin.learning.tasks import EVALUATION_EPISODE, without_noise
-    from twin.learning.training import train
-
-    loops = {"ideal": scenario.with_values(_NO_LATENCY), "real": scenario}
-    policies = {name: without_noise(train(loop, engine).network) for name, loop in loops.items()}
-    runs = {
-        _rate_key(trained, ran): run(loops[ran], engine, episode=EVALUATION_EPISODE, policy=policies[trained])
-        for trained, ran in _PAIRINGS
-    }
-    return {name: each.summary["damping_rate_per_turn"] for name, each in runs.items()}
-
-
-def designed_and_run(scenario: Scenario, engine: str | None) -> Summary:
-    """Where the design finds no filter, the beam stays as it is."""
-    from twin.learning.design.designer import Request
-    from twin.learning.design.synthesis import synthesise
-
-    design = synthesise(scenario.ring("A design"), Request())
-    if not design.holds:
-        return {"filter_found": False, "variance_ratio": 1.0, "modulation_rms_kv": 0.0}
-    return {"filter_found": True} | run(design.scenario, engine).summary
-
-
-def _rate_key(trained: str, ran: str) -> str:
-    return f"damping_rate_per_turn.trained_{trained}_run_{ran}"
-
-
-STUDIES = {
-    "fir-gain": Study(
-        "Damping against the FIR filter's gain (thesis figure 5.8)",
-        "betatron-fir",
-        {"controller.gain": "0:0.6:13"},
-        ("damping_rate_per_turn", "actuator_saturations"),
-        seeds=5,
-    ),
-    "rewards": Study(
-        "Damping after training, by reward and hidden neurons (thesis figure 5.14)",
-        "betatron",
-        {"training.reward": ["l1", "l2", "tanhsq"], "controller.hidden": [[8], [12], [16]]},
-        ("damping_rate_per_turn,fir_damping_rate_per_turn,untrained_damping_rate_per_turn",),
-        job=trained_against_baselines,
-    ),
-    "gain-current": Study(
-        "Filtered attenuation and true variance of the low-bursting against gain and current (thesis figure 6.12)",
-        "microbunching-proportional",
-        {"beam.current_ma": "0.160:0.170:6", "controller.gain": "-75:0:6"},
-        ("attenuation", "variance_ratio", "fair_test.valid"),
-    ),
-    "reach": Study(
-        "How far above its threshold the fast bursting can be held, against detector, RF swing and delay",
-        "microbunching-fast-bands",
-        {
-            "beam.current_ma": [0.123, 0.126, 0.130, 0.134],
-            "select.more_channels": [[], [1, 2, 3]],
-            "actuator.amplitude_swing_kv": [100, 400],
-            "digitiser.latency_ns": [1353, 30_000],
-        },
-        ("variance_ratio", "modulation_rms_kv"),
-        # The swing alone limits the action. KARA's trip level allows about that of 100 kV.
-        {"actuator.trip_kv": 1000, "episode.steps": 60_000},
-        job=designed_and_run,
-    ),
-    "fibre-length": Study(
-        "Damping against the fibre's length, with the filter left as it is",
-        "betatron-fir",
-        {"link.fiber_length_m": "0:400:81"},
-        ("damping_rate_per_turn", "latency_ns.max"),
-        seeds=3,
-    ),
-    "policy-size": Study(
-        "Latency against the size of the policy",
-        "betatron",
-        {
-            "controller.hidden": [[8], [16], [32], [64], [16, 16], [32, 32]],
-            "controller.observed_samples": [8, 16, 32],
-        },
-        ("blocks.controller.latency_ns.max", "latency_ns.max", "dropped"),
-        {"controller.deployed_widths": []},
-    ),
-    "latency-gap": Study(
-        "A policy that was trained with no latency, and then run with it",
-        "betatron",
-        {"link.fiber_length_m": [1, 80, 155, 230]},
-        (",".join(_rate_key(*pair) for pair in _PAIRINGS),),
-        job=trained_without_latency,
-    ),
-    "dma-stalls": Study(
-        "Lost recordings against the DMA's stall and the depth of the spy's FIFO",
-        "betatron",
-        {"faults.dma.duration_us": "0:200:21", "spy.fifo_depth": [16, 32, 64, 128, 256, 512]},
-        ("recordings_lost", "dropped"),
-        {"faults.dma": {"kind": "stall", "start_turn": 200, "duration_us": 0}},
-    ),
-}

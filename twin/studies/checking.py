@@ -10,10 +10,12 @@ from pathlib import Path
 
 from twin.controllers.policy import PolicyController
 from twin.formatting import Summary
-from twin.models.errors import InputError, SimulationError, suggest
+from twin.models.errors import InputError, SimulationError
 from twin.models.part import Policy
 from twin.output import claim_folder, claiming
+from twin.progress import Progress, progress_bar
 from twin.results.criteria import Evidence, criteria_of, worst_by_name
+from twin.results.estimates import OVER_THE_ERROR_RANGE
 from twin.results.headline import Headline
 from twin.results.quantities import quantities
 from twin.results.running import Run, run
@@ -30,7 +32,7 @@ from twin.results.verdict import (
 from twin.scenario import Scenario, load
 from twin.scenario.expectations import Expectation
 from twin.studies import PAGE_BUDGET_S
-from twin.studies.margins import margins
+from twin.studies.searched import searched_tables
 from twin.studies.suggestions import as_options
 
 MOST_EPISODES = 10**6
@@ -117,9 +119,18 @@ class Check:
         place = f"Seed {self.scenario.seed}, episode {self.episode}, engine {self.engine}."
         return f"{place} Waveform: {shlex.quote(str(self.waveform))}" if self.waveform else place
 
+    def trial(self) -> Trial:
+        """For further runs of the first episode."""
+        return Trial(self.scenario, self.policy, allowance=self.allowance, hardware_only=self.hardware_only)
+
     @claiming("Check.save")
     def save(self, folder: str | Path, budget_s: float = PAGE_BUDGET_S) -> None:
-        """Write the go/no-go page, summary.json and run.h5 into a new folder, with `budget_s` for further runs."""
+        """Write the go/no-go page, summary.json and run.h5, as in `twin.check("betatron-fir").save("shift")`.
+
+        Args:
+            folder: A new or empty one.
+            budget_s: What the page may spend on further runs, for margins, risks and settings to try.
+        """
         from twin.studies.go_no_go import save_page
 
         save_page(self, claim_folder(Path(folder)), budget_s)
@@ -135,13 +146,8 @@ class Check:
             *(criteria_of(self.scenario).limit_readings(limits) if limits else ()),
         ]
         met = ", ".join(each.expectation.key for each in self.verdicts)
-        closing = f"Expectations met: {met}." if self.passed else self.whereabouts
-        notes = [
-            *found.failures[1:],
-            *self.advice,
-            *found.scope,
-            closing,
-        ]
+        closing = f"Expectations met: {met or 'none applies'}." if self.passed else self.whereabouts
+        notes = [*found.failures[1:], *self.advice, *found.scope, closing]
         return replace(headline, readings=readings, notes=notes)
 
     def explain(self) -> str:
@@ -172,6 +178,7 @@ def check(
 ) -> Check:
     """Say whether a loop is fit for the beam: stable, settled, better than no feedback, and as expected.
 
+    Example:
         result = twin.check("betatron-fir", episodes=10)
         print(result.verdict, result.explain())
 
@@ -192,13 +199,15 @@ def check(
     left_out = "the check was told to leave it out" if hardware_only else ""
     result = Check(scenario, engine or scenario.engine, left_out, allowance=Allowance(progress=progress))
     try:
-        _judge_episodes(result, episodes, _trained(result) if train else {})
+        of_the_training = _trained(result) if train else {}
+        with progress_bar(episodes, "episode" if episodes > 1 else "", f"Checking {scenario.name}") as bar:
+            _judge_episodes(result, episodes, of_the_training, bar)
     except SimulationError as error:
         result.broke = str(error)
         if shown := getattr(error, "waveform", None):
             result.broke, result.waveform = result.broke.removesuffix(f" Waveform: {shown}"), shown
     if advise and not (result.broke or train) and scenario.engine == "compiled":
-        with suppress(OutOfTime):
+        with suppress(OutOfTime), progress_bar(doing="Trying other settings"):
             _advise(result, episodes)
     # A broken HDL run has named its waveform already.
     if not result.passed and (waveform or (result.engine == "rtl" and not result.broke)):
@@ -226,41 +235,15 @@ def _trained(result: Check) -> Summary:
     return quantities(training.figures)
 
 
-def _studied(result: Check, first: Run) -> Summary:
-    """The quantities that take many runs, as far as expectations name them."""
-    keys = [each.key.split(".") for each in result.scenario.expect.listed()]
-    tables = {key[0] for key in keys}
-    trial = Trial(
-        result.scenario, result.policy, allowance=result.allowance, hardware_only=result.hardware_only
-    )
-    drawn = trial.on(Trial.repeating(first).scenario)
-    if "margins" in tables:
-        result.studied["margins"] = margins(drawn, only={".".join(key[1:3]) for key in keys})
-        _refuse_unknown_margins(keys, drawn)
-    if "limits" in tables:
-        result.studied["limits"] = criteria_of(result.scenario).limits(drawn)
-    if "risk" in tables:
-        from twin.studies.risk import risks
-
-        result.studied["risk"] = risks(trial)
-    return quantities(result.studied)
-
-
-def _refuse_unknown_margins(keys: list[list[str]], trial: Trial) -> None:
-    """Only the margins that are named get searched, so the summary cannot tell a misspelt one from the rest."""
-    knobs = [knob.name for knob in criteria_of(trial.scenario).knobs(trial)]
-    for key in keys:
-        if key[0] == "margins" and len(key) > 2 and key[2] not in knobs:
-            raise InputError(
-                f"expect.{'.'.join(key)}: this loop has no such margin. {suggest(key[2], knobs)}"
-            )
-
-
-def _judge_episodes(result: Check, episodes: int, shared: Summary) -> None:
+def _judge_episodes(result: Check, episodes: int, shared: Summary, bar: Progress) -> None:
     shown, idle = 0, set(result.scenario.faults)
-    for result.episode in range(episodes):
+    for number in range(episodes):
+        # Should the system break, the result names this episode.
+        result.episode = number
         episode = _timed_run(result)
-        shared = shared if result.episode else shared | _studied(result, episode)
+        if number == 0:
+            result.studied = searched_tables(result.trial(), episode)
+            shared = shared | quantities(result.studied)
         found = assess(
             episode,
             shared,
@@ -270,7 +253,8 @@ def _judge_episodes(result: Check, episodes: int, shared: Summary) -> None:
         )
         idle &= idle_faults(episode)
         result.assessment = _worse(result.assessment, found) if result.assessment else found
-        shown = result.episode if result.assessment.run is episode else shown
+        shown = number if result.assessment.run is episode else shown
+        bar.update()
     result.episode = shown
     assert result.assessment
     if episodes > 1:
@@ -307,35 +291,41 @@ def _worse(earlier: Assessment, later: Assessment) -> Assessment:
 
 def _advise(result: Check, episodes: int) -> None:
     assert result.run
-    criteria = criteria_of(result.scenario)
     allowance = replace(result.allowance, deadline=time.monotonic() + _ADVICE_BUDGET_S)
     if result.verdict == GO and "limits" not in result.studied:
-        if limits := criteria.limits(Trial.repeating(result.run, allowance)):
-            result.studied["limits"] = limits
-    elif not (
-        result.passed
-        or result.hardware_only
-        or any(key.startswith(_OF_THE_HARDWARE) for key in result.missed)
-    ):
-        trial = Trial(result.scenario, allowance=allowance)
-        for label, changes in criteria.candidates(trial):
-            trial.reserve(_RUNS_PER_EPISODE * episodes)
-            with suppress(InputError):
-                changed = result.scenario.with_values(changes)
-                if check(changed, episodes=episodes, advise=False, progress=allowance.progress).verdict == GO:
-                    result.remedy = f"{label} was tried, and passes: {as_options(changes)}"
-                    return
+        limits = criteria_of(result.scenario).limits(Trial.repeating(result.run, allowance))
+        result.studied |= {"limits": limits} if limits else {}
+    blames_hardware = result.hardware_only or any(key.startswith(_OF_THE_HARDWARE) for key in result.missed)
+    if not (result.passed or blames_hardware):
+        result.remedy = _remedy(Trial(result.scenario, allowance=allowance), episodes)
+
+
+def _remedy(trial: Trial, episodes: int) -> str:
+    """The first of the kind's candidates with which the same check passes, as a sentence."""
+    for label, changes in criteria_of(trial.scenario).candidates(trial):
+        trial.reserve(_RUNS_PER_EPISODE * episodes)
+        with suppress(InputError):
+            changed = trial.scenario.with_values(changes)
+            tried = check(changed, episodes=episodes, advise=False, progress=trial.allowance.progress)
+            if tried.verdict == GO:
+                return f"{label} was tried, and passes: {as_options(changes)}"
+            if tried.missed == [OVER_THE_ERROR_RANGE]:
+                return (
+                    f"{label} was tried, and holds at the estimated times, but is undecided over their error "
+                    f"range: {as_options(changes)}"
+                )
+    return ""
 
 
 def _write_waveform(result: Check, wanted: str | Path | None) -> None:
     if not wanted:
-        from twin.cosim.waveforms import around
+        from twin.cosim.engine import waveform_around
 
         troubles = [each.cause.turn for each in result.verdicts] + [each.turn for each in result.evidence]
         if result.run:
             # Evidence may come from runs that went on for longer than this one.
             turn = max((each for each in troubles if each < result.run.record.loop.turns), default=0)
-            result.waveform = around(result.run.setup, turn)
+            result.waveform = waveform_around(result.run.setup, turn)
         return
     scenario, path = result.scenario, Path(wanted)
     engine = "event" if result.engine == "compiled" else result.engine

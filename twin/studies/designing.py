@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,37 +13,31 @@ import numpy as np
 
 from twin.formatting import Summary, flatten, readable, to_json
 from twin.learning.design.designer import Request
-from twin.learning.design.margins import amplitude_removed_in_a_step, reach_of
 from twin.learning.design.own_hdl import has_own_latency
-from twin.learning.design.plant import Complexes, Plant
+from twin.learning.design.plant import Complexes
 from twin.learning.design.synthesis import Progress, Synthesis, synthesise, too_late_s
 from twin.learning.ranges import Point, at_point, checked, described, points_of, scattered
 from twin.models.errors import InputError, suggest
 from twin.output import claim_folder, claiming, write_text
+from twin.progress import progress_bar
 from twin.results.criteria import Reading, criteria_of
 from twin.results.headline import Headline, rounded
+from twin.results.quantities import quantities
 from twin.results.running import run
+from twin.results.trial import Trial
 from twin.results.verdict import GO, NO_GO, Assessment, assess
 from twin.scenario import RingScenario, Scenario, load
+from twin.studies.searched import searched_tables
+from twin.studies.shortfalls import Shortfall, weakest
 
 if TYPE_CHECKING:
     from control import StateSpace
 
 _POLES_LISTED = 6
 _RUNNERS_UP = 2
+"""So many other filters are judged if the best is no-go."""
 _HELD_SCORE = 0.5
-_FEEBLE = 0.1
-"""An actuator that takes less of a kick away than this share of what natural damping takes is too weak to matter."""
-
-
-@dataclass(frozen=True)
-class Shortfall:
-    """By how much an actuator falls short."""
-
-    times_too_weak: float | None
-    too_late_ns: float | None
-    """So much less delay would do as well. None if the loop has not that much."""
-    text: str
+"""Below this score the beam is held, so a no-go is not the actuator's fault."""
 
 
 @dataclass
@@ -144,14 +138,8 @@ class Design:
         scores = [criteria_of(found.blank).score(each.run) for _, each in self.assessments]
         if scores and max(scores) < _HELD_SCORE and not self._over_the_limit:
             return None
-        cases = [
-            each
-            for plane, plants in found.plants.items()
-            for point, plant in plants
-            for each in _shortfalls(found, plant, _where(plane, point))
-        ]
-        if too_weak := [each for each in cases if (each.times_too_weak or 0) > 1]:
-            return max(too_weak, key=lambda each: each.times_too_weak or 0)
+        if too_weak := weakest(found):
+            return too_weak
         if not found.holds and (late_s := too_late_s(found)):
             late = f"The actuator is about {rounded(late_s * 1e9)} ns too late"
             return Shortfall(
@@ -276,6 +264,7 @@ class Design:
         """Write scenario.toml, summary.json and report.html into a new folder."""
         self.write_into(claim_folder(Path(folder)))
 
+    @progress_bar(doing="Writing the report")
     def write_into(self, folder: Path) -> None:
         from twin.results.page import render
         from twin.studies.design_report import design_sections
@@ -326,56 +315,28 @@ def design(
                 f"{key} = {values[key]:g} lies outside its range from {low:g} to {high:g}. Widen the range, or set "
                 "a value within it."
             )
-    found = synthesise(ring, Request(asked, None, taps, states, limit, most_action_rms), progress=progress)
-    points = points_of(ring, {**scattered(ring), **asked}, 2) if found.holds else []
+    with progress_bar(unit="step", doing=f"Designing for {ring.name}") as bar:
 
-    def judged(choice: Synthesis) -> Design:
-        progress("judging")
-        verdicts = [assess(run(at_point(choice.scenario, point)), refuse_unknown=False) for point in points]
-        return Design(choice, list(zip(points, verdicts, strict=True)), ring)
+        def begin(work: str) -> None:
+            bar.step(work)
+            progress(work)
 
-    first = judged(found)
-    # The score knows nothing of the scenario's expectations, which another filter may meet.
-    others = (judged(replace(found, chosen=each)) for each in found.runners_up[:_RUNNERS_UP])
-    return first if first.verdict != NO_GO else next((each for each in others if each.verdict == GO), first)
+        found = synthesise(ring, Request(asked, None, taps, states, limit, most_action_rms), progress=begin)
+        points = points_of(ring, {**scattered(ring), **asked}, 2) if found.holds else []
+
+        def judged(choice: Synthesis) -> Design:
+            begin("judging")
+            return Design(
+                choice, [(each, _assessed(at_point(choice.scenario, each))) for each in points], ring
+            )
+
+        if (first := judged(found)).verdict != NO_GO:
+            return first
+        # The score knows nothing of the scenario's expectations, which another filter may meet.
+        others = (judged(replace(found, chosen=each)) for each in found.runners_up[:_RUNNERS_UP])
+        return next((each for each in others if each.verdict == GO), first)
 
 
-def _where(plane: str, point: Point) -> str:
-    return (f" in {plane}" if plane else "") + (f" at {described(point)}" if point else "")
-
-
-def _shortfalls(found: Synthesis, plant: Plant, where: str) -> Iterator[Shortfall]:
-    name, unit, factor = found.designer.watched
-    limit, most_rms = found.request.limit or 1, found.request.most_action_rms or 1
-    growth_per_s = math.log(abs(plant.mode.pole)) / plant.step_s
-    if not np.abs(plant.mode.to_samples).any():
-        text = f"The action has no effect on the samples{where}. Check the kicker, the current and the gains."
-        yield Shortfall(math.inf, None, text)
-        return
-
-    def too_weak(times: float, because: str) -> Shortfall:
-        # A growing mode gains this factor while the loop waits, so less delay is worth as much as more strength.
-        sooner_s = math.log(max(times, 1)) / growth_per_s if growth_per_s > 0 else math.inf
-        late = f", or {rounded(sooner_s * 1e9)} ns too late" if sooner_s < plant.delay_s else ""
-        text = f"The actuator is {rounded(times)} times too weak{late}{where}: {because}."
-        return Shortfall(times, sooner_s * 1e9 if late else None, text)
-
-    start = f"{rounded(plant.start * factor)} {unit}"
-    if reach := reach_of(plant, limit):
-        grows = f"the {name} grows at {rounded(growth_per_s)} per s"
-        yield too_weak(
-            plant.start / reach.largest_amplitude,
-            f"{grows}, and by the model the largest action pulls in at most "
-            f"{rounded(reach.largest_amplitude * factor)} {unit}, but the amplitude reaches {start}",
-        )
-        yield too_weak(
-            reach.least_action_rms / most_rms,
-            f"{grows}, and in any linear loop that holds it the detector's noise drives the action to "
-            f"{reach.least_action_rms:.3g} of full scale rms, but {most_rms:.3g} is allowed",
-        )
-    elif natural := plant.start * (1 - abs(plant.mode.pole)):
-        share = amplitude_removed_in_a_step(plant, limit) / natural
-        yield too_weak(
-            _FEEBLE / share,
-            f"at {start} its largest action adds {share:.2%} to the natural damping, and should add {_FEEBLE:.0%}",
-        )
+def _assessed(scenario: RingScenario) -> Assessment:
+    episode = run(scenario)
+    return assess(episode, quantities(searched_tables(Trial(scenario), episode)), refuse_unknown=False)

@@ -8,7 +8,6 @@ from statistics import fmean
 from typing import NamedTuple
 
 import pandas as pd
-from tqdm import tqdm
 
 from twin.controllers.policy import PolicyController
 from twin.formatting import Summary
@@ -16,6 +15,7 @@ from twin.learning.tasks import EVALUATION_EPISODE, without_noise
 from twin.models.errors import InputError, SimulationError
 from twin.models.network import Network
 from twin.models.part import Policy, Setup
+from twin.progress import progress_bar
 from twin.results.criteria import criteria_of
 from twin.results.population import run_all
 from twin.results.quantities import quantities
@@ -41,14 +41,19 @@ def evaluate(
 ) -> pd.DataFrame:
     """Run many policies or settings on the same episodes, and return a table with a row for each.
 
+    Example:
         table = twin.evaluate("betatron-fir", [{"controller.gain": gain} for gain in (0.1, 0.2, 0.4)])
         print(table.sort_values("score")[["score", "damping_rate_per_turn"]])
 
-    `policies` is a list, or a dictionary by name. Each is a weights file, a network, or a dictionary of dotted
-    keys as for `--set`. `score` is what the beam's criteria minimise: 1 for the free beam, and less for a better
-    one. It is the mean over `episodes`, and the other columns are the summary of the worst of them. A low score is
-    no verdict: give the winner to `twin.check`. `scheduler` is the address of a Dask cluster to run on, in place
-    of this computer's cores.
+    `score` is what the beam's criteria minimise: 1 for the free beam, and less for a better one. A low score is no
+    verdict, so give the winner to `twin.check`.
+
+    Args:
+        scenario: A bundled name, a TOML file or a loaded scenario.
+        policies: A list, or a dictionary by name. Each is a weights file, a network, or a dictionary of dotted
+            keys as for `--set`.
+        episodes: `score` is the mean over so many, and the other columns are the summary of the worst of them.
+        scheduler: The address of a Dask cluster to run on, in place of this computer's cores.
     """
     base = load(scenario)
     if isinstance(policies, str) or not isinstance(policies, Iterable):
@@ -61,10 +66,12 @@ def evaluate(
         )
     members = [_member(base, name, candidate) for name, candidate in named]
     rows = _on_cluster(scheduler, members, episodes) if scheduler else _rows(members, episodes)
-    shown = tqdm(rows, total=len(members), unit="policy", delay=2, leave=False, disable=None)
-    given = [_described(candidate) for _, candidate in named]
-    index = pd.Index([name for name, _ in named], name="policy")
-    return pd.DataFrame([own | row for own, row in zip(given, shown, strict=True)], index)
+    table = []
+    with progress_bar(len(members), "candidate", f"Evaluating {base.name}") as bar:
+        for (_, candidate), row in zip(named, rows, strict=True):
+            table.append(_described(candidate) | row)
+            bar.update()
+    return pd.DataFrame(table, pd.Index([name for name, _ in named], name="policy"))
 
 
 def _member(scenario: Scenario, name: object, candidate: Candidate) -> _Member:

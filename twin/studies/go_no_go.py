@@ -8,6 +8,7 @@ from pathlib import Path
 
 from twin.formatting import Summary, to_json
 from twin.output import write_text
+from twin.progress import progress_bar
 from twin.results.criteria import criteria_of
 from twin.results.page import render
 from twin.results.storage import creating, write_run
@@ -26,6 +27,7 @@ _RUNS_FOR_LIMITS = 40
 """The limits are only searched if there is time for so many runs, so that the other parts get their share."""
 
 
+@progress_bar(doing="Writing the page")
 def save_page(check: Check, folder: Path, budget_s: float) -> None:
     """The verdict goes first, so that it is safe whatever becomes of the rest."""
     write_text(folder / "summary.json", to_json(check.summary))
@@ -44,26 +46,27 @@ def _study(check: Check, budget_s: float) -> None:
     if scenario.engine != "rtl":
         studied["budget"] = budget(scenario, policy=check.policy)
     allowance = replace(check.allowance, deadline=time.monotonic() + budget_s)
-    trial = Trial(
-        scenario, check.policy, check.episode, allowance=allowance, hardware_only=check.hardware_only
-    )
+    trial = replace(check.trial(), episode=check.episode, allowance=allowance)
     drawn = trial.on(Trial.repeating(check.run).scenario)
     if "limits" not in studied and check.verdict == GO:
         with suppress(OutOfTime):
             drawn.reserve(_RUNS_FOR_LIMITS)
             studied["limits"] = criteria_of(scenario).limits(drawn)
-    parts: dict[str, Callable[[Trial], Summary]] = {
-        "suggestions": lambda trial: suggestions(trial, studied.get("budget", {}).get("fifos", {})),
-        "assumptions": lambda _: decisive_assumptions(drawn),
-        "margins": lambda _: margins(drawn, known=studied.get("margins")),
-        "risk": risks,
+    fifos = studied.get("budget", {}).get("fifos", {})
+    parts: dict[str, Callable[[], Summary]] = {
+        "suggestions": lambda: suggestions(trial, fifos),
+        "assumptions": lambda: decisive_assumptions(drawn),
     }
-    wanted = [
-        name
-        for name in parts
-        if (isinstance(scenario, RingScenario) if name == "margins" else name not in studied)
-    ]
+    # An expectation may have asked for some margins, and for all of the risk.
+    if isinstance(scenario, RingScenario):
+        parts["margins"] = lambda: margins(drawn, known=studied.get("margins"))
+    if "risk" not in studied:
+        parts["risk"] = lambda: risks(trial)
     end = allowance.deadline
-    for left, name in zip(range(len(wanted), 0, -1), wanted, strict=True):
-        allowance.deadline = time.monotonic() + (end - time.monotonic()) / left
-        studied[name] = parts[name](trial)
+    with progress_bar(len(parts), "part") as bar:
+        for name, work in parts.items():
+            # Each part gets an equal share of the time that is left.
+            allowance.deadline = time.monotonic() + (end - time.monotonic()) / (len(parts) - bar.done)
+            bar.doing = f"Working out the {name}"
+            studied[name] = work()
+            bar.update()

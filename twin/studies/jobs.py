@@ -59,11 +59,17 @@ def evaluate(job: Job, scenario: Scenario, engine: str | None, points: Points) -
     return rows, time.perf_counter() - start
 
 
+def as_cell(setting: object) -> object:
+    """A setting as the table holds it: lists and tables become text."""
+    return json.dumps(setting, default=str) if isinstance(setting, list | tuple | dict) else setting
+
+
 def encoded_row(number: int, values: Summary, results: Summary) -> Row:
-    """Lists are left out of the results, and become text in the settings."""
-    row = {key: value for key, value in results.items() if value is None or isinstance(value, _SINGLE)}
-    for key, value in values.items():
-        row[key] = json.dumps(value, default=str) if isinstance(value, list | tuple | dict) else value
+    """Lists are left out of the results."""
+    row: Summary = {
+        key: value for key, value in results.items() if value is None or isinstance(value, _SINGLE)
+    }
+    row |= {key: as_cell(value) for key, value in values.items()}
     row["point"] = number
     return Row(number, _shared(tuple(row)), to_json(list(row.values()), inf_nan_mode="null", fallback=str))
 

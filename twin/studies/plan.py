@@ -13,7 +13,7 @@ import numpy as np
 
 from twin.formatting import flatten
 from twin.models.errors import InputError
-from twin.scenario import Scenario, parse_value
+from twin.scenario import Scenario, as_loaded, parse_value
 
 MOST_POINTS = 10**6
 LAWS = ("uniform", "loguniform", "normal")
@@ -73,8 +73,7 @@ def make_plan(scenario: Scenario, vary: Mapping[str, object], draws: int | None,
     points = max(draws or 1, 1) * max(seeds, 1)
     _check_size("The sweep", points)
     for written, values in vary.items():
-        # Deeper keys hold names of the user's own, whose case counts.
-        key = written.strip().lower() if written.count(".") < 2 else written.strip()
+        key = as_loaded(written)
         axes[key] = axis = _axis(key, values, type(present.get(key)) is int)
         points *= 1 if isinstance(axis, Law) else len(axis)
         _check_size(f"Up to {key}, the sweep", points)
@@ -126,6 +125,8 @@ def _axis(key: str, values: object, whole: bool) -> Sequence[object] | Law:
 
 
 def _parsed(place: str, text: str, whole: bool) -> Sequence[object] | Law:
+    if ";" in text and re.fullmatch(r"[-+\d\s.,;eE]+", text):
+        raise InputError(f"{place}: put commas between the values, and a point in decimals.")
     head, *rest = map(_value, text.split(":"))
     if rest and "," not in text and (str(head).lower() in LAWS or _is_number(head) or _is_number(rest[-1])):
         return (
@@ -154,14 +155,15 @@ def _value(text: str) -> Any:
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 2**63
 
 
 def _law(place: str, name: str, numbers: list[Any], whole: bool) -> Law:
     if name not in LAWS or len(numbers) != 2 or not all(map(_is_number, numbers)):
         raise InputError(f"{place}: write {_FORMS}.")
     first, second = numbers
-    if second < 0 if name == "normal" else first > second or (name == "loguniform" and first <= 0):
+    is_wrong = {"normal": second < 0, "uniform": first > second, "loguniform": not 0 < first <= second}
+    if is_wrong[name]:
         raise InputError(
             f"{place}: low must not pass high, and a deviation or a logarithm's bounds must be positive."
         )

@@ -13,7 +13,7 @@ from twin.models.errors import InputError
 from twin.output import release
 from twin.results.inputs import changed, function_digest, scenario_digests, value_digests
 from twin.scenario import Scenario
-from twin.studies.jobs import Job
+from twin.studies.jobs import Job, as_cell
 from twin.studies.journal import Identity, Journal, Row
 from twin.studies.plan import Plan
 
@@ -77,10 +77,10 @@ def _irreproducible(journal: Journal, plan: Plan, evaluate: Callable[[int], Row]
         if row.point >= len(plan):
             return "the set of points"
         for key, value in plan.point(row.point).items():
-            text = json.dumps(value, default=str) if isinstance(value, list | tuple | dict) else value
-            if values.get(key) not in (text, str(text)):
+            if values.get(key) not in (as_cell(value), str(as_cell(value))):
                 return f"{key} at point {row.point}"
-        good += [row.point] * ("error" not in values)
+        if "error" not in values:
+            good.append(row.point)
     chosen = {good[0], good[len(good) // 2], good[-1]} if good else {first and first.point}
     for row in journal.rows():
         if row.point in chosen and (name := _other_number(row.as_dict(), evaluate(row.point).as_dict())):

@@ -63,16 +63,23 @@ class Sweep:
 
 
 def table_of(journal: Journal, plan: Plan) -> pd.DataFrame:
-    parts = [pd.DataFrame(rows, columns=keys) for keys, rows in journal.parts()]
-    names = dict.fromkeys(name for part in parts for name in part)
-    # An empty column has no say in the type of the joined one.
-    filled = [part.dropna(axis="columns", how="all") for part in parts]
-    table = pd.concat(filled).sort_values("point", ignore_index=True).infer_objects()
-    first = ["point", *plan.keys, "error"]
-    others = sorted(
-        (name for name in names if name not in first), key=lambda name: name.startswith("blocks.")
-    )
-    return table.reindex(columns=first + others)
+    """Column by column, so that the memory holds the table about once and not once for each step."""
+    pieces: dict[str, list[pd.Series]] = {name: [] for name in ("point", *plan.keys, "error")}
+    for keys, rows in journal.parts():
+        columns = dict(zip(keys, zip(*rows, strict=True), strict=True))
+        points = pd.Index(columns["point"])
+        for name, values in columns.items():
+            # An empty piece has no say in the type of its column.
+            is_empty = values.count(None) == len(values)
+            pieces.setdefault(name, []).extend([] if is_empty else [pd.Series(values, points)])
+    order = pd.Index(pd.concat(pieces["point"]).sort_values())
+
+    def joined(name: str) -> pd.Series:
+        column = pd.concat(found) if (found := pieces.pop(name)) else pd.Series(dtype=float)
+        return column.reindex(order).infer_objects().reset_index(drop=True)
+
+    names = sorted(pieces, key=lambda name: name.startswith("blocks.") and name not in plan.keys)
+    return pd.DataFrame({name: joined(name) for name in names}, copy=False)
 
 
 def save_sweep(result: Sweep, folder: Path) -> None:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from twin.engines import ENGINES
 from twin.models.errors import InputError, suggest
+from twin.progress import progress_bar
+from twin.results.analysis import analysis_of
 from twin.scenario import Scenario, load
 from twin.studies.checking import expectations_of
 from twin.studies.jobs import JOBS, Job, evaluate
@@ -30,10 +32,10 @@ HEADLINES = (
     "dropped",
 )
 """What is printed and plotted unless metrics are named, as far as the table has it."""
-_MOST_QUICK_TURNS = 8_000_000
-"""So many turns of a betatron loop take about as long as a local cluster needs to start."""
-_OVERHEAD_TURNS = 12_000
-"""Setting up and summarising a point takes as long as so many turns."""
+_MOST_QUICK_S = 2.0
+"""About what a local cluster needs to start."""
+_SIZES = ("episode.", "beam.particles", "resampling.", "gate.trigger_turn", "plugins")
+"""If one of these varies, the first point says nothing of how long the others take."""
 _MOST_PROBED_POINTS = 200
 
 
@@ -76,6 +78,7 @@ def sweep(
     work = partial(evaluate, JOBS[job] if isinstance(job, str) else job, scenario, engine)
     with (
         open_journal(folder) as journal,
+        progress_bar(len(plan), "point", f"Sweeping {scenario.name}") as bar,
         ExitStack() as cluster,
         ThreadPoolExecutor(1) as background,
     ):
@@ -85,12 +88,13 @@ def sweep(
                 journal, identity, plan, lambda number: work([(number, plan.point(number))])[0][0], folder
             )
         finished = journal.finished()
+        bar.done = len(finished)
         if left := len(plan) - len(finished):
             # A cluster's workers have their own.
             if not scheduler:
                 _require_simulator(example, engine)
             points = ((number, plan.point(number)) for number in range(len(plan)) if number not in finished)
-            if scheduler or workers is not None or not _is_quick(scenario, plan, job, engine, left):
+            if scheduler or workers is not None or not _is_quick(example, plan, job, engine, left):
                 from twin.studies.cluster import connected, finished_rows
 
                 batches = finished_rows(
@@ -105,11 +109,12 @@ def sweep(
                 if "error" not in rows[0].keys:
                     _check_metrics(unchecked, rows[0].keys)
                     unchecked = []
-                left -= len(rows)
+                bar.update(len(rows))
                 if progress:
-                    progress(len(plan) - left, len(plan))
+                    progress(bar.done, len(plan))
             # Workers take a second to stop, in which the table can be made.
             background.submit(cluster.close)
+        bar.note = "making the table"
         table = table_of(journal, plan)
         if table["error"].isna().any():
             _check_metrics(chain(*groups), table.columns)
@@ -121,15 +126,14 @@ def sweep(
     return result
 
 
-def _is_quick(scenario: Scenario, plan: Plan, job: str | Job, engine: str | None, points: int) -> bool:
+def _is_quick(example: Scenario, plan: Plan, job: str | Job, engine: str | None, points: int) -> bool:
     """Whether these points are done sooner in this process. A user's code might take it down."""
     return (
         job == "run"
-        and scenario.subject.kind == "betatron"
-        and (engine or scenario.engine) == "compiled"
-        and not (scenario.plugins or _varies_a_kind(plan))
-        and not any(key.startswith(("episode.", "plugins")) for key in plan.keys)
-        and points * (scenario.episode.steps + _OVERHEAD_TURNS) <= _MOST_QUICK_TURNS
+        and (engine or example.engine) == "compiled"
+        and not (example.plugins or _varies_a_kind(plan))
+        and not any(key.startswith(_SIZES) for key in plan.keys)
+        and points * analysis_of(example).expected_s(example) <= _MOST_QUICK_S
     )
 
 
