@@ -45,9 +45,9 @@ def refuse_ignored(scenario: Scenario, origins: Mapping[str, str]) -> None:
             )
 
 
-def refuse_other_algorithms_keys(scenario: RingScenario) -> None:
-    """For the start of a training. A file may serve several algorithms, and so may overrides that name theirs."""
-    origins, training = scenario.written().origins, scenario.training
+def refuse_other_algorithms_keys(scenario: Scenario) -> None:
+    """For a command that trains. A file may serve several algorithms, and so may a command that names its own."""
+    origins, training = scenario.written().origins, scenario.ring("Training").training
     for key in () if is_override(origins.get("training.algorithm")) else training.keys_of_other_algorithms():
         if is_override(origins.get(f"training.{key}")):
             raise _idle(scenario, f"training.{key}", "training.algorithm")

@@ -150,6 +150,9 @@ def _check_request(scenario: Scenario, plan: Plan, job: str | Job, engine: str |
         raise InputError(f"There is no engine '{engine}'. {suggest(engine, ENGINES)}")
     if job == "check" and not any(key.startswith("expect.") for key in plan.keys):
         expectations_of(scenario)
+    of_the_hdl = [key for key in plan.keys if key.startswith("rtl.")]
+    if of_the_hdl and not engine and scenario.with_values(plan.point(0)).engine != "rtl":
+        raise InputError(f"--vary {of_the_hdl[0]} would have no effect. Add --engine rtl, or take it out.")
     refusals, count = [], min(len(plan), _MOST_PROBED_POINTS)
     for probe in range(count):
         try:
