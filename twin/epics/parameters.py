@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from twin.models.part import Kind
 from twin.scenario import RingScenario
-from twin.scenario.reference import _meanings as key_meanings
+from twin.scenario.reference import key_meanings
 
 LARGEST_INTEGER = 2**31 - 1
 _WRITABLE = ("episode", "machine", "beam", "detector", "select", "scale", "gate", "controller", "actuator")
