@@ -17,6 +17,8 @@ from twin.models.timing import Source
 MOST_BEATS = 3 * 10**7
 NEARLY_FASTEST = 1.02
 _FRAMES_TO_SETTLE = 4
+_MOST_CANDIDATES = 256
+"""Each trial streams the whole network, so a search among more would grow faster than the network does."""
 _DEEPEST_ADVISED_FIFO = 4096
 _ROUNDING_NS = 1e-3
 
@@ -58,7 +60,10 @@ def beats_of(design: Dataflow) -> int:
 
 
 def search(design: Dataflow, clock_mhz: float, deadline_ns: float, frames: int = 1) -> Streamed:
-    """The first folding of the exploration that meets a deadline; if none does, the first nearly fastest."""
+    """The first folding of the exploration that meets a deadline; if none does, the first nearly fastest.
+
+    Of a deep network's many foldings it tries only some, evenly spread.
+    """
 
     def latency_ns(folded: Dataflow) -> float:
         return stream(folded, clock_mhz, frames, 1).latency_ns
@@ -72,9 +77,14 @@ def search(design: Dataflow, clock_mhz: float, deadline_ns: float, frames: int =
         first = bisect_left(
             designs, True, hi=last, key=lambda each: frames * bottleneck_ns(each, clock_mhz) <= goal_ns
         )
-        design = designs[
-            bisect_left(designs, True, first, last, key=lambda each: latency_ns(each) <= goal_ns)
-        ]
+        candidates = [*range(first, last, 1 + (last - first) // _MOST_CANDIDATES), last]
+        found = bisect_left(
+            candidates,
+            True,
+            hi=len(candidates) - 1,
+            key=lambda number: latency_ns(designs[number]) <= goal_ns,
+        )
+        design = designs[candidates[found]]
     return stream(design, clock_mhz, frames)
 
 
