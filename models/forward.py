@@ -13,7 +13,8 @@ from twin.models.network import Floats
 
 Doubles = NDArray[np.float64]
 
-
+_VALUES_AT_ONCE = 2**18
+"""In one tensor. Samples pass a few at a time, so that wide layers and images take little memory."""
 _JOINS: dict[n.JoinKind, Callable[[Floats, Floats], Floats]] = {
     "add": np.add,
     "subtract": np.subtract,
@@ -28,13 +29,28 @@ def forward(network: n.Network, samples: ArrayLike) -> Floats:
     """For a recurrent network the samples are the steps of one sequence."""
     batch = np.asarray(samples, np.float32).reshape(-1, *network.input_shape)
     layers, evaluation = network.all_layers(), Evaluation()
-    if not any(isinstance(layer, n.Previous) for layer in layers):
-        return evaluation.through(layers, batch)
+    if any(isinstance(layer, n.Previous) for layer in layers):
+        pieces = _pieces(batch, 1)
+    elif network.recurrent:
+        pieces = [batch]
+    else:
+        pieces = _pieces(batch, _VALUES_AT_ONCE // max(network.widths))
     outputs = []
-    for step in range(len(batch)):
-        outputs.append(evaluation.through(layers, batch[step : step + 1]))
+    for piece in pieces:
+        outputs.append(evaluation.through(layers, piece))
         evaluation.previous = dict(evaluation.kept)
     return np.concatenate(outputs)
+
+
+def errors(outputs: NDArray[np.floating], exact: Floats) -> dict[str, float]:
+    """The mean and the largest difference of a target's outputs from those of `forward`."""
+    differences = np.abs(outputs.reshape(exact.shape) - exact.astype(np.float64))
+    return {"mean": float(differences.mean()), "max": float(differences.max())}
+
+
+def _pieces(batch: Floats, samples_in_each: int) -> list[Floats]:
+    step = max(1, samples_in_each)
+    return np.split(batch, range(step, len(batch), step))
 
 
 class Evaluation:
@@ -65,6 +81,10 @@ class Evaluation:
                 start = self._gru_states.get(id(layer))
                 batch = _recur(layer, batch.reshape(count, -1).astype(np.float64), start).astype(np.float32)
                 self._gru_states[id(layer)] = batch[-1]
+            case n.Conv():
+                window_values = layer.weights[0].size * math.prod(shape[1:])
+                pieces = _pieces(batch, _VALUES_AT_ONCE // window_values)
+                batch = np.concatenate([apply(layer, piece) for piece in pieces])
             case _:
                 batch = apply(layer, batch)
         return batch.reshape(count, *shape)
@@ -99,14 +119,20 @@ def apply(layer: n.Layer, batch: Floats) -> Floats:
             y /= y.sum(1, keepdims=True)
         case n.Quantize():
             y = (layer.grid.integers(batch).astype(np.float64) - layer.grid.zero_point) * layer.grid.scale
+        case n.MultiThreshold():
+            groups = batch.reshape(len(batch), len(layer.thresholds), -1)
+            y = np.zeros_like(groups)
+            for thresholds in layer.thresholds.T:
+                y += groups >= thresholds[:, np.newaxis]
         case n.Reorder():
             y = flat[:, layer.indices]
         case n.Append():
             y = np.concatenate([flat, np.tile(layer.values, (len(x), 1))], axis=1)
         case n.LayerNorm():
-            groups = x.reshape(-1, layer.span)
-            groups = groups - layer.centred * groups.mean(1, keepdims=True)
-            y = groups / np.sqrt(np.square(groups).mean(1, keepdims=True) + layer.epsilon)
+            spans = x.reshape(-1, layer.span)
+            if layer.centred:
+                spans = spans - spans.mean(1, keepdims=True)
+            y = spans / np.sqrt(np.square(spans).mean(1, keepdims=True) + layer.epsilon)
         case _:
             raise InputError(
                 f"The layer '{layer.name}' is a {type(layer).__name__}, which has no float form."
@@ -124,7 +150,9 @@ def activate(x: Doubles, activation: n.AnyActivation) -> Doubles:
     if activation == "cubic_tanh":
         x = np.clip(x, -2, 2)
         return (12 * x - x**3) / 16
-    return np.tanh(x) if activation == "tanh" else np.maximum(x, 0) if activation == "relu" else x
+    if activation == "tanh":
+        return np.tanh(x)
+    return np.maximum(x, 0) if activation == "relu" else x
 
 
 def _erf(x: Doubles) -> Doubles:

@@ -22,7 +22,7 @@ IntegerType = Literal["int8", "uint8", "int16", "uint16"]
 Floats = NDArray[np.float32]
 Shape = tuple[int, ...]
 _WIDEST_DIAGONAL = 1024
-_FOR_GRU = ", or controller.kind = 'gru'"
+"""A wider scaling is not written out as a dense layer."""
 CUBICS: dict[Activation, tuple[float, float, float, float]] = {
     "cubic_tanh": (2.0, 0.0, 12 / 16, -1 / 16),
     "cubic_sigmoid": (4.0, 0.5, 3 / 16, -1 / 256),
@@ -61,7 +61,9 @@ class Curve:
         return self.kind in ("elu", "softplus", "softsign", "erf") and min(self.alpha, self.gamma) >= 0
 
     def __str__(self) -> str:
-        return "selu" if self == SELU else self.kind if self.alpha == 1 else f"{self.kind}({self.alpha:g})"
+        if self == SELU:
+            return "selu"
+        return self.kind if self.alpha == 1 else f"{self.kind}({self.alpha:g})"
 
 
 SELU = Curve("elu", float(np.float32(1.6732632423543772)), float(np.float32(1.0507009873554805)))
@@ -209,6 +211,18 @@ class Quantize(Layer):
     """Rounds to the nearest value of a grid."""
 
     grid: Grid
+
+
+@dataclass(frozen=True)
+class MultiThreshold(Layer):
+    """How many of its channel's thresholds each value reaches, as in QONNX."""
+
+    thresholds: Floats
+    """Shaped (groups, thresholds): the elements fall into equal, consecutive groups, such as channels."""
+
+    @property
+    def bits(self) -> int:
+        return int(self.thresholds.shape[1]).bit_length()
 
 
 @dataclass(frozen=True)
@@ -370,9 +384,10 @@ class Network:
             if isinstance(layer, Scale) and len(layer.factor) <= _WIDEST_DIAGONAL:
                 layer = Dense(np.diag(layer.factor), layer.offset, name=layer.name)
             if not isinstance(layer, Dense):
+                for_a_gru = ", or controller.kind = 'gru'" if self.recurrent else ""
                 raise InputError(
                     f"The layer '{layer.name}' is {described(layer)}, but only dense layers can run here. "
-                    f"Use a network of dense layers and their activations{_FOR_GRU if self.recurrent else ''}."
+                    f"Use a network of dense layers and their activations{for_a_gru}."
                 )
             layers.append(layer)
         return tuple(layers)
@@ -388,6 +403,6 @@ def described(layer: Layer) -> str:
         return f"a join of two branches ({layer.kind})"
     if isinstance(layer, Keep | Recall):
         return "a branch"
-    return (
-        f"the activation {layer.activation}" if isinstance(layer, Activate) else f"a {type(layer).__name__}"
-    )
+    if isinstance(layer, Activate):
+        return f"the activation {layer.activation}"
+    return f"a {type(layer).__name__}"

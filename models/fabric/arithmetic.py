@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.models.fabric.program import Program, Reals, run_all
-from twin.models.fabric.reference import apply_all
-from twin.models.network import Layer, Shape
+from twin.models.forward import forward
+from twin.models.network import Layer, Network, Shape
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,6 @@ class Arithmetic:
 
     def run(self, samples: NDArray[np.floating]) -> Reals:
         outputs = run_all(self.program, samples).reshape(len(samples), *self.output_shape)
-        return (
-            apply_all(self.host_layers, outputs.astype(np.float32)).astype(float)
-            if self.host_layers
-            else outputs
-        )
+        if not self.host_layers:
+            return outputs
+        return forward(Network(self.host_layers, sample_shape=self.output_shape), outputs).astype(float)

@@ -1,4 +1,4 @@
-"""QONNX's quantisers, as grids and layers of the shared network description."""
+"""QONNX's quantisers, as grids of the shared network description."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twin.models.fabric.fixed import Integers
-from twin.models.network import Floats, Grid, Layer
+from twin.models.network import Floats, Grid
 
 SMALLEST_SCALE = np.finfo(np.float32).tiny
 ROUNDING_MODES: dict[str, Callable[[Floats], Floats]] = {
@@ -49,23 +49,6 @@ class Bipolar(Grid):
 
     def integers(self, values: Floats) -> Integers:
         return np.where(values >= 0, 1, -1)
-
-
-@dataclass(frozen=True)
-class MultiThreshold(Layer):
-    """How many of its channel's thresholds each value reaches."""
-
-    thresholds: Floats
-    """Shaped (groups, thresholds): the elements fall into equal, consecutive groups, such as channels."""
-
-    @property
-    def bits(self) -> int:
-        return int(self.thresholds.shape[1]).bit_length()
-
-    def count(self, batch: Floats) -> Floats:
-        groups = batch.reshape(len(batch), len(self.thresholds), -1, 1)
-        counts: Floats = (groups >= self.thresholds[:, np.newaxis]).sum(axis=-1, dtype=np.float32)
-        return counts.reshape(batch.shape)
 
 
 class Levels:

@@ -10,7 +10,7 @@ from twin.models.fabric import program
 from twin.models.fabric.assembler import EXACT, Assembler, weight_rows
 from twin.models.fabric.chain import unbuildable
 from twin.models.fabric.fixed import GUARD_BITS, Cast, Format, Integers
-from twin.models.fabric.grids import Levels, MultiThreshold
+from twin.models.fabric.grids import Levels
 from twin.models.fabric.hls_cost import Kernel, dsp_per_multiplier, reuse_factor, tree_levels
 from twin.models.fabric.hls_settings import Formats, HlsSettings
 from twin.models.forward import activate
@@ -28,6 +28,7 @@ from twin.models.network import (
     Layer,
     LayerNorm,
     LeakyRelu,
+    MultiThreshold,
     Network,
     Pool,
     Previous,

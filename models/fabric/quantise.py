@@ -6,8 +6,8 @@ from itertools import takewhile
 import numpy as np
 
 from twin.models.fabric.chain import plain_layers, unbuildable
-from twin.models.fabric.grids import SMALLEST_SCALE, Bipolar, MultiThreshold, symmetric_grid
-from twin.models.fabric.reference import WithThresholds
+from twin.models.fabric.grids import SMALLEST_SCALE, Bipolar, symmetric_grid
+from twin.models.forward import Evaluation
 from twin.models.network import (
     Activate,
     Append,
@@ -20,6 +20,7 @@ from twin.models.network import (
     Keep,
     Layer,
     LayerNorm,
+    MultiThreshold,
     Network,
     Pool,
     Previous,
@@ -43,7 +44,7 @@ def quantised(
     layers: list[Layer] = []
     changed: list[str] = []
     values, applied, on_levels = calibration, 0, False
-    evaluation, grid_now = WithThresholds(), None
+    evaluation, grid_now = Evaluation(), None
     kept: dict[int, tuple[bool, Grid | None]] = {}
 
     def values_here() -> Floats:

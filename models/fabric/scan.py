@@ -10,7 +10,7 @@ from twin.models.fabric.hls import build_hls
 from twin.models.fabric.hls_builder import FormatError
 from twin.models.fabric.hls_settings import HlsSettings
 from twin.models.fabric.program import Reals
-from twin.models.fabric.reference import reference
+from twin.models.forward import forward
 from twin.models.network import Floats, Network
 
 _MOST_BITS = 32
@@ -50,7 +50,7 @@ def scan_precision(
     fraction_bits: Sequence[int],
 ) -> Scan:
     """The modes, the reuse and the layers that have types of their own stay as in `settings`."""
-    exact = reference(network, samples)
+    exact = forward(network, samples)
 
     def point(integer: int, fraction: int) -> Point | None:
         if not 1 <= integer + fraction <= _MOST_BITS:

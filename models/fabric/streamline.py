@@ -16,7 +16,7 @@ from twin.models.fabric.arithmetic import Arithmetic
 from twin.models.fabric.assembler import Assembler, weight_rows
 from twin.models.fabric.chain import unbuildable
 from twin.models.fabric.fixed import Integers
-from twin.models.fabric.grids import Levels, MultiThreshold
+from twin.models.fabric.grids import Levels
 from twin.models.fabric.program import Reals, ranked_floats
 from twin.models.forward import activate
 from twin.models.network import (
@@ -29,6 +29,7 @@ from twin.models.network import (
     Join,
     Keep,
     Layer,
+    MultiThreshold,
     Pool,
     Previous,
     Quantize,

@@ -13,8 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from twin.models.clock import Clock
-from twin.models.fabric.grids import MultiThreshold
-from twin.models.network import Conv, Dense, Join, Keep, Layer, Pool, Quantize, Recall, Shape
+from twin.models.network import Conv, Dense, Join, Keep, Layer, MultiThreshold, Pool, Quantize, Recall, Shape
 from twin.models.settings import Settings
 from twin.models.timing import Stage, fifo, server
 

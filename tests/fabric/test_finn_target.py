@@ -14,10 +14,10 @@ from twin.models.fabric.dataflow import FinnSettings, build_dataflow
 from twin.models.fabric.grids import symmetric_grid
 from twin.models.fabric.hls_cost import divisors
 from twin.models.fabric.quantise import quantised
-from twin.models.fabric.reference import apply_all
 from twin.models.fabric.streaming import search, stream
 from twin.models.fabric.streamline import streamline
 from twin.models.fabric.topologies import baler_encoder, finn_topology
+from twin.models.forward import Evaluation
 from twin.models.network import Conv, Dense, LeakyRelu, Network, Pool, Quantize
 
 GRID = symmetric_grid(2, np.ones(1, np.float32))
@@ -170,5 +170,5 @@ def test_thresholds_compute_what_the_quantised_layers_do_in_floats(activation):
     samples = generator.normal(size=(500, 4)).astype(np.float32)
     layers, _ = quantised(network, (5, 6), samples, last_too=True)
     arithmetic = streamline(layers, (4,))
-    np.testing.assert_allclose(arithmetic.run(samples), apply_all(layers, samples), atol=1e-5)
+    np.testing.assert_allclose(arithmetic.run(samples), Evaluation().through(layers, samples), atol=1e-5)
     assert arithmetic.host_layers == ()

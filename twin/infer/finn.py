@@ -12,9 +12,9 @@ from twin.formatting import Summary, columns_of, table_text
 from twin.infer import Inference
 from twin.models.fabric.dataflow import FinnSettings, build_dataflow
 from twin.models.fabric.quantise import quantised
-from twin.models.fabric.reference import errors, reference
 from twin.models.fabric.streaming import depth_for_full_rate, describe, limit_of, search
 from twin.models.fabric.streamline import streamline
+from twin.models.forward import errors, forward
 from twin.models.network import Floats, Network
 from twin.networks.bundled import read_network
 from twin.networks.samples import as_the_model_gives, samples_for
@@ -54,7 +54,7 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
         "fifo_depth_for_full_rate": depth_for_full_rate(streamed, options.clock_mhz),
         "samples": len(samples),
         "notes": list(network.notes),
-        "error": errors(outputs, reference(network, samples)),
+        "error": errors(outputs, forward(network, samples)),
         "quantised_here": changed,
         "on_host": [layer.name for layer in arithmetic.host_layers],
     } | describe(streamed.design)

@@ -14,8 +14,8 @@ from twin.models.fabric.boards import BOARDS
 from twin.models.fabric.hls import HlsCore, build_hls
 from twin.models.fabric.hls_cost import ESTIMATE_NOTE
 from twin.models.fabric.hls_settings import HlsSettings
-from twin.models.fabric.reference import errors, reference
 from twin.models.fabric.scan import Scan, scan_precision
+from twin.models.forward import errors, forward
 from twin.models.network import Floats, Network
 from twin.models.settings import Settings
 from twin.networks.bundled import read_network
@@ -69,7 +69,7 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
         "boards_with_enough_dsp": [board.name for board in BOARDS if core.dsp <= board.dsp],
         "samples": len(samples),
         "notes": list(network.notes),
-        "error": errors(outputs, reference(network, samples)),
+        "error": errors(outputs, forward(network, samples)),
         **core.overflow_counts(),
         "on_host": [layer.name for layer in core.arithmetic.host_layers],
         "note": ESTIMATE_NOTE,

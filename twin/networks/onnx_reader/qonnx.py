@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from twin.models.fabric.grids import ROUNDING_MODES, Bipolar, MultiThreshold, QonnxGrid, qonnx_steps
-from twin.models.network import Floats, Grid, Quantize
+from twin.models.fabric.grids import ROUNDING_MODES, Bipolar, QonnxGrid, qonnx_steps
+from twin.models.network import Floats, Grid, MultiThreshold, Quantize
 from twin.networks.onnx_reader import elementwise, images
 from twin.networks.onnx_reader.elementwise import affine
 from twin.networks.onnx_reader.node import Node
