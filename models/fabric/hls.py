@@ -4,18 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twin.models import network as n
 from twin.models.clock import Clock
 from twin.models.fabric import program
 from twin.models.fabric.arithmetic import Arithmetic
-from twin.models.fabric.chain import plain_layers
+from twin.models.fabric.chain import plain_layers, unbuildable
 from twin.models.fabric.fixed import WRAP, Cast
-from twin.models.fabric.hls_builder import Builder
+from twin.models.fabric.hls_activations import add_activation, add_clip, add_quantiser, add_thresholds
 from twin.models.fabric.hls_cost import Kernel
+from twin.models.fabric.hls_datapath import Datapath
+from twin.models.fabric.hls_layers import add_join, add_layer_norm, add_matrix, add_pool, add_scale
 from twin.models.fabric.hls_settings import HlsSettings, check_layer_names
-from twin.models.network import (
-    Network,
-    Softmax,
-)
 from twin.models.timing import Stage, server
 
 
@@ -61,16 +60,57 @@ class HlsCore:
         return {"saturated": int(counts[~wraps].sum()), "wrapped": int(counts[wraps].sum())}
 
 
-def build_hls(network: Network, settings: HlsSettings) -> HlsCore:
+def build_hls(network: n.Network, settings: HlsSettings) -> HlsCore:
     layers = plain_layers(network)
     check_layer_names("layers", settings.layers, ["input", *(layer.name for layer in layers)])
-    on_fabric = len(layers) - isinstance(layers[-1], Softmax)
-    builder = Builder(network, settings)
+    on_fabric = len(layers) - isinstance(layers[-1], n.Softmax)
+    path = Datapath(network, settings)
     for layer in layers[:on_fabric]:
-        builder.add(layer)
-    output_map = np.array([[builder.format.step], [0], [-np.inf], [np.inf]])
-    code = builder.code.finish(builder.tensor, output_map)
-    kernels = list(builder.kernels.values())
-    return HlsCore(
-        settings, Arithmetic(code, builder.tensor.shape, layers[on_fabric:]), builder.code.owners, kernels
-    )
+        _add(path, layer)
+    output_map = np.array([[path.format.step], [0], [-np.inf], [np.inf]])
+    arithmetic = Arithmetic(path.code.finish(path.tensor, output_map), path.tensor.shape, layers[on_fabric:])
+    return HlsCore(settings, arithmetic, path.code.owners, list(path.kernels.values()))
+
+
+def _add(path: Datapath, layer: n.Layer) -> None:
+    """Moving values is only wiring. Whatever is computed takes the layer's result format."""
+    path.begin(layer)
+    match layer:
+        case n.Reorder():
+            path.tensor = path.tensor.ravel()[layer.indices]
+        case n.Keep():
+            path.kept[layer.slot] = path.tensor, path.format, path.after
+        case n.Recall() if not isinstance(layer, n.Previous):
+            path.tensor, path.format, path.after = path.kept[layer.slot]
+        case n.Append():
+            stored = path.format.integers(layer.values)[0].tolist()
+            path.tensor = np.append(path.tensor, list(map(path.code.preset, stored)))
+        case _:
+            _compute(path, layer)
+            path.format, path.after = path.formats.result, (layer.name,)
+
+
+def _compute(path: Datapath, layer: n.Layer) -> None:
+    match layer:
+        case n.Dense() | n.Conv():
+            add_matrix(path, layer)
+        case n.Activate(activation=n.Curve(kind="sqrt" | "reciprocal")):
+            raise unbuildable(layer, "hls")
+        case n.Activate():
+            add_activation(path, layer.activation)
+        case n.Scale():
+            add_scale(path, layer)
+        case n.Clip():
+            add_clip(path, layer.low, layer.high)
+        case n.Pool():
+            add_pool(path, layer)
+        case n.Quantize():
+            add_quantiser(path, layer)
+        case n.MultiThreshold():
+            add_thresholds(path, layer)
+        case n.Join():
+            add_join(path, layer)
+        case n.LayerNorm():
+            add_layer_norm(path, layer)
+        case _:
+            raise unbuildable(layer, "hls")

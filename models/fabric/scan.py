@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twin.models.fabric.hls import build_hls
-from twin.models.fabric.hls_builder import FormatError
+from twin.models.fabric.hls_datapath import FormatError
 from twin.models.fabric.hls_settings import HlsSettings
 from twin.models.fabric.program import Reals
 from twin.models.forward import forward
