@@ -17,6 +17,8 @@ from twin.models.fabric.hls_layers import add_join, add_layer_norm, add_matrix, 
 from twin.models.fabric.hls_settings import HlsSettings, check_layer_names
 from twin.models.timing import Stage, server
 
+_OVERFLOW_KINDS = ("saturated", "wrapped")
+
 
 @dataclass(frozen=True)
 class HlsCore:
@@ -51,13 +53,21 @@ class HlsCore:
     def multiplications(self) -> int:
         return sum(kernel.multiplications for kernel in self.kernels)
 
-    def overflow_counts(self, layer: str | None = None) -> dict[str, int]:
-        """Products, partial sums and results that have left their range so far, in one layer or in all."""
-        rows = [layer in (None, owner) for owner in self.owners]
-        casts = self.arithmetic.program.steps[rows, program.FIRST_CAST :].reshape(-1, 2, len(Cast._fields))
+    def overflow_counts(self) -> dict[str, int]:
+        """Products, partial sums and results that have left their range so far."""
+        by_layer = self.overflow_counts_by_layer().values()
+        return {kind: sum(counts[kind] for counts in by_layer) for kind in _OVERFLOW_KINDS}
+
+    def overflow_counts_by_layer(self) -> dict[str, dict[str, int]]:
+        code = self.arithmetic.program
+        casts = code.steps[:, program.FIRST_CAST :].reshape(-1, 2, len(Cast._fields))
         wraps = casts[..., Cast._fields.index("overflow")] == WRAP
-        counts = self.arithmetic.program.overflows[rows]
-        return {"saturated": int(counts[~wraps].sum()), "wrapped": int(counts[wraps].sum())}
+        saturated, wrapped = ((code.overflows * chosen).sum(axis=1).tolist() for chosen in (~wraps, wraps))
+        counts = {owner: dict.fromkeys(_OVERFLOW_KINDS, 0) for owner in self.owners}
+        for step, owner in enumerate(self.owners):
+            counts[owner]["saturated"] += saturated[step]
+            counts[owner]["wrapped"] += wrapped[step]
+        return counts
 
 
 def build_hls(network: n.Network, settings: HlsSettings) -> HlsCore:

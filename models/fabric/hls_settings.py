@@ -73,9 +73,9 @@ class HlsSettings(Settings):
         return self.layers.get(layer) or LayerSettings()
 
     def formats(self, layer: str) -> Formats:
-        own = self.of(layer)
+        own, default = self.of(layer), self.default_format
         texts = (getattr(own, role) or own.precision for role in Formats._fields)
-        return Formats(*(parse_format(text) if text else self.default_format for text in texts))
+        return Formats(*(parse_format(text) if text else default for text in texts))
 
 
 def check_layer_names(key: str, given: Iterable[str], known: Iterable[str]) -> None:

@@ -13,17 +13,27 @@ from twin.models.jit import inlined, kernel
 
 Reals = NDArray[np.float64]
 
-FIXED_INPUT, FLOAT_INPUT, MATRIX, AFFINE, CLAMP, TABLE, THRESHOLD, MAXIMUM, SUM, LEAK = range(10)
-MINIMUM, WEIGHTED_PAIR, PRODUCT = range(10, 13)
+# The operations: on the sample, on one value at a time, on pairs, and on windows.
+FIXED_INPUT, FLOAT_INPUT = range(2)
+AFFINE, CLAMP, LEAK, TABLE, THRESHOLD = range(2, 7)
+MINIMUM, WEIGHTED_PAIR, PRODUCT = range(7, 10)
+MAXIMUM, SUM, MATRIX = range(10, 13)
+
 OPERATION, TARGET, ROWS, COLUMNS, GATHER, CONSTANTS, NUMBER, FIRST_CAST = range(8)
-"""A step reads `ROWS` x `COLUMNS` values, by the addresses at `GATHER`, and writes from `TARGET` on."""
+"""A step reads `ROWS` x `COLUMNS` values, by the addresses at `GATHER`, and writes from `TARGET` on.
+
+`NUMBER` is an input's fraction bits, a matrix's outputs, the thresholds of a value, or a sum's divisor. The first
+cast is that of partial sums or of a table's address, and the second that of the result.
+"""
 SECOND_CAST = FIRST_CAST + len(Cast._fields)
+_MOST_SAMPLES_AT_ONCE, _MOST_VALUES_AT_ONCE = 128, 2**23
 
 
 class Program(NamedTuple):
     steps: Integers
     constants: Integers
     values: Integers
+    """Room for the result of every step, for one sample."""
     sums: Integers
     overflows: Integers
     """For each step, how many values its first and its second cast have found out of range."""
@@ -32,7 +42,7 @@ class Program(NamedTuple):
     """Rows of factor, offset, lowest and highest value, which turn the last integers into floats."""
 
 
-class Step(NamedTuple):
+class _Step(NamedTuple):
     target: int
     rows: int
     columns: int
@@ -60,9 +70,11 @@ def _accumulate(sums: Integers, weights: Integers, value: int, cast: Cast) -> in
 
 
 @kernel
-def _matrix(program: Program, row: int, step: Step, accumulator: Cast, result: Cast) -> None:
+def _matrix(
+    program: Program, values: Integers, row: int, step: _Step, accumulator: Cast, result: Cast
+) -> None:
     """Constants: the largest input that cannot overflow a sum, the biases, the weights input by input."""
-    constants, values, outputs = program.constants, program.values, step.number
+    constants, outputs = program.constants, step.number
     sums = program.sums[:outputs]
     biases = constants[step.constants + 1 :]
     for pixel in range(step.rows):
@@ -92,20 +104,20 @@ def _matrix(program: Program, row: int, step: Step, accumulator: Cast, result: C
 
 @inlined
 def _level(thresholds: Integers, count: int, value: int) -> int:
-    """How many of the sorted thresholds a value reaches."""
-    low, high = 0, count
-    while low < high:
-        middle = low + high >> 1
-        if thresholds[middle] <= value:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    """How many of the sorted thresholds a value reaches. The bisection has no branch to mispredict."""
+    reached = 0
+    while count:
+        upper_half = count + 1 >> 1
+        reached += upper_half & -int(thresholds[reached + upper_half - 1] <= value)
+        count >>= 1
+    return reached
 
 
 @kernel
-def _elementwise(program: Program, row: int, operation: int, step: Step, first: Cast, result: Cast) -> None:
-    values, constants = program.values, program.constants[step.constants :]
+def _elementwise(
+    program: Program, values: Integers, row: int, operation: int, step: _Step, first: Cast, result: Cast
+) -> None:
+    constants = program.constants[step.constants :]
     addresses = program.constants[step.gather :]
     for i in range(step.rows):
         value = values[addresses[i * step.columns]]
@@ -153,27 +165,30 @@ def ranked_floats(ranks: Integers) -> NDArray[np.float32]:
     return np.where(ranks < 0, -sizes, sizes)
 
 
-@kernel
-def run(program: Program, x: Reals, y: Reals) -> None:
-    """One inference on a flattened sample."""
-    steps, values = program.steps, program.values
-    for row in range(len(steps)):
-        s = steps[row]
-        step = Step(s[TARGET], s[ROWS], s[COLUMNS], s[GATHER], s[CONSTANTS], s[NUMBER])
-        first, result = _cast(steps, row, FIRST_CAST), _cast(steps, row, SECOND_CAST)
-        if s[OPERATION] == FIXED_INPUT:
-            scale = 2.0**step.number
-            for i in range(step.rows):
-                value = rounded(with_guard_bits(x[i] * scale), result)
-                program.overflows[row, 1] += overflows(value, result)
-                values[step.target + i] = fitted(value, result)
-        elif s[OPERATION] == FLOAT_INPUT:
-            for i in range(step.rows):
-                values[step.target + i] = float_rank(x[i])
-        elif s[OPERATION] == MATRIX:
-            _matrix(program, row, step, first, result)
-        else:
-            _elementwise(program, row, s[OPERATION], step, first, result)
+@inlined
+def _run_step(program: Program, values: Integers, row: int, x: Reals) -> None:
+    fields = program.steps[row]
+    step = _Step(
+        fields[TARGET], fields[ROWS], fields[COLUMNS], fields[GATHER], fields[CONSTANTS], fields[NUMBER]
+    )
+    first, result = _cast(program.steps, row, FIRST_CAST), _cast(program.steps, row, SECOND_CAST)
+    if fields[OPERATION] == FIXED_INPUT:
+        scale = 2.0**step.number
+        for i in range(step.rows):
+            value = rounded(with_guard_bits(x[i] * scale), result)
+            program.overflows[row, 1] += overflows(value, result)
+            values[step.target + i] = fitted(value, result)
+    elif fields[OPERATION] == FLOAT_INPUT:
+        for i in range(step.rows):
+            values[step.target + i] = float_rank(x[i])
+    elif fields[OPERATION] == MATRIX:
+        _matrix(program, values, row, step, first, result)
+    else:
+        _elementwise(program, values, row, fields[OPERATION], step, first, result)
+
+
+@inlined
+def _write_outputs(program: Program, values: Integers, y: Reals) -> None:
     scaling = program.output_map
     for i in range(len(program.output_addresses)):
         output = values[program.output_addresses[i]] * scaling[0, i] + scaling[1, i]
@@ -181,13 +196,29 @@ def run(program: Program, x: Reals, y: Reals) -> None:
 
 
 @kernel
-def _run_all(program: Program, samples: Reals, outputs: Reals) -> None:
-    for n in range(len(samples)):
-        run(program, samples[n], outputs[n])
+def run(program: Program, x: Reals, y: Reals) -> None:
+    """One inference on a flattened sample."""
+    for row in range(len(program.steps)):
+        _run_step(program, program.values, row, x)
+    _write_outputs(program, program.values, y)
+
+
+@kernel
+def _run_together(program: Program, values: Integers, samples: Reals, outputs: Reals) -> None:
+    """Step by step, so that a step's constants stay in the cache however deep the network is."""
+    for row in range(len(program.steps)):
+        for sample in range(len(samples)):
+            _run_step(program, values[sample], row, samples[sample])
+    for sample in range(len(samples)):
+        _write_outputs(program, values[sample], outputs[sample])
 
 
 def run_all(program: Program, samples: NDArray[np.floating]) -> Reals:
     """Flattened outputs, a row for each sample."""
     outputs = np.empty((len(samples), len(program.output_addresses)))
-    _run_all(program, np.ascontiguousarray(samples.reshape(len(samples), -1), np.float64), outputs)
+    at_once = max(1, min(len(samples), _MOST_SAMPLES_AT_ONCE, _MOST_VALUES_AT_ONCE // len(program.values)))
+    values = np.tile(program.values, (at_once, 1))
+    for first in range(0, len(samples), at_once):
+        some = np.ascontiguousarray(samples[first : first + at_once], np.float64)
+        _run_together(program, values, some.reshape(len(some), -1), outputs[first : first + at_once])
     return outputs

@@ -47,8 +47,9 @@ class FillingMonitor:
 
 def bunch_offset(heights: NDArray[np.float64], currents: NDArray[np.float64]) -> int:
     """The roll that takes the digitiser's bunch numbers to the optical monitor's. A notch in the train fixes it."""
-    edges = (np.fft.rfft(each - np.roll(each, 1)) for each in (currents, heights))
-    return int(np.fft.irfft(next(edges) * next(edges).conj(), len(heights)).argmax())
+    # The cross-correlation of the steps from bunch to bunch, which the two monitors' responses leave in place.
+    optical, digitised = (np.fft.rfft(each - np.roll(each, 1)) for each in (currents, heights))
+    return int(np.fft.irfft(optical * digitised.conj(), len(heights)).argmax())
 
 
 def nearest_bunch(setup: Setup, currents_ma: NDArray[np.float64], target_ma: float) -> int:

@@ -94,9 +94,10 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
 
 def _kernels(core: HlsCore, options: Options) -> list[Summary]:
     entry = {"name": "input", "kind": "cast", "cycles": 0, "result": str(options.formats("input").result)}
-    return [entry | core.overflow_counts("input")] + [
+    overflows = core.overflow_counts_by_layer()
+    return [entry | overflows["input"]] + [
         {"name": kernel.name, "kind": kernel.kind, "cycles": kernel.cycles(options.clock_mhz, options)}
-        | {"result": kernel.result, **core.overflow_counts(kernel.name)}
+        | {"result": kernel.result, **overflows[kernel.name]}
         | {
             "multiplications": kernel.multiplications,
             "reuse_factor": kernel.reuse_factor,

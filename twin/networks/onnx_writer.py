@@ -12,6 +12,7 @@ from twin.output import replacing
 from twin.seals import sealed_onnx
 
 _SIXTEEN_BITS = (onnx.TensorProto.INT16, onnx.TensorProto.UINT16)
+_JOINS = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "maximum": "Max", "minimum": "Min"}
 
 
 def write(network: n.Network, path: Path) -> None:
@@ -45,6 +46,7 @@ class _Writer:
         self._signal, self._rows = "input", [0] * (1 + recurrent)
         self._input_grid: n.Grid | None = None
         self._kept: dict[int, str] = {}
+        self._names: set[str] = set()
 
     def add(self, layer: n.Layer, shape: n.Shape) -> None:
         if isinstance(layer, n.Dense | n.Softmax | n.Reorder | n.Gru | n.Join) and len(shape) > 1:
@@ -103,7 +105,7 @@ class _Writer:
             case n.Join() if layer.kind == "concatenate":
                 self._apply("Concat", self._kept[layer.slot], label=layer.name, axis=len(self._rows))
             case n.Join():
-                self._apply(layer.kind[:3].capitalize(), self._kept[layer.slot], label=layer.name)
+                self._apply(_JOINS[layer.kind], self._kept[layer.slot], label=layer.name)
                 self._reshape(*shape)
             case n.Activate():
                 pass
@@ -202,8 +204,9 @@ class _Writer:
         self, kind: str, *inputs: str, label: str = "", **attributes: int | float | str | tuple[int, ...]
     ) -> str:
         number = len(self.nodes)
-        taken = not label or any(node.name == label for node in self.nodes)
+        taken = not label or label in self._names
         name = f"{label or kind.lower()} {number}" if taken else label
+        self._names.add(name)
         self.nodes.append(
             onnx.helper.make_node(kind, inputs, [f"t{number}"], name, None, None, None, **attributes)
         )

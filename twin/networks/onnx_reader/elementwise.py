@@ -155,15 +155,14 @@ def _activation(reader: Reader, node: Node) -> None:
 
 
 def _elu(reader: Reader, node: Node) -> None:
-    signal, alpha = (
-        reader.signal(node, settled=False),
-        node.get("alpha", n.SELU.alpha if node.op == "Selu" else 1.0),
-    )
+    signal = reader.signal(node, settled=False)
+    alpha = node.get("alpha", n.SELU.alpha if node.op == "Selu" else 1.0)
     if node.op == "Selu":
         curve = n.Curve("elu", alpha, node.get("gamma", n.SELU.gamma))
     elif node.op == "Elu":
         curve = n.Curve("elu", alpha)
     elif alpha > 0:
+        # A CELU is alpha times the ELU of x / alpha.
         signal, curve = affine(node, signal, 1 / alpha, 0), n.Curve("elu", 1, alpha)
     else:
         raise node.refuse(f"has alpha = {alpha}", "Give it a positive one.")

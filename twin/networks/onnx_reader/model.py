@@ -104,12 +104,17 @@ def _inlined(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
     # Functions that call each other multiply, so their size is bounded before they are expanded.
     sizes = {(function.domain, function.name): 1 for function in model.functions}
     for _ in range(len(sizes) + 1):
-        sizes = {
-            (each.domain, each.name): min(
-                sum(sizes.get((node.domain, node.op_type), 1) for node in each.node), _MOST_NODES + 1
-            )
-            for each in model.functions
-        }
+        before, sizes = (
+            sizes,
+            {
+                (each.domain, each.name): min(
+                    sum(sizes.get((node.domain, node.op_type), 1) for node in each.node), _MOST_NODES + 1
+                )
+                for each in model.functions
+            },
+        )
+        if sizes == before:
+            break
     if sum(sizes.get((node.domain, node.op_type), 1) for node in model.graph.node) > _MOST_NODES:
         raise InputError(f"{path} has more than {_MOST_NODES:,} operators. Use a smaller network.")
     try:
@@ -189,10 +194,8 @@ def _read_as(
     states: list[onnx.ValueInfoProto],
     layout: _Layout,
 ) -> n.Network:
-    graph, versions = (
-        model.graph,
-        [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")],
-    )
+    graph = model.graph
+    versions = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
     reader = Reader(versions[0] if versions else 17)
     reader.streams = layout.streams
     if layout.stated_batch:
@@ -222,7 +225,13 @@ def _read_as(
             f"No layer lies between the input and the output '{name}'. Export the whole network."
         )
     frames = layout.shape[sequences.time_axis] if sequences and not layout.streams else 1
-    network = n.Network(tuple(layers), None, None, layout.sample_shape, sequences, frames, tuple(notes))
+    network = n.Network(
+        tuple(layers),
+        sample_shape=layout.sample_shape,
+        sequences=sequences,
+        frames=frames,
+        notes=tuple(notes),
+    )
     return _with_its_ends(network)
 
 

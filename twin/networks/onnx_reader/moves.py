@@ -177,19 +177,18 @@ def padded(node: Node, signal: Signal, pads: Indices, mode: str, value: float) -
         raise node.refuse(f"has the mode '{mode}'", "Use constant, edge, reflect or wrap.")
     if not widths.any():
         return replace(signal, view=view)
-    filled = np.pad(view // ROW, widths, "edge") * ROW + np.pad(
-        view % ROW, widths, constant_values=signal.size
-    )
-    return signal.then(n.Append(finite(node, [value]), name=node.name), filled)
+    # Every new element is a view of one constant, which is appended to its own sample.
+    rows = np.pad(view // ROW, widths, "edge")
+    positions = np.pad(view % ROW, widths, constant_values=signal.size)
+    return signal.then(n.Append(finite(node, [value]), name=node.name), rows * ROW + positions)
 
 
 def _pad(reader: Reader, node: Node) -> None:
     signal, mode = reader.signal(node), node.get("mode", "constant")
     rank, value = signal.view.ndim, float(reader.constant(node, 2, node.get("value", 0.0)).item())
     pads = np.zeros((2, rank), np.int64)
-    pads[:, reader.constant(node, 3, range(rank))] = reader.constant(node, 1, node.integers("pads")).reshape(
-        2, -1
-    )
+    axes = reader.constant(node, 3, range(rank))
+    pads[:, axes] = reader.constant(node, 1, node.integers("pads")).reshape(2, -1)
     reader.give(node, padded(node, signal, pads, mode, value))
     if mode == "constant" and not value and not pads[:, :2].any() and pads.min() >= 0:
         reader.zero_padded[node.outputs[0]] = signal, pads

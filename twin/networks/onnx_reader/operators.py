@@ -42,7 +42,7 @@ class Unsupported(n.Layer):
 def evaluate(reader: Reader, graph: onnx.GraphProto) -> None:
     """Gives every tensor of the graph a value or a refusal."""
     nodes, spelt_out, bytes_made = nodes_of(graph), SpeltOut(reader), 0
-    for node, cell, proto in zip(nodes, fuse_cells(nodes_of(graph)), graph.node, strict=True):
+    for node, cell, proto in zip(nodes, fuse_cells(nodes), graph.node, strict=True):
         try:
             if not (_took_gru_cell(reader, cell) or spelt_out.took(node)):
                 _evaluate(reader, node, proto)

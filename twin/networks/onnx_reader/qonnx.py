@@ -46,10 +46,8 @@ def _bipolar(reader: Reader, node: Node) -> None:
 
 
 def _quant(reader: Reader, node: Node) -> None:
-    zero_point, bits = (
-        _whole_number(reader, node, 2, "zero point"),
-        _whole_number(reader, node, 3, "bit width"),
-    )
+    zero_point = _whole_number(reader, node, 2, "zero point")
+    bits = _whole_number(reader, node, 3, "bit width")
     signed, narrow = (bool(node.get(name, 1)) for name in ("signed", "narrow"))
     rounding = node.get("rounding_mode", "ROUND").upper()
     constant = reader.is_constant(node, 0)
@@ -65,9 +63,8 @@ def _quant(reader: Reader, node: Node) -> None:
     low, high = (narrow - 2 ** (bits - 1), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1 - narrow)
     grid = QonnxGrid(_scale(reader, node), low, high, zero_point, rounding)
     if constant:
-        steps = qonnx_steps(finite(node, reader.constant(node, 0)) / grid.scale, grid) - np.float32(
-            zero_point
-        )
+        scaled = finite(node, reader.constant(node, 0)) / grid.scale
+        steps = qonnx_steps(scaled, grid) - np.float32(zero_point)
         reader.define(node, steps * grid.scale, grid.scale, low - zero_point, high - zero_point)
     else:
         plain = ROUNDING_MODES[rounding] is np.rint and not zero_point

@@ -161,8 +161,9 @@ def gru_layer(node: Node, w: Array, u: Array, b: Array, after: bool) -> n.Gru:
     bias = biases.sum(0)
     if after:
         bias[2] = biases[0, 2]
-    weights = (finite(node, array).reshape(3, hidden, -1) for array in (w, u))
-    return n.Gru(next(weights), next(weights), bias, biases[1, 2] if after else None, True, name=node.name)
+    input_weights, hidden_weights = (finite(node, array).reshape(3, hidden, -1) for array in (w, u))
+    candidate_bias = biases[1, 2] if after else None
+    return n.Gru(input_weights, hidden_weights, bias, candidate_bias, update_keeps_state=True, name=node.name)
 
 
 def recur(reader: Reader, node: Node, signal: Signal, cell: Cell, state_is_input: bool) -> list[Signal]:

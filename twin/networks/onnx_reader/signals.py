@@ -191,18 +191,19 @@ def selected(step: Step, positions: Indices, name: str) -> Step:
 
 def narrowed(signal: Signal) -> Signal:
     """Leaves behind the parts of a concatenation that the view does not use."""
-    while signal.polynomial is None and signal.view.size:
-        step, positions = signal.step, signal.view % ROW
-        if not (isinstance(step.layer, n.Join) and step.layer.kind == "concatenate"):
-            break
+    if signal.polynomial is not None or not signal.view.size:
+        return signal
+    positions = signal.view % ROW
+    step, lowest, highest, skipped = signal.step, int(positions.min()), int(positions.max()), 0
+    while isinstance(step.layer, n.Join) and step.layer.kind == "concatenate":
         first, second = step.inputs
-        if positions.max() < first.size:
-            signal = Signal(first, signal.view)
-        elif positions.min() >= first.size:
-            signal = Signal(second, signal.view - first.size)
+        if highest - skipped < first.size:
+            step = first
+        elif lowest - skipped >= first.size:
+            step, skipped = second, skipped + first.size
         else:
             break
-    return signal
+    return Signal(step, signal.view - skipped)
 
 
 def joined(node: Node, kind: n.JoinKind, one: Signal, other: Signal) -> Signal:
