@@ -40,6 +40,10 @@ class Lanes(types.Type):  # type: ignore[misc]
     def vector(self) -> ir.VectorType:
         return ir.VectorType(_INT32 if self.whole else ir.FloatType(), self.count)
 
+    @property
+    def doubles(self) -> ir.VectorType:
+        return ir.VectorType(ir.DoubleType(), self.count)
+
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
@@ -71,36 +75,61 @@ def _call(builder: Untyped, name: str, *vectors: Untyped) -> Untyped:
 # Memory
 
 
-def _address(context: Untyped, builder: Untyped, array: Untyped, arguments: Untyped, lanes: Lanes) -> Untyped:
+def _address(
+    context: Untyped, builder: Untyped, array: Untyped, arguments: Untyped, vector: ir.VectorType
+) -> Untyped:
     data = context.make_array(array)(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), lanes.vector.as_pointer())
+    return builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
 
 
-def _is_buffer(array: Untyped) -> bool:
-    return (
-        isinstance(array, types.Array) and array.dtype in (types.float32, types.int32) and array.layout == "C"
-    )
+def _is_buffer(array: Untyped, *dtypes: Untyped) -> bool:
+    return isinstance(array, types.Array) and array.dtype in dtypes and array.layout == "C"
 
 
 def _load(typing: Untyped, array: Untyped, index: Untyped, count: Untyped) -> Untyped:
     """`load(array, index, count)`: lanes from a flat index on, unchecked. `count` is a constant."""
-    if not (_is_buffer(array) and isinstance(count, types.IntegerLiteral)):
+    if not (_is_buffer(array, types.float32, types.int32) and isinstance(count, types.IntegerLiteral)):
         return None
     lanes = Lanes(count.literal_value, array.dtype != types.float32)
 
     def generate(context: Untyped, builder: Untyped, signature: Untyped, arguments: Untyped) -> Untyped:
-        return builder.load(_address(context, builder, array, arguments, lanes), align=4)
+        return builder.load(_address(context, builder, array, arguments, lanes.vector), align=4)
 
     return lanes(array, types.intp, count), generate
 
 
 def _store(typing: Untyped, array: Untyped, index: Untyped, lanes: Untyped) -> Untyped:
     """`store(array, index, lanes)`: write lanes from a flat index on, unchecked."""
-    if not (_is_buffer(array) and lanes.whole == (array.dtype != types.float32)):
+    if not (_is_buffer(array, types.float32, types.int32) and lanes.whole == (array.dtype != types.float32)):
         return None
 
     def generate(context: Untyped, builder: Untyped, signature: Untyped, arguments: Untyped) -> None:
-        builder.store(arguments[2], _address(context, builder, array, arguments, lanes), align=4)
+        builder.store(arguments[2], _address(context, builder, array, arguments, lanes.vector), align=4)
+
+    return types.void(array, types.intp, lanes), generate
+
+
+def _load_doubles(typing: Untyped, array: Untyped, index: Untyped, count: Untyped) -> Untyped:
+    """`load_doubles(array, index, count)`: as `load`, from float64 values, which are rounded to float32."""
+    if not (_is_buffer(array, types.float64) and isinstance(count, types.IntegerLiteral)):
+        return None
+    lanes = Lanes(count.literal_value)
+
+    def generate(context: Untyped, builder: Untyped, signature: Untyped, arguments: Untyped) -> Untyped:
+        address = _address(context, builder, array, arguments, lanes.doubles)
+        return builder.fptrunc(builder.load(address, align=8), lanes.vector)
+
+    return lanes(array, types.intp, count), generate
+
+
+def _store_doubles(typing: Untyped, array: Untyped, index: Untyped, lanes: Untyped) -> Untyped:
+    """`store_doubles(array, index, lanes)`: as `store`, into float64 values."""
+    if not _is_buffer(array, types.float64) or lanes.whole:
+        return None
+
+    def generate(context: Untyped, builder: Untyped, signature: Untyped, arguments: Untyped) -> None:
+        address = _address(context, builder, array, arguments, lanes.doubles)
+        builder.store(builder.fpext(arguments[2], lanes.doubles), address, align=8)
 
     return types.void(array, types.intp, lanes), generate
 
@@ -211,6 +240,8 @@ def _bind(operators: tuple[Untyped, ...], operation: Untyped) -> None:
 
 load = intrinsic(prefer_literal=True)(_load)
 store = intrinsic(_store)
+load_doubles = intrinsic(prefer_literal=True)(_load_doubles)
+store_doubles = intrinsic(_store_doubles)
 splat = _splat_of(whole=False)
 """`splat(value, count)`: one float32 in every lane."""
 splat_whole = _splat_of(whole=True)
