@@ -14,11 +14,14 @@ from torch import nn
 
 import twin
 from twin.aie.mapping import Deployment
+from twin.aie.plan_arithmetic import operations_of
+from twin.aie.plan_arithmetic import run as run_operations
 from twin.infer import infer
 from twin.models import network as n
 from twin.models.errors import InputError
 from twin.models.forward import forward
 from twin.networks import read_onnx, write_onnx
+from twin.networks.quantizing import quantized
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 FILES = Path(__file__).parent / "files"
@@ -195,6 +198,26 @@ def test_a_branching_policy_acts_in_the_loop_on_both_engines(exported):
     fabric = in_the_loop(path, "betatron-hls")
     expected = module(torch.tensor(windows(fabric.sample, 8)[:, ::-1].copy())).detach().ravel()
     np.testing.assert_allclose(fabric.action, expected, atol=0.05)
+
+
+@pytest.mark.parametrize("width", [1, 5, 16, 21])
+@pytest.mark.parametrize("in_integers", [False, True])
+def test_the_loop_s_vectors_give_the_array_s_bits(width, in_integers):
+    generator = np.random.default_rng(width)
+
+    def dense(inputs, activation="linear"):
+        return n.Dense(
+            *(generator.standard_normal(shape, "f4") for shape in ((width, inputs), width)), activation
+        )
+
+    middle = (n.Keep(0), dense(width, n.Curve("gelu")), n.Join("subtract", 0, width))
+    network = n.Network((dense(9, "relu"), *(() if in_integers else middle), dense(width, "relu")))
+    x = generator.standard_normal((6, 9), "f4")
+    network = quantized(network, x, 16) if in_integers else network
+    operations, outputs = operations_of(network, "exact"), np.empty((6, width), "f4")
+    for sample, output in zip(x, outputs, strict=True):
+        run_operations(operations, sample, output)
+    np.testing.assert_array_equal(outputs, Deployment(network).run(x)[0])
 
 
 def test_a_windowed_gru_is_a_function_of_its_window():

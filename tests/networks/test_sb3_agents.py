@@ -140,3 +140,54 @@ def test_a_frame_stack_gets_the_loop_s_observations_oldest_first(tmp_path):
     frames = environment.normalize_obs(newest_first)
     expected = agent.predict(np.hstack([frames[:-1], frames[1:]]), deterministic=True)[0]
     np.testing.assert_allclose(run.action, expected.ravel(), atol=2e-5)
+
+
+class Drift(gymnasium.Env):
+    """Unbounded observations that wander about a mean, so that two of them say nothing about their scale."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (3,))
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, sizes):
+        self.sizes = np.float32(sizes)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return self.sizes * self.np_random.standard_normal(3, np.float32), 0.0, False, False, {}
+
+
+@pytest.mark.parametrize("sizes", [(0.1, 0.1, 0.1), (0.05, 1, 8)])
+def test_the_optimiser_shows_whether_an_off_policy_agent_s_inputs_were_normalised(sizes, tmp_path):
+    plain, wrapped = (DummyVecEnv([partial(Drift, sizes)]) for _ in range(2))
+    (agent := learnt(SAC, plain)).learn(20, reset_num_timesteps=False).save(tmp_path / "raw.zip")
+    assert_acts_alike(tmp_path / "raw.zip", agent)
+    learnt(SAC, VecNormalize(wrapped)).learn(20, reset_num_timesteps=False).save(tmp_path / "scaled.zip")
+    with pytest.raises(InputError, match="trained under VecNormalize"):
+        read_policy(tmp_path / "scaled.zip")
+
+
+def test_a_digitiser_s_samples_show_it_even_before_any_learning(tmp_path):
+    def saved(environment):
+        agent = TD3("MlpPolicy", environment, policy_kwargs={"net_arch": [4]}, buffer_size=100, seed=0)
+        agent.learn(60).save(tmp_path / "agent.zip")
+        return tmp_path / "agent.zip"
+
+    beam = DummyVecEnv([lambda: gymnasium.make("twin.envs:Betatron-v0")])
+    assert read_policy(saved(beam)).normalization is None
+    with pytest.raises(InputError, match="was trained under VecNormalize"):
+        read_policy(saved(VecNormalize(beam, clip_obs=1)))
+
+
+def test_a_loop_reads_statistics_again_that_were_saved_since(tmp_path):
+    environment = VecNormalize(pendulum())
+    (agent := learnt(PPO, environment)).save(tmp_path / "agent.zip")
+    scenario = twin.load("betatron", {"controller.weights": str(tmp_path / "agent.zip"), "episode.steps": 20})
+    for mean in (0, 1):
+        environment.obs_rms.mean[:] = mean
+        environment.save(tmp_path / "agent_vecnormalize.pkl")
+        run = twin.run(scenario)
+        expected = agent.predict(environment.normalize_obs(run.sample[:-4:-1]), deterministic=True)[0]
+        assert run.action[-1] == pytest.approx(expected.item(), abs=2e-5)

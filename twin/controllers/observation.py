@@ -7,12 +7,11 @@ import numpy as np
 
 from twin.models.errors import InputError
 from twin.models.network import Curve, Dense, Network, Reorder
+from twin.networks import read_policy
 
 
 def read_for_a_loop(path: Path, statistics: str | None) -> Network:
     """A recurrent model with a fixed window takes that window at every step, and its last output is the action."""
-    from twin.networks import read_policy
-
     network = read_policy(path, statistics, unroll=True)
     if network.recurrent or not network.sequences or network.sequences.last_step_only or network.frames == 1:
         return network

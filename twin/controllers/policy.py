@@ -24,6 +24,7 @@ from twin.models.part import Controller, Policy, Setup
 from twin.models.settings import FileName
 from twin.models.timing import Stage
 from twin.models.words import FULL_SCALE, Quantity, WordType, vector
+from twin.networks.files import FileVersions, file_versions
 
 Width = Annotated[int, Field(ge=1, le=65_536)]
 _UNTRAINED_OUTPUT_SCALE = 0.01
@@ -87,7 +88,7 @@ class PolicyController(Controller):
             return None
         try:
             path = Path(self.weights)
-            network = _read(path, path.stat().st_mtime_ns if path.exists() else 0, self.statistics)
+            network = _read(path, file_versions(path, self.statistics), self.statistics)
         except InputError as error:
             raise InputError(f"controller.weights = '{self.weights}': {error}") from None
         if (outputs := network.widths[-1]) != self.actions:
@@ -158,6 +159,6 @@ def explore(explorer: Explorer, outputs: Floats, y: Word) -> None:
 
 
 @lru_cache(maxsize=8)
-def _read(path: Path, modified_ns: int, statistics: str | None) -> Network:
+def _read(path: Path, versions: FileVersions, statistics: str | None) -> Network:
     # The loader has made every file name absolute, the word "none" too.
     return read_for_a_loop(path, "none" if statistics and Path(statistics).name == "none" else statistics)

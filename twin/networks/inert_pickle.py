@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Value = Any
 """Whatever a pickle holds. Its readers catch the errors of one that has another form than they expect."""
+Reals = NDArray[np.float64 | np.float32]
 _LITERALS: dict[str, object] = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _EMPTY = {"EMPTY_DICT": dict, "EMPTY_LIST": list, "EMPTY_SET": list}
 _MOST_OPCODES = 200_000
@@ -62,7 +63,9 @@ def parse(content: bytes | io.BytesIO) -> Value:
                     pairs = since(-2 if name == "SETITEM" else marks.pop())
                     target = stack[-1].items if isinstance(stack[-1], Call) else stack[-1]
                     target.update(
-                        pair for pair in zip(pairs[::2], pairs[1::2], strict=True) if isinstance(pair[0], str)
+                        pair
+                        for pair in zip(pairs[::2], pairs[1::2], strict=True)
+                        if isinstance(pair[0], str | int)
                     )
                 case "GLOBAL" | "STACK_GLOBAL":
                     stack.append(Call(".".join(str(argument).split() if argument else since(-2))))
@@ -87,7 +90,7 @@ def parse(content: bytes | io.BytesIO) -> Value:
         raise ValueError(f"it is malformed: {error!r}") from None
 
 
-def array(call: Call) -> NDArray[np.float64 | np.float32]:
+def array(call: Call) -> Reals:
     """A NumPy array of numbers, in either of the ways that NumPy pickles one."""
     if call.name.endswith("_frombuffer"):
         content, dtype, shape = call.arguments[:3]

@@ -13,9 +13,8 @@ import numpy as np
 from twin.models import network as n
 from twin.models.errors import InputError
 from twin.networks import inert_pickle, vec_normalize
-from twin.networks.inert_pickle import Call
-from twin.networks.sb3_archive import Attributes, attributes, opened, parsed, tensors
-from twin.networks.vec_normalize import Reals
+from twin.networks.inert_pickle import Call, Reals
+from twin.networks.sb3_archive import Attributes, TorchFile, attributes, opened, parsed
 
 _ADVICE = "Export the policy to ONNX instead."
 
@@ -69,7 +68,12 @@ def read_zip(path: Path, statistics: str | Path | None) -> n.Network:
             and observations[0].dtype == np.uint8
         ):
             raise InputError(f"Its observations are images, which it rescales and transposes. {_ADVICE}")
-        weights = tensors(archive, lambda name: not _NOT_ACTING.search(name))
+        saved = TorchFile(archive, "policy.pth")
+        weights = {
+            name: saved.tensor(name, call)
+            for name, call in saved.entries.items()
+            if not _NOT_ACTING.search(name)
+        }
         network = _actor(
             family, options | {"use_sde": agent.get("use_sde") or options.get("use_sde")}, weights, actions
         )

@@ -21,7 +21,8 @@ from twin.networks.inert_pickle import Call, Value
 Attributes = dict[str, Value]
 """The agent's, as the zip's JSON has them."""
 _STORAGES = {"torch.FloatStorage": "<f4", "torch.DoubleStorage": "<f8", "torch.HalfStorage": "<f2"}
-_DAMAGE = (
+AN_AGENT = "a model saved by Stable-Baselines3"
+DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError),
     *(LookupError, ValueError, TypeError, AttributeError, RuntimeError, ArithmeticError),
 )
@@ -33,14 +34,14 @@ def reading(path: Path, expected: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise InputError(f"{path} is not {expected} ({error}). Save it again.") from None
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[zipfile.ZipFile]:
     content = read_bytes(path)
-    with reading(path, "a model saved by Stable-Baselines3"), zipfile.ZipFile(io.BytesIO(content)) as archive:
+    with reading(path, AN_AGENT), zipfile.ZipFile(io.BytesIO(content)) as archive:
         yield archive
 
 
@@ -59,35 +60,41 @@ def _member(archive: zipfile.ZipFile, name: str) -> bytes:
     return archive.read(name)
 
 
-def tensors(archive: zipfile.ZipFile, wanted: Callable[[str], bool]) -> dict[str, Floats]:
-    """Of the policy's state dict."""
-    content = _member(archive, "policy.pth")
-    index, storage_bytes = _zipped_state(content) if content.startswith(b"PK") else _streamed_state(content)
-    found, bytes_read = {}, 0
-    for name, call in (index if isinstance(index, dict) else index.items).items():
-        if not wanted(name):
-            continue
+class TorchFile:
+    """A member of the zip that torch.save wrote."""
+
+    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
+        content = _member(archive, name)
+        index, self._storage = (_zipped_state if content.startswith(b"PK") else _streamed_state)(content)
+        self.entries: dict[str, Value] = index if isinstance(index, dict) else index.items
+        """Of the saved dictionary. A tensor among them is the call that would have rebuilt it."""
+        self._bytes_read = 0
+
+    @staticmethod
+    def shape(call: Call) -> tuple[int, ...]:
+        return tuple(call.arguments[2])
+
+    def tensor(self, name: str, call: Call) -> Floats:
         storage, offset, shape, strides = call.arguments[:4]
         _, kind, key = storage.arguments[:3]
         if kind.name not in _STORAGES:
             raise InputError(f"Its tensor '{name}' is a {kind.name}. Save the policy in float32.")
-        values = np.frombuffer(storage_bytes(key), _STORAGES[kind.name])
-        if (bytes_read := bytes_read + values.nbytes) > MAX_FILE_BYTES:
+        values = np.frombuffer(self._storage(key), _STORAGES[kind.name])
+        self._bytes_read += values.nbytes
+        if self._bytes_read > MAX_FILE_BYTES:
             raise InputError(f"Its weights are larger than {MAX_FILE_BYTES >> 20} MiB. Use a smaller policy.")
         if np.prod(shape, dtype=float) > len(values):
             raise ValueError(f"'{name}' is cut short")
         axes = zip(strides, np.indices(shape, sparse=True), strict=True)
-        found[name] = finite(name, values[offset + sum(stride * axis for stride, axis in axes)])
-    return found
+        return finite(name, values[offset + sum(stride * axis for stride, axis in axes)])
 
 
 def _zipped_state(content: bytes) -> tuple[Call, Callable[[str], bytes]]:
     """As torch.save writes it: a zip of one pickle, and the raw bytes of each tensor."""
     archive = zipfile.ZipFile(io.BytesIO(content))
     folder = archive.namelist()[0].split("/")[0]
-    return inert_pickle.parse(_member(archive, f"{folder}/data.pkl")), lambda key: _member(
-        archive, f"{folder}/data/{key}"
-    )
+    index = inert_pickle.parse(_member(archive, f"{folder}/data.pkl"))
+    return index, lambda key: _member(archive, f"{folder}/data/{key}")
 
 
 def _streamed_state(content: bytes) -> tuple[Call, Callable[[str], bytes]]:

@@ -26,6 +26,8 @@ from twin.models.network import Floats
 from twin.models.part import Setup, register
 from twin.models.settings import FileName
 from twin.models.timing import Source
+from twin.networks import read_policy
+from twin.networks.files import FileVersions, file_versions
 from twin.scenario.schema import PipelineKind
 
 _MOST_VALUES = 10**7
@@ -45,9 +47,9 @@ class Benchmark(PipelineKind):
     """Vectors offered. The period is rounded to whole fabric cycles, and is at least a vector's words."""
 
     def subject_of(self, setup: Setup) -> Subject:
-        stamp = Path(self.model).stat().st_mtime_ns if self.model and Path(self.model).exists() else 0
+        versions = file_versions(Path(self.model)) if self.model else ()
         try:
-            return _subject(self.model, stamp, self.length, setup.scenario.aie, setup.fabric.clock_mhz)
+            return _subject(self.model, versions, self.length, setup.scenario.aie, setup.fabric.clock_mhz)
         except InputError as error:
             place = f"pipeline.model = '{self.model}', " * bool(self.model)
             raise InputError(f"{place}fabric.clock_mhz = {setup.fabric.clock_mhz:g}: {error}") from None
@@ -130,12 +132,10 @@ class Subject:
 
 @lru_cache(maxsize=4)
 def _subject(
-    model: str | None, modified_ns: int, length: int, settings: AieSettings, fabric_mhz: float
+    model: str | None, versions: FileVersions, length: int, settings: AieSettings, fabric_mhz: float
 ) -> Subject:
     if model:
-        from twin.networks import read_policy
-
-        network = read_policy(model)
+        network = read_policy(model, unroll=True)
         deployment = Deployment(network, settings, fabric_mhz=fabric_mhz)
         return Subject(
             deployment.simulation,
