@@ -10,8 +10,8 @@ from pathlib import Path
 
 from measuring import Row, best_seconds, command_seconds
 
-TENFOLD = ("--set", "episode.steps=20480")
-UNTUNED = ("--set", "machine.harmonic_number=416", "--set", "controller.hidden=[32,32,16]")
+import twin
+from twin.scenarios import bundled_names
 
 
 def seconds_with_report(*words):
@@ -22,9 +22,21 @@ def seconds_with_report(*words):
         )
 
 
-def first_seconds(*words):
-    with tempfile.TemporaryDirectory() as folder:
-        return command_seconds(*words, repeats=1, env=os.environ | {"XDG_CACHE_HOME": folder})
+def first_runs():
+    """Of each bundled scenario that needs no HDL, with an empty cache."""
+    seconds = {}
+    for name in bundled_names():
+        if twin.load(name).engine != "rtl":
+            with tempfile.TemporaryDirectory() as folder:
+                environment = os.environ | {"XDG_CACHE_HOME": folder}
+                seconds[name] = command_seconds("run", name, repeats=1, env=environment)
+    slowest = max(seconds, key=seconds.get)
+    return [
+        Row("The first ever `twin run betatron-fir`", seconds["betatron-fir"], "s", at_most=30),
+        Row(
+            f"The slowest of {len(seconds)} bundled scenarios, `{slowest}`", seconds[slowest], "s", at_most=30
+        ),
+    ]
 
 
 def larger_than_memory(turns=10**8, cap_mib=640):
@@ -55,28 +67,16 @@ def larger_than_memory(turns=10**8, cap_mib=640):
 def measure():
     examples = Path(__file__).parents[1] / "examples" / "extending"
     subprocess.run([sys.executable, "-c", "import matplotlib.font_manager"], check=True)
-    warm = [
-        ("list",),
-        ("show", "betatron"),
-        ("run", "betatron", *TENFOLD, *UNTUNED),
-        ("run", "betatron", "--engine", "event"),
-        ("run", "microbunching-proportional"),
-        ("check", "betatron-fir"),
-        ("budget", "betatron-fir"),
-        ("sweep", "betatron-fir", "--vary", "controller.gain=0.1:0.3:20"),
-    ]
     reported = [
         ("run", "betatron-fir"),
-        ("run", "betatron-fir", "--set", "episode.steps=5e6"),
         ("train", "betatron"),
     ]
     return [
         Row("`twin --help`; wall time in all rows", command_seconds("--help"), "s", at_most=0.5),
-        Row("The first ever `twin run betatron-fir`", first_seconds("run", "betatron-fir"), "s", at_most=30),
-        Row("The first ever `twin run microbunching`", first_seconds("run", "microbunching"), "s"),
-        Row("`twin run betatron`", command_seconds("run", "betatron"), "s", at_most=3),
+        *first_runs(),
+        Row("`twin run betatron`", command_seconds("run", "betatron"), "s", at_most=1),
         Row("`twin run` with a block of your own", command_seconds("run", str(examples / "comb.toml")), "s"),
-        *(Row(f"`twin {' '.join(words)}`", command_seconds(*words), "s") for words in warm),
+        Row("`twin check betatron-fir`", command_seconds("check", "betatron-fir"), "s"),
         *(Row(f"`twin {' '.join(words)} --out DIR`", seconds_with_report(*words), "s") for words in reported),
         *larger_than_memory(),
     ]

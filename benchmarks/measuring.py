@@ -1,4 +1,7 @@
-"""What the benchmarks share. Each `bench_*.py` has a one-line docstring and `measure() -> list[Row]`."""
+"""What the benchmarks share.
+
+Each `bench_*.py` has its title and method as its docstring, and `measure() -> list[Row]` or a `table()` of its own.
+"""
 
 import os
 import subprocess
@@ -9,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
+TWIN = str(Path(sys.executable).with_name("twin"))
+
 
 @dataclass(frozen=True)
 class Row:
@@ -18,6 +23,10 @@ class Row:
     unit: str
     at_least: float | None = None
     at_most: float | None = None
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    return f"{float(f'{value:.{digits}g}'):,.10g}"
 
 
 def best_seconds(job: Callable[[], object], repeats: int = 3, clock=time.process_time) -> float:
@@ -38,7 +47,7 @@ def seconds_on_cores(job: Callable[[], object], cores: int, repeats: int = 3) ->
 
 def command_seconds(*words: str, repeats: int = 2, **options) -> float:
     """Wall time of a `twin` command. `options` go to `subprocess.run`."""
-    command = [str(Path(sys.executable).with_name("twin")), *words]
+    command = [TWIN, *words]
     return best_seconds(
         lambda: subprocess.run(command, check=True, capture_output=True, **options),
         repeats,

@@ -8,28 +8,37 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from measuring import Row
+from measuring import Row, rounded
 
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs" / "performance.md"
 
 
-def table_line(row: Row) -> str:
+def cells_of(row: Row) -> list[str]:
     goal, met = "", True
     if row.at_least is not None:
         goal, met = f"at least {row.at_least:,g}", row.value >= row.at_least
     if row.at_most is not None:
         goal, met = f"at most {row.at_most:,g}", row.value <= row.at_most
-    value = f"{float(f'{row.value:.3g}'):,.10g} {row.unit}".strip()
-    return f"| {row.what} | {value} | {goal}{'' if met else ' (**missed**)'} |"
+    return [row.what, f"{rounded(row.value)} {row.unit}".strip(), goal + ("" if met else " (**missed**)")]
 
 
 def measure(area: str) -> str:
     module = import_module(f"bench_{area}")
-    lines = [f"## {module.__doc__.splitlines()[0].rstrip('.')}", "", f"`python benchmarks/run.py {area}`", ""]
-    return "\n".join(
-        [*lines, "| What | Measured | Goal |", "|---|---|---|", *map(table_line, module.measure())]
-    )
+    title, _, method = module.__doc__.partition("\n")
+    if hasattr(module, "table"):
+        header, *rows = module.table()
+    else:
+        header, rows = ["What", "Measured", "Goal"], map(cells_of, module.measure())
+    lines = [f"| {' | '.join(cells)} |" for cells in (header, *rows)]
+    lines.insert(1, "|---" * len(header) + "|")
+    parts = [
+        f"## {title.rstrip('.')}",
+        f"`python benchmarks/run.py {area}`",
+        method.strip(),
+        "\n".join(lines),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
 def put_on_page(area: str, section: str) -> None:

@@ -19,7 +19,8 @@ from twin.models.activity import activities
 _TICK_S = 0.5
 _QUIET_S = 1.5
 """Shorter work shows nothing."""
-_FIRST_LOG_GAP_S, _LONGEST_LOG_GAP_S = 5.0, 60.0
+_SHORTEST_LOG_GAP_S, _LONGEST_LOG_GAP_S = 5.0, 60.0
+"""Between these, the gap from one line to the next is a tenth of the time so far."""
 
 
 @dataclass
@@ -68,7 +69,7 @@ def progress_bar(total: int | None = None, unit: str = "", doing: str = "") -> I
 
 def show_in_logs() -> None:
     """From now on, also where standard error is a file or a pipe."""
-    _display.next_log_s = time.monotonic() + _display.log_gap_s
+    _display.next_log_s = time.monotonic() + _SHORTEST_LOG_GAP_S
 
 
 def tell(news: str) -> None:
@@ -81,7 +82,6 @@ def tell(news: str) -> None:
 class _Display:
     def __init__(self) -> None:
         self.process, self.lock = os.getpid(), threading.Lock()
-        self.log_gap_s = _FIRST_LOG_GAP_S
         self.next_log_s: float | None = None
         self._open: list[Progress] = []
         self._drawn_columns = 0
@@ -119,8 +119,8 @@ class _Display:
         if not _can_redraw():
             if self.next_log_s and now_s >= self.next_log_s:
                 _write(f"{_described(lasting or self._open, now_s, columns=None)}\n")
-                self.log_gap_s = min(1.5 * self.log_gap_s, _LONGEST_LOG_GAP_S)
-                self.next_log_s = now_s + self.log_gap_s
+                gap_s = (now_s - self._open[0].started_s) / 10
+                self.next_log_s = now_s + min(max(gap_s, _SHORTEST_LOG_GAP_S), _LONGEST_LOG_GAP_S)
         elif lasting:
             line = _described(lasting, now_s, shutil.get_terminal_size().columns - 1)
             _write(f"\r{line.ljust(self._drawn_columns)}")

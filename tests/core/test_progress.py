@@ -34,7 +34,7 @@ def standard_error(monkeypatch):
         stream = Stream()
         stream.is_terminal = is_terminal
         monkeypatch.setattr("sys.stderr", stream)
-        for name, value in {"_TICK_S": 0.005, "_QUIET_S": quiet_s, "_FIRST_LOG_GAP_S": 0.01}.items():
+        for name, value in {"_TICK_S": 0.005, "_QUIET_S": quiet_s, "_SHORTEST_LOG_GAP_S": 0.01}.items():
             monkeypatch.setattr(progress, name, value)
         monkeypatch.setattr(progress, "_display", progress._Display())
         return stream
