@@ -57,8 +57,14 @@ def add_verbose(parser: ArgumentParser) -> None:
 
 def load_scenario(arguments: Namespace) -> Scenario:
     from twin.scenario import load, parse_assignments
+    from twin.scenario.unused import refuse_other_algorithms_keys, refuse_rtl_keys
 
-    return load(arguments.scenario, parse_assignments(arguments.set))
+    scenario = load(arguments.scenario, parse_assignments(arguments.set))
+    if "engine" in arguments:
+        refuse_rtl_keys(scenario, arguments.engine)
+    if arguments.command == "train" or getattr(arguments, "train", False):
+        refuse_other_algorithms_keys(scenario)
+    return scenario
 
 
 @contextmanager
