@@ -43,6 +43,7 @@ _REMEDIES = {
 
 class BunchesCriteria(Criteria):
     compared = ("bunches_lost", "actuator_saturations", "delay_turns")
+    swept = tuple(f"planes.{plane}.growth_per_s" for plane in "xyz")
     main_keys = ("beam.planes", "beam.total_current_ma", "beam.particles")
     machine_keys = (
         "beam.total_current_ma",
