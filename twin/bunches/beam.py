@@ -30,6 +30,7 @@ from twin.models.errors import InputError
 from twin.models.machine import Machine
 from twin.models.part import Part, Setup, register
 from twin.models.words import Quantity, WordType
+from twin.scenario import RingScenario
 
 MOST_BUCKETS = 2**16
 _SNAPSHOTS = 160
@@ -120,6 +121,12 @@ class Bunches(Part):
     def unused_keys(self) -> dict[str, str]:
         idle = [name for name in self.planes if not self.plane(name).kick_mm]
         return {f"beam.{name}.kick_bunches": f"beam.{name}.kick_mm is 0" for name in idle}
+
+    def unused_keys_in(self, scenario: RingScenario) -> dict[str, str]:
+        if (kind := scenario.controller.kind) not in ("bunch-fir", "none", "rtl"):
+            return {}
+        reason = f"controller.kind = '{kind}' does not run on the AI Engine"
+        return {f"aie.{key}": reason for key in type(scenario.aie).model_fields}
 
     def plane(self, name: str) -> Plane:
         found: Plane = getattr(self, name)
