@@ -10,18 +10,9 @@ from twin.fitting import orbit
 from twin.fitting.estimate import Estimate
 from twin.fitting.feedback import Feedback, fit_feedback
 from twin.fitting.further_lines import SpectralLine, find_spectrum
+from twin.fitting.kalman import KICK, RATE, START, TUNE
 from twin.fitting.measurement import FEWEST_TURNS, Channel, Series
-from twin.fitting.oscillator import (
-    KICK,
-    RATE,
-    START,
-    TUNE,
-    Problem,
-    Solution,
-    first_guess,
-    solve,
-    with_best_shaking,
-)
+from twin.fitting.oscillator import Problem, Solution, first_guess, solve, with_best_shaking
 from twin.fitting.stretch import OFF_TUNE, SILENT, Stretch, find_stretch
 
 DEAD = "dead"

@@ -6,17 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from twin.fitting.estimate import SIGMAS_FOR_95_PERCENT, Estimate
+from twin.fitting.kalman import RESPONSE, TUNE
 from twin.fitting.measurement import Series
-from twin.fitting.oscillator import (
-    RESPONSE,
-    TUNE,
-    Problem,
-    Solution,
-    first_guess,
-    inverse,
-    solve,
-    with_best_shaking,
-)
+from twin.fitting.oscillator import Problem, Solution, first_guess, inverse, solve, with_best_shaking
 
 LONGEST_DELAY_TURNS = 64
 _STEPS_PER_TURN = 8

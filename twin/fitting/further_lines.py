@@ -22,6 +22,7 @@ _FALSE_ALARM_MARGIN = 11.0
 _FAINTEST = 1e-4
 """Of the position's range. Below this lie the rounding errors of data without noise."""
 _SIDE_CELLS = 9
+_WIDE_BINS = 401
 _CLOSEST_CELLS = 2.5
 """A cell is the spectrum's resolution, one over the number of turns."""
 
@@ -123,23 +124,27 @@ def _most_prominent(rest: Series, known: Exponents, lowest_tune: float) -> compl
     for turns in [len(rest), *([lifetime] if 2 * FEWEST_TURNS < lifetime < len(rest) / 2 else [])]:
         size = scipy.fft.next_fast_len(2 * turns, real=True)
         power, tunes = abs(scipy.fft.rfft(rest[:turns], size)) ** 2, np.arange(size // 2 + 1) / size
-        # Random kicks give the known lines flanks, on which a peak is above its neighbours on one side only.
-        near = scipy.ndimage.median_filter(power, 2 * _SIDE_CELLS + 1, mode="mirror")
-        sides = np.pad(near, _SIDE_CELLS + 4, mode="reflect")
-        wide = scipy.ndimage.median_filter(power, min(401, len(power) // 2 | 1), mode="mirror")
-        floor = np.maximum(np.maximum(sides[: len(near)], sides[-len(near) :]) / 2, wide) / math.log(2)
+        needed = math.log(turns) + _FALSE_ALARM_MARGIN
+        floor = _median_level(power, min(_WIDE_BINS, len(power) // 2 | 1))
         for tune in known.imag / math.tau:
             cells = abs(tunes - tune) * turns
             misfit = power[cells < _CLOSEST_CELLS].max(initial=0)
             floor = np.where(cells < _CLOSEST_CELLS, np.inf, np.maximum(floor, misfit / (1 + cells) ** 2))
-        strong = (power > (math.log(turns) + _FALSE_ALARM_MARGIN) * floor) & (
-            power > (_FAINTEST * turns) ** 2
-        )
+        strong = (power > needed * floor) & (power > (_FAINTEST * turns) ** 2)
         strong &= (tunes >= lowest_tune) & (tunes < 0.5 - 1 / turns)
+        if strong.any():
+            # Random kicks give the known lines flanks, on which a peak is above its neighbours on one side only.
+            sides = np.pad(_median_level(power, 2 * _SIDE_CELLS + 1), _SIDE_CELLS + 4, mode="reflect")
+            strong &= power > needed * np.maximum(sides[: len(power)], sides[-len(power) :]) / 2
         if strong.any():
             rate = 0.0 if turns == len(rest) else 0.5 * known[0].real
             return complex(rate, math.tau * tunes[np.argmax(power * strong)])
     return None
+
+
+def _median_level(power: Series, bins: int) -> Series:
+    """The mean power of the noise around each bin. Its median, which lines hardly move, is ln 2 times that."""
+    return np.asarray(scipy.ndimage.median_filter(power, bins, mode="mirror") / math.log(2))
 
 
 def _are_apart(exponents: Exponents, turns: int) -> bool:

@@ -17,16 +17,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.fitting.estimate import Estimate
+from twin.fitting.kalman import (
+    KICK,
+    OFFSET,
+    PARAMETERS,
+    RATE,
+    RESPONSE,
+    TUNE,
+    Piece,
+    filter_trials,
+    first_states,
+    spreads,
+)
 from twin.fitting.measurement import Series
-from twin.models.jit import kernel
 
-TUNE, RATE, OFFSET, START, KICK, RESPONSE = 0, 1, 2, 3, 5, 7
-"""Places in the parameter vector. The last three are complex and take two each."""
-_PARAMETERS = 9
-_UNIT_STEPS = np.eye(_PARAMETERS + 1, _PARAMETERS)
+_UNIT_STEPS = np.eye(PARAMETERS + 1, PARAMETERS)
 """A row for each parameter, and a last one that changes none."""
-_BEGUN, _Z, _COVARIANCE, _LOG_SPREAD, _SEEN, _STATE = 0, 1, 3, 6, 7, 8
-"""Places in the filter's state, and its length."""
 _PIECE_TURNS = 16_384
 _NO_DRIVE = np.empty(0)
 _LONG_TURNS = 65_536
@@ -62,17 +68,21 @@ class Problem:
 
     @property
     def free(self) -> list[int]:
+        """The places of the parameters that are fitted."""
         kick = [] if self.kick_turn is None else [KICK, KICK + 1]
         return [*range(KICK), *kick, *([] if self.drive is None else [RESPONSE, RESPONSE + 1])]
 
+    @cached_property
+    def seen_turns(self) -> int:
+        return len(self.position) - int(np.count_nonzero(np.isnan(self.position)))
+
     def motion(self, parameters: Series) -> Series:
         """What the model does without random kicks, noise and offset."""
-        errors = np.full(len(self.position), parameters[OFFSET])
-        kick_turn = -1 if self.kick_turn is None else self.kick_turn
-        drive = _NO_DRIVE if self.drive is None else self.drive
-        _kalman(errors, parameters, kick_turn, drive, 0.0, np.zeros(_STATE), errors)
-        errors *= -1
-        return errors
+        # Against a beam that rests at its offset, the errors are minus the model's motion.
+        errors, trials = np.full((1, len(self.position)), parameters[OFFSET]), parameters[None]
+        resting = self._piece(0, len(self.position))._replace(position=errors[0], shaking=0.0)
+        filter_trials(resting, trials, first_states(trials), errors)
+        return np.asarray(np.negative(errors[0], out=errors[0]))
 
     def rows(self, parameters: Series, places: list[int]) -> NDArray[np.float64]:
         """The errors, then their derivatives by these parameters. For short series only."""
@@ -97,84 +107,24 @@ class Problem:
         """
         steps = np.array([1.0, *(1e-5 / len(self.position) if place <= RATE else 1e-3 for place in places)])
         trials = parameters + steps[:, None] * _UNIT_STEPS[[-1, *places]]
-        states = np.zeros((len(trials), _STATE))
+        states = first_states(trials)
         for first in range(0, len(self.position), _PIECE_TURNS):
-            position = self.position[first : first + _PIECE_TURNS]
-            drive = _NO_DRIVE if self.drive is None else self.drive[first : first + _PIECE_TURNS]
-            kick_turn = -1 if self.kick_turn is None else self.kick_turn - first
-            rows = np.empty((len(trials), len(position)))
-            _differences(position, trials, kick_turn, drive, float(self.shaking), states, rows)
+            piece = self._piece(first, first + _PIECE_TURNS)
+            rows = np.empty((len(trials), len(piece.position)))
+            filter_trials(piece, trials, states, rows)
             take(rows)
-        spreads = np.exp(states[:, _LOG_SPREAD] / (2 * max(states[0, _SEEN], 1)))
-        mix = np.diag(spreads)
-        mix[1:, 0] = spreads[1:] - spreads[0]
-        return mix / steps[:, None], float(spreads[0])
+        sizes = spreads(states, self.seen_turns)
+        mix = np.diag(sizes)
+        mix[1:, 0] = sizes[1:] - sizes[0]
+        return mix / steps[:, None], float(sizes[0])
 
-
-@kernel
-def _differences(
-    position: Series,
-    trials: NDArray[np.float64],
-    kick_turn: int,
-    drive: Series,
-    shaking: float,
-    states: NDArray[np.float64],
-    rows: NDArray[np.float64],
-) -> None:
-    for row in range(len(trials)):
-        _kalman(position, trials[row], kick_turn, drive, shaking, states[row], rows[row])
-        if row:
-            for turn in range(len(position)):
-                rows[row, turn] -= rows[0, turn]
-
-
-@kernel
-def _kalman(
-    position: Series,
-    parameters: Series,
-    kick_turn: int,
-    drive: Series,
-    shaking: float,
-    state: Series,
-    errors: Series,
-) -> None:
-    """Fill `errors` with the normalised innovations, zero for lost turns. `state` leads on to the next piece."""
-    pole = cmath.exp(complex(-min(max(parameters[RATE], -1.0), 10.0), -2 * math.pi * parameters[TUNE]))
-    offset, z = parameters[OFFSET], complex(parameters[START], parameters[START + 1])
-    z = complex(state[_Z], state[_Z + 1]) if state[_BEGUN] else z
-    kick = complex(parameters[KICK], parameters[KICK + 1])
-    response = complex(parameters[RESPONSE], parameters[RESPONSE + 1])
-    c, s = pole.real, pole.imag
-    xx, xq, qq = state[_COVARIANCE], state[_COVARIANCE + 1], state[_COVARIANCE + 2]
-    product, seen, log_spread = 1.0, 0, 0.0
-    for turn in range(len(position)):
-        if turn == kick_turn:
-            z += kick
-        if len(drive):
-            z += response * drive[turn]
-        error = position[turn] - offset - z.real
-        if math.isnan(position[turn]):
-            error = 0.0
-        elif shaking:
-            weight = 1 / (xx + 1)
-            z += complex(xx, xq) * (error * weight)
-            xx, xq, qq = xx * weight, xq * weight, qq - xq * xq * weight
-            error *= math.sqrt(weight)
-            product, seen = product * weight, seen + 1
-            if product < 1e-100:
-                product, log_spread = 1.0, log_spread - math.log(product)
-        errors[turn] = error
-        z = z * pole + 1e-100  # which keeps a long decay out of the slow subnormal numbers
-        if shaking:
-            xx, xq, qq = (
-                c * c * xx - 2 * c * s * xq + s * s * qq,
-                c * s * (xx - qq) + (c * c - s * s) * xq,
-                s * s * xx + 2 * c * s * xq + c * c * qq + shaking,
-            )
-    state[_BEGUN], state[_Z], state[_Z + 1] = 1.0, z.real, z.imag
-    state[_COVARIANCE], state[_COVARIANCE + 1], state[_COVARIANCE + 2] = xx, xq, qq
-    state[_LOG_SPREAD] += log_spread - math.log(product)
-    state[_SEEN] += seen
+    def _piece(self, first: int, end: int) -> Piece:
+        return Piece(
+            position=self.position[first:end],
+            kick_turn=-1 if self.kick_turn is None else int(self.kick_turn - first),
+            drive=_NO_DRIVE if self.drive is None else self.drive[first:end],
+            shaking=float(self.shaking),
+        )
 
 
 @dataclass(frozen=True)
@@ -187,10 +137,10 @@ class Solution:
     further_covariance: NDArray[np.float64] | float = 0.0
     """From what was chosen outside this fit."""
 
-    @cached_property
+    @property
     def spare(self) -> int:
         """Degrees of freedom."""
-        return max(int(np.count_nonzero(~np.isnan(self.problem.position))) - len(self.squares.pull), 1)
+        return max(self.problem.seen_turns - len(self.squares.pull), 1)
 
     @property
     def variance(self) -> float:
@@ -230,14 +180,14 @@ class Solution:
         return Estimate(size, float(along)), Estimate(angle, float(across) / (size + 1e-300))
 
     def _spread_out(self, covariance: NDArray[np.float64]) -> NDArray[np.float64]:
-        full = np.zeros((_PARAMETERS, _PARAMETERS))
+        full = np.zeros((PARAMETERS, PARAMETERS))
         full[np.ix_(self.problem.free, self.problem.free)] = covariance
         return full
 
 
 def first_guess(problem: Problem, tune: float, rate: float) -> Series:
     """The best amplitudes for this tune and rate."""
-    parameters = np.zeros(_PARAMETERS)
+    parameters = np.zeros(PARAMETERS)
     parameters[[TUNE, RATE]] = tune, rate
     linear = problem.free[OFFSET:]
     parameters[linear] = problem.squares(parameters, linear).newton_step()[0]

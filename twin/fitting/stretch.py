@@ -7,10 +7,11 @@ import numpy as np
 
 from twin.fitting.envelope import Envelope
 from twin.fitting.estimate import Estimate
+from twin.fitting.kalman import RATE, TUNE
 from twin.fitting.lines import best_start, find_kick, find_line, sharpest_jolt
 from twin.fitting.measurement import FEWEST_TURNS, Series
 from twin.fitting.orbit import without_slow_part
-from twin.fitting.oscillator import RATE, TUNE, Problem, first_guess, solve
+from twin.fitting.oscillator import Problem, first_guess, solve
 
 SILENT, OFF_TUNE = "no oscillation", "off tune"
 _TURNS_BEFORE_KICK = 512
