@@ -5,7 +5,7 @@ from measuring import Row, best_seconds, command_seconds
 
 import twin
 from twin.bunches.linear import exact_modes
-from twin.bunches.modes.recorded import Record, analyse
+from twin.bunches.modes.recorded import BunchRecord, analyse
 from twin.bunches.modes.tracked import scan_modes
 from twin.fitting.bunches import BunchesMatch
 
@@ -39,14 +39,14 @@ def hidden_ring(seed: int, gap: bool) -> tuple[dict, dict]:
     return known, hidden | {"beam.x.damping_rate_per_turn": uniform(0, 4e-4)}
 
 
-def digitised(scenario) -> Record:
+def digitised(scenario) -> BunchRecord:
     """All bunches for 1,500 turns, through noise of a tenth of their first amplitude."""
     positions = twin.run(scenario.with_values({"beam.record_bunches": True, "episode.steps": 1500})).series[
         "x_mm"
     ]
     noisy = positions + np.random.default_rng(0).normal(0, 0.01, positions.shape)
     fill = scenario.beam.currents_ma(positions.shape[1])
-    return Record(
+    return BunchRecord(
         noisy.astype(np.float32), plane="x", tune=scenario.beam.x.tune, feedback_off=(50, 1500), fill=fill
     )
 

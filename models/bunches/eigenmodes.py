@@ -54,7 +54,7 @@ class LinearFeedback:
 
 
 @dataclass(frozen=True)
-class Modes:
+class Eigenmodes:
     numbers: NDArray[np.intp]
     """For an uneven fill, that of the strongest wave in each mode."""
     exponents: Complexes
@@ -77,12 +77,12 @@ class Modes:
 
 
 @remembered
-def eigenmodes(motion: Motion, currents_ma: Reals, feedback: LinearFeedback | None = None) -> Modes:
+def eigenmodes(motion: Motion, currents_ma: Reals, feedback: LinearFeedback | None = None) -> Eigenmodes:
     """Every mode of an even fill in order, or the extreme ones of any other, among them the fastest."""
     kicks, spacing = _Kicks(motion, currents_ma, feedback), even_spacing(currents_ma)
     if spacing and kicks.treats_all_bunches_alike:
         numbers = np.arange(len(currents_ma) // spacing)
-        return Modes(numbers, _roots(kicks, kicks.of_waves(spacing), len(numbers)))
+        return Eigenmodes(numbers, _roots(kicks, kicks.of_waves(spacing), len(numbers)))
     shapes, detectors = _extreme_shapes(kicks)
 
     def coupling(exponents: Complexes, which: NDArray[np.intp]) -> Complexes:
@@ -94,7 +94,7 @@ def eigenmodes(motion: Motion, currents_ma: Reals, feedback: LinearFeedback | No
     numbers = np.abs(np.fft.fft(shapes * currents_ma)).argmax(axis=1) % (len(currents_ma) // (spacing or 1))
     of_states = detectors.conj() / motion.mode_shape(0, len(currents_ma))
     of_states /= np.linalg.norm(of_states, axis=1, keepdims=True) * math.sqrt(len(kicks.filled))
-    return Modes(numbers, _roots(kicks, coupling, len(shapes)), of_states)
+    return Eigenmodes(numbers, _roots(kicks, coupling, len(shapes)), of_states)
 
 
 class _Kicks:
@@ -113,6 +113,7 @@ class _Kicks:
         return not loop or not (np.ptp(loop.sample_gains) or np.ptp(loop.bank_of))
 
     def of_waves(self, spacing: int) -> Coupling:
+        """For an even fill with so many buckets from bunch to bunch."""
         bunches, first = self.buckets // spacing, self.filled[0]
 
         def coupling(exponents: Complexes, which: NDArray[np.intp]) -> Complexes:
@@ -133,21 +134,25 @@ class _Kicks:
     def applied(self, shapes: Complexes, exponents: Complexes, transposed: bool = False) -> Complexes:
         """To each row of `shapes`, at its exponent or at a single one."""
         exponents, waves = exponents[:, None], np.arange(self.buckets)
-        chains = [[self.currents_ma, self._wake(exponents, waves)]]
+        forth, back = (np.fft.ifft, np.fft.fft) if transposed else (np.fft.fft, np.fft.ifft)
+
+        def through(values: Complexes, *stages: tuple[Reals | Complexes, Complexes]) -> Complexes:
+            """Each stage has a factor for every bucket, and then one for every wave."""
+            if transposed:
+                for by_bucket, by_wave in reversed(stages):
+                    values = back(forth(values) * by_wave) * by_bucket
+            else:
+                for by_bucket, by_wave in stages:
+                    values = back(forth(values * by_bucket) * by_wave)
+            return values
+
+        kicks = shapes * self.own + through(shapes, (self.currents_ma, self._wake(exponents, waves)))
         if loop := self.feedback:
             filters = np.stack([polyval(np.exp(-exponents[:, 0]), bank) for bank in loop.banks], axis=1)
             gains = filters[:, loop.bank_of] * loop.sample_gains
             sensed, driven = self._sensed(loop, exponents, waves), self._driven(loop, exponents, waves)
-            chains.append([loop.signal_per_mm, sensed, gains, driven])
-        forth, back = (np.fft.ifft, np.fft.fft) if transposed else (np.fft.fft, np.fft.ifft)
-        kicks: Complexes = np.asarray(shapes * self.own, complex)
-        for chain in chains:
-            # Its factors are by bucket and by wave, in turns.
-            values, steps = shapes, list(enumerate(chain))
-            for step, factor in reversed(steps) if transposed else steps:
-                values = back(forth(values) * factor) if step % 2 else values * factor
-            kicks = kicks + values
-        return kicks
+            kicks = kicks + through(shapes, (loop.signal_per_mm, sensed), (gains, driven))
+        return np.asarray(kicks, complex)
 
     def _per_bucket(self, exponents: Complexes, waves: NDArray[np.intp]) -> Complexes:
         return np.asarray((exponents + 2j * np.pi * waves) / self.buckets, complex)
@@ -174,6 +179,7 @@ class _Kicks:
     def _driven(self, loop: LinearFeedback, exponents: Complexes, waves: NDArray[np.intp]) -> Complexes:
         motion, per_bucket = self.motion, self._per_bucket(exponents, waves)
         phase = motion.kicker_phase_rad
+        # A kick at the kicker's phase changes both x and p at the monitor, and x shows without a turn's rotation.
         lever = math.sin(motion.advance_rad - phase) + math.sin(phase) * np.exp(self.free.real - exponents)
         pulse = polyval(np.exp(-per_bucket), loop.pulse_kv) * np.exp(-per_bucket * loop.delay_buckets)
         if loop.droop_per_bucket:
@@ -237,7 +243,7 @@ def _krylov_basis(applied: Callable[[Complexes, bool], Complexes], size: int) ->
 
 
 def _roots(kicks: _Kicks, coupling: Coupling, count: int) -> Complexes:
-    """The fastest-growing root of each mode."""
+    """The fastest-growing root of each mode, by Newton's method from every place where one may lie."""
     free, which = kicks.free, np.arange(count)
     first_order = coupling(np.full(count, free), which)
     angle = np.arccos(math.cos(free.imag) + first_order / 2)
@@ -255,6 +261,7 @@ def _roots(kicks: _Kicks, coupling: Coupling, count: int) -> Complexes:
     # In a stop band the two roots have one tune, and either may be the nearer.
     locked = which[shift > abs(math.sin(free.imag)) / 4]
     starts.append((free.real + np.abs(angle.imag[locked]) + 1j * nearest.imag[locked], locked))
+    # A filter's own roots may lie at any tune at which the loop is strong, so the half circle is searched.
     if loop := kicks.feedback:
         memory_turns = loop.banks.shape[1] + loop.delay_buckets / kicks.buckets
         angles = free.imag // np.pi * np.pi + np.linspace(0, np.pi, min(int(memory_turns) + 2, 200))

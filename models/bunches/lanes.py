@@ -84,6 +84,7 @@ def noise(seeds: Seeds, index: int) -> Untyped:
     """Of unit variance and nearly Gaussian: the sum of four random bytes, which ends at 3.45 sigma."""
     bits = next_bits(load(seeds, index, LANES))
     store(seeds, index, bits)
+    # Add neighbouring bytes, then the two halves. The sum's mean is 510.
     even_bytes = every_whole(0x00FF00FF)
     pairs = (bits & even_bytes) + ((bits >> every_whole(8)) & even_bytes)
     sums = pair_products(pairs, every_whole(0x00010001))

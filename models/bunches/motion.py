@@ -58,3 +58,8 @@ def even_spacing(currents_ma: Reals) -> int | None:
         return None
     spacing = len(currents_ma) // len(filled)
     return spacing if np.allclose(np.roll(currents_ma, spacing), currents_ma, rtol=1e-9, atol=0) else None
+
+
+def mode_count(charges: Reals) -> int:
+    """How many modes a fill tells apart: as many as its bunches if they are equally spaced, else as its buckets."""
+    return len(charges) // (even_spacing((charges > 0).astype(float)) or 1)

@@ -22,6 +22,7 @@ MOST_PARTICLES = 2**26
 # A row of the cloud has x and p of sixteen particles, then those of their mirror images.
 _ROW = 4 * LANES
 _COSINE, _SINE, _DETUNING, _DIFFUSION, _SWINGS = 0, 1, 2, 3, LANES
+"""Places in the table that all bunches share."""
 _IRRATIONALS = np.sqrt([2.0, 3.0, 5.0])
 
 
@@ -38,7 +39,7 @@ class Spread(NamedTuple):
     """The tune's change with x^2 + p^2."""
 
 
-class Optics(Protocol):
+class SpreadKeys(Protocol):
     """The keys that a beam's table has for its particles."""
 
     @property
@@ -50,15 +51,15 @@ class Optics(Protocol):
 
 
 def spread_of(
-    optics: Optics, particles: int, beta_m: float, energy_spread: float, synchrotron_tune: float
+    keys: SpreadKeys, particles: int, beta_m: float, energy_spread: float, synchrotron_tune: float
 ) -> Spread:
-    if optics.detuning_per_um and not optics.emittance_nm:
+    if keys.detuning_per_um and not keys.emittance_nm:
         raise InputError(
-            f"The beam's detuning_per_um = {optics.detuning_per_um:g} spreads the tune only in a bunch that has a "
+            f"The beam's detuning_per_um = {keys.detuning_per_um:g} spreads the tune only in a bunch that has a "
             "size. Give its emittance_nm too."
         )
-    size_mm, tune_spread = math.sqrt(1e-3 * optics.emittance_nm * beta_m), optics.chromaticity * energy_spread
-    return Spread(particles, size_mm, tune_spread, synchrotron_tune, optics.detuning_per_um / (2 * beta_m))
+    size_mm, tune_spread = math.sqrt(1e-3 * keys.emittance_nm * beta_m), keys.chromaticity * energy_spread
+    return Spread(particles, size_mm, tune_spread, synchrotron_tune, keys.detuning_per_um / (2 * beta_m))
 
 
 def whole_pairs(particles: int) -> int:

@@ -51,13 +51,10 @@ def shared_network(network: Network) -> SharedNetwork:
 @inlined
 def evaluate(network: SharedNetwork) -> Untyped:
     """The output, for the inputs at the start of `values`."""
-    layers, parameters, values, last = (
-        network.layers,
-        network.parameters,
-        network.values,
-        len(network.layers) - 1,
-    )
-    read, at, zero = 0, 0, every(-0.0)
+    layers, parameters, values = network.layers, network.parameters, network.values
+    # `read` is where a layer's inputs begin in `values`, and `at` is the next parameter.
+    last, read, at = len(layers) - 1, 0, 0
+    zero = every(-0.0)  # Adding it changes nothing, so the compiler leaves that out.
     for layer in range(last):
         inputs, outputs = layers[layer, _INPUTS], layers[layer, _OUTPUTS]
         written, lowest = read + inputs * LANES, every(0 if layers[layer, _ACTIVATION] == _RELU else -np.inf)

@@ -36,13 +36,16 @@ HEADER = LANES
 RMS, WATCHED_MODE = 0, 3
 """In the header: the rms position in x, y and z, and the watched mode's amplitude as two values."""
 NOT_LOST = -1
+_NEVER = -1
+"""Ends a list of turns."""
+_Z_COLUMN = PLANES.index("z")
 _FLOOR_MM = 1e-14
 """A steady kick that keeps a damped beam out of the slow subnormal numbers."""
 
-# `Ring.planes` has these rows for each plane. The sources are current times position, and `_STEADY` is
+# `RingState.planes` has these rows for each plane. The sources are current times position, and `_STEADY` is
 # `Wake.steady`, by which `_OWN_KICKS` change when a bunch is lost.
 _X, _P, _SOURCES, _OWN_KICKS, _STEADY, _CLOUD_X, _CLOUD_P = _PLANE_ROWS = range(7)
-# And `Ring.shared` these for the whole ring.
+# And `RingState.shared` these for the whole ring.
 _CURRENTS, _PRESENT, _MODE_X, _MODE_P = _SHARED_ROWS = range(4)
 _NEXT_PUSH, _NEXT_SNAPSHOT, _BUNCHES_LEFT = _CURSORS = range(3)
 
@@ -74,12 +77,16 @@ class Watch(NamedTuple):
     turns_each: int
 
 
-class Ring(NamedTuple):
+class RingState(NamedTuple):
     buckets: int
     settings: NDArray[Untyped]
+    """A `_PLANE` record for each plane."""
     planes: Floats
+    """Shaped (plane, one of `_PLANE_ROWS`, bucket)."""
     shared: Floats
+    """Shaped (one of `_SHARED_ROWS`, bucket)."""
     tables: Floats
+    """Of all planes' wakes and particles, one after the other. The settings say where each begins."""
     seeds: Seeds
     cursors: NDArray[np.int64]
     lost_turn: NDArray[np.int64]
@@ -102,7 +109,7 @@ def new_ring(
     pushes: Sequence[Push] = (),
     snapshot_turns: Sequence[int] = (),
     watch: Watch | None = None,
-) -> Ring:
+) -> RingState:
     """Bunches at rest. x and p of them all are kept in each of `snapshot_turns`."""
     buckets, width, present = len(currents_ma), padded(len(currents_ma)), currents_ma > 0
     settings, tables = _settings_and_tables(motions, buckets)
@@ -116,22 +123,24 @@ def new_ring(
     settings["first_cloud"] = np.cumsum([0, *(bool(each.spread) for each in motions[:-1])]) * present.sum()
     pushes = sorted(pushes, key=lambda push: (push.turn, push.plane))
     changes = [push.change_mm * present for push in pushes]
-    return Ring(
-        buckets,
-        settings,
-        in_lanes(planes).reshape(len(motions), -1, width),
-        in_lanes(shared).reshape(-1, width),
-        tables,
-        noise_seeds(generator, width + LANES),
-        np.array([0, 0, present.sum()]),
-        np.full(1, NOT_LOST),
-        np.full(buckets, NOT_LOST),
-        np.array([*(push.turn * len(PLANES) + push.plane for push in pushes), -1]),
-        in_lanes(np.array([(each.real, each.imag) for each in changes]).reshape(-1, buckets)),
-        np.array([*snapshot_turns, -1]),
-        np.zeros((len(snapshot_turns), len(motions), 2, width), np.float32),
-        in_lanes(np.concatenate([np.zeros(0, np.float32), *clouds])),
-        watch or Watch(0, np.zeros(0, np.int64), 1),
+    cursors = np.zeros(len(_CURSORS), np.int64)
+    cursors[_BUNCHES_LEFT] = present.sum()
+    return RingState(
+        buckets=buckets,
+        settings=settings,
+        planes=in_lanes(planes).reshape(len(motions), -1, width),
+        shared=in_lanes(shared).reshape(-1, width),
+        tables=tables,
+        seeds=noise_seeds(generator, width + LANES),
+        cursors=cursors,
+        lost_turn=np.full(1, NOT_LOST),
+        bunch_lost_turn=np.full(buckets, NOT_LOST),
+        push_places=np.array([*(push.turn * len(PLANES) + push.plane for push in pushes), _NEVER]),
+        pushes=in_lanes(np.array([(each.real, each.imag) for each in changes]).reshape(-1, buckets)),
+        snapshot_turns=np.array([*snapshot_turns, _NEVER]),
+        snapshots=np.zeros((len(snapshot_turns), len(motions), 2, width), np.float32),
+        clouds=in_lanes(np.concatenate([np.zeros(0, np.float32), *clouds])),
+        watch=watch or Watch(plane=0, modes=np.zeros(0, np.int64), turns_each=1),
     )
 
 
@@ -144,6 +153,7 @@ def _settings_and_tables(motions: Sequence[Motion], buckets: int) -> tuple[NDArr
     tables: list[Reals | Floats] = []
 
     def add(table: Reals | Floats) -> int:
+        """Returns where it begins."""
         tables.append(table)
         return sum(map(len, tables[:-1]))
 
@@ -168,7 +178,8 @@ def _settings_and_tables(motions: Sequence[Motion], buckets: int) -> tuple[NDArr
 
 
 @inlined
-def go_round(ring: Ring, turn: int, x: FrameWord, y: FrameWord) -> None:
+def go_round(ring: RingState, turn: int, x: FrameWord, y: FrameWord) -> None:
+    """The beam's step: kick, turn and sample each plane, then remove the bunches outside an aperture."""
     shared, cursors = ring.shared, ring.cursors
     width = shared.shape[1]
     store(y, 0, every(0))
@@ -216,7 +227,7 @@ def _push(rows: Floats, pushes: Floats, number: int) -> None:
 
 
 @inlined
-def _wake_kicks(ring: Ring, plane: Untyped, rows: Floats, kicks: Floats, wake_states: Floats) -> None:
+def _wake_kicks(ring: RingState, plane: Untyped, rows: Floats, kicks: Floats, wake_states: Floats) -> None:
     """All kicks of the turn before but the feedback's."""
     sources, width = rows[_SOURCES], rows.shape[1]
     if plane.groups:
@@ -226,7 +237,7 @@ def _wake_kicks(ring: Ring, plane: Untyped, rows: Floats, kicks: Floats, wake_st
             store(kicks, block, every(0))
     if plane.taps:
         add_taps(ring.tables, plane.taps_at, plane.taps, sources, kicks, ring.buckets)
-    for block in range(0, width if plane.column == 2 else 0, LANES):
+    for block in range(0, width if plane.column == _Z_COLUMN else 0, LANES):
         own = load(rows, _OWN_KICKS * width + block, LANES) * load(rows, block, LANES)
         store(kicks, block, load(kicks, block, LANES) + own)
     excitation = every(plane.excitation_mm)
@@ -304,6 +315,7 @@ def _watch_mode(
     turn: int,
     y: Floats,
 ) -> None:
+    """Project x + ip on the watched mode, whose shape is tabulated whenever the next one's time begins."""
     rows, width = planes[watch.plane], shared.shape[1]
     if turn % watch.turns_each == 0:
         line = watch.modes[turn // watch.turns_each % len(watch.modes)] + settings[watch.plane].tune
@@ -339,7 +351,7 @@ def _lose(
         for number in range(len(settings)):
             rows = planes[number]
             rows[_X, bucket] = rows[_P, bucket] = rows[_SOURCES, bucket] = 0
-            for other in range(buckets if settings[number].column == 2 else 0):
+            for other in range(buckets if settings[number].column == _Z_COLUMN else 0):
                 rows[_OWN_KICKS, other] += (
                     shared[_CURRENTS, bucket] * rows[_STEADY, (other - bucket) % buckets]
                 )

@@ -126,6 +126,7 @@ def from_impedance_table(
     spectrum = 2j * np.pi * frequency_hz * ohms if longitudinal else -1j * ohms
 
     def summed_over_turns(fraction: float) -> Complexes:
+        """The wake of a source with this tune, by Poisson's formula: a sum over the lines of its spectrum."""
         harmonics = min(int(frequency_hz[-1] * bucket_s) + 1, max(_MOST_LINES // buckets, 1))
         lines_hz = (np.arange(-harmonics * buckets, harmonics * buckets) + fraction) / (buckets * bucket_s)
         lines = np.interp(np.abs(lines_hz), frequency_hz, spectrum, left=0, right=0)
@@ -137,6 +138,7 @@ def from_impedance_table(
     own = complex(moving[0].real - steady[0] if longitudinal else 0, moving[0].imag)
     moving[0], steady[0] = 0, 0
     taps = np.concatenate([*_two_turns(moving, tune), [0]])
+    # No bunch kicks itself within a turn, so its next two passages stand in for that.
     first, second = _two_turns(np.array([own * np.exp(2j * np.pi * tune)]), tune)
     taps[buckets], taps[2 * buckets] = first[0], second[0]
     return Wake(taps=taps, steady_taps=steady)

@@ -13,7 +13,7 @@ def read_coupling(path: Path, plane: str) -> ImpedanceTable | WakeTable:
     return _parsed(path, contents(path), plane)
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=16)
 def _parsed(path: Path, content: bytes, plane: str) -> ImpedanceTable | WakeTable:
     table = SolverTable(path, content, plane)
     return wake_of(table) if "delay" in table.found else impedance_of(table)

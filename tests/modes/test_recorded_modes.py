@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import scipy.io
 
-from twin.bunches.modes.recorded import Record, analyse
+from twin.bunches.modes.recorded import BunchRecord, analyse
 
 
 def plane_of(positions, **facts):
-    return analyse(Record(positions.astype(np.float32), **facts)).planes[facts.get("plane", "x")]
+    return analyse(BunchRecord(positions.astype(np.float32), **facts)).planes[facts.get("plane", "x")]
 
 
 def summary_of(cli, *words):
@@ -34,7 +34,7 @@ def test_every_mode_has_its_rate_and_tune_within_honest_errors(textbook_ring, tu
 
 
 def test_without_the_tunes_side_the_mirrored_numbering_is_named(textbook_ring):
-    scan = analyse(Record(textbook_ring().positions(500), feedback_off=(0, 500)))
+    scan = analyse(BunchRecord(textbook_ring().positions(500), feedback_off=(0, 500)))
     assert scan.planes["x"].free.fastest == 0 and "--tune-near" in scan.notes[0]
 
 
@@ -53,7 +53,7 @@ def test_one_mode_that_grows_out_of_the_noise_casts_no_shadows(textbook_ring, fl
 
 
 def test_noise_alone_has_no_modes(textbook_ring):
-    scan = analyse(Record(textbook_ring().positions(2000, start=0), tune=0.77))
+    scan = analyse(BunchRecord(textbook_ring().positions(2000, start=0), tune=0.77))
     assert scan.summary["planes"]["x"]["fastest_mode"] is None and "no mode" in scan.summary["answer"]
 
 

@@ -9,7 +9,7 @@ import scipy.io
 import twin
 from twin.bunches.linear import exact_modes
 from twin.bunches.modes.rates import Rates
-from twin.bunches.modes.recorded import Record, analyse
+from twin.bunches.modes.recorded import BunchRecord, analyse
 from twin.bunches.modes.scan import ModeScan, PlaneScan
 from twin.bunches.modes.tracked import scan_modes
 from twin.fitting.bunches import BunchesMatch
@@ -134,7 +134,7 @@ def test_a_grow_damp_out_of_the_beams_own_noise_gives_the_wall(fill):
     codes = 670 * twin.run(ring).series["x_mm"]
     codes = np.round(codes + np.random.default_rng(0).normal(0, 2.5, codes.shape)).astype(np.float32)
     match = BunchesMatch()
-    match.take_scan(scan := analyse(Record(codes, tune=0.77, feedback_off=(0, 3200))))
+    match.take_scan(scan := analyse(BunchRecord(codes, tune=0.77, feedback_off=(0, 3200))))
     assert scan.summary["bunches"] == int(fill[2:]) and match.scenario.beam.resonators == ()
     assert match.scenario.beam.wall.radius_mm**3 == pytest.approx(13**3, rel=0.05)
 

@@ -18,9 +18,9 @@ from twin.bunches.oscillator import Oscillator
 from twin.bunches.wiring import delay_turns
 from twin.engines.spill import slices
 from twin.formatting import Summary
-from twin.models.bunches.eigenmodes import Modes
+from twin.models.bunches.eigenmodes import Eigenmodes
 from twin.models.bunches.lanes import Complexes, Reals
-from twin.models.bunches.motion import PLANES
+from twin.models.bunches.motion import PLANES, Motion
 from twin.models.bunches.tracking import NOT_LOST
 from twin.models.loop import Loop
 from twin.models.timing import Source
@@ -34,19 +34,19 @@ LAST_PART = 0.25
 """The residual is taken over this share of the run."""
 _LEAST_TURNS_TO_GROW = 100
 _LEAST_BEATS = 6
+_LAST_STEPS = 1000
+"""Among so many the last kick is sought. Later ones are still on their way."""
 
 
 class BunchesAnalysis(Analysis):
     def summary(self, run: Run) -> Summary:
-        ring, loads = (
-            RingRun(run),
-            loads_of(run.record.loop, getattr(run.setup.scenario.controller, "runs_on", "fabric")),
-        )
-        lost = ring.lost_turn[ring.lost & ~ring.to_clean]
+        ring = RingRun(run)
+        loads = loads_of(run.record.loop, getattr(run.setup.scenario.controller, "runs_on", "fabric"))
+        lost = ring.lost_turn[ring.wrongly_lost]
         summary: Summary = {
             "bunches": int(np.count_nonzero(ring.currents_ma)),
             "bunches_lost": len(lost),
-            "lost_buckets": as_ranges(np.flatnonzero(ring.lost & ~ring.to_clean)) or None,
+            "lost_buckets": as_ranges(np.flatnonzero(ring.wrongly_lost)) or None,
             "beam_lost_turn": int(lost.min()) if len(lost) else None,
             "delay_turns": ring.delay_turns + ring.late_turns,
             "load": loads,
@@ -96,6 +96,7 @@ class RingRun:
             self.to_clean |= (
                 oscillator.cleans & oscillator.chosen(len(self.currents_ma)) & (self.currents_ma > 0)
             )
+        self.wrongly_lost = self.lost & ~self.to_clean
 
     def acts_on(self, plane: str) -> bool:
         return acts_on(self.setup, plane)
@@ -112,22 +113,26 @@ class RingRun:
     @cached_property
     def late_turns(self) -> int:
         """By how many turns the last kick was later than planned."""
-        applied = np.flatnonzero(self.run.applied_fs[-1000:] >= 0)
-        if not len(applied):
+        applied_fs, turns = self.run.applied_fs[-_LAST_STEPS:], self.run.turn[-_LAST_STEPS:]
+        if not len(applied := np.flatnonzero(applied_fs >= 0)):
             return 0
-        clock, actuator = self.run.record.loop.turn_clock, self.setup.scenario.actuator
-        latency_fs = int(self.run.applied_fs[-1000:][applied[-1]]) - clock.time_fs(
-            int(self.run.turn[-1000:][applied[-1]])
-        )
-        latency_fs += self.run.record.loop.actuator.output_delay_fs
+        loop, actuator = self.run.record.loop, self.setup.scenario.actuator
+        arrival_fs = int(applied_fs[applied[-1]]) + loop.actuator.output_delay_fs
+        latency_fs = arrival_fs - loop.turn_clock.time_fs(int(turns[applied[-1]]))
         planned = self.delay_turns + actuator.pulses(self.setup).first_bucket // len(self.currents_ma)
-        return int(latency_fs // clock.period_fs - planned)
+        return int(latency_fs // loop.turn_clock.period_fs - planned)
 
 
 @dataclass
 class PlaneRun:
+    """One plane of a run."""
+
     ring: RingRun
     name: str
+
+    @cached_property
+    def motion(self) -> Motion:
+        return self.ring.beam.motion(self.name, self.ring.machine)
 
     @property
     def rms_mm(self) -> NDArray[np.float32]:
@@ -137,17 +142,16 @@ class PlaneRun:
     @cached_property
     def states(self) -> Complexes:
         """x + ip of every bucket, in each snapshot."""
-        snapshots = np.asarray(self.ring.run.record.outcome["snapshot_mm"])[
-            :, self.ring.beam.planes.index(self.name)
-        ]
+        row = self.ring.beam.planes.index(self.name)
+        snapshots = np.asarray(self.ring.run.record.outcome["snapshot_mm"])[:, row]
         return np.asarray(snapshots[:, 0] + 1j * snapshots[:, 1].astype(float))
 
     @cached_property
-    def free_modes(self) -> Modes:
+    def free_modes(self) -> Eigenmodes:
         return modes_of(self.ring.setup, self.name, feedback=False)
 
     @cached_property
-    def modes(self) -> Modes:
+    def modes(self) -> Eigenmodes:
         """Those of the loop if it is linear, and else those of the free beam."""
         if not (is_linear(self.ring.setup, self.name) and self.ring.acts_on(self.name)):
             return self.free_modes
@@ -167,11 +171,11 @@ class PlaneRun:
         start = kick_turn if kick_turn < min(ends) else 0
         # Motion that grows into a converter's limit has left the small signals, whose rate is wanted.
         saturating = [turn for turn in ring.saturated_turns("first") if turn > start + _LEAST_TURNS_TO_GROW]
-        return range(start, min(ends + saturating * ring.acts_on(self.name)))
+        return range(start, min(ends + saturating if ring.acts_on(self.name) else ends))
 
     def amplitudes(self, chosen: NDArray[np.bool_] | slice) -> Reals:
-        motion = self.ring.beam.motion(self.name, self.ring.machine)
-        return mode_amplitudes(self.states[chosen], motion, self.ring.currents_ma, self.modes)
+        """Of each of the `modes`, in the chosen snapshots."""
+        return mode_amplitudes(self.states[chosen], self.motion, self.ring.currents_ma, self.modes)
 
     @cached_property
     def rates(self) -> TrackedRates:
@@ -184,7 +188,7 @@ class PlaneRun:
 
     def _rates_of(self, amplitudes: Reals) -> TrackedRates:
         # Under feedback an amplitude beats at twice the tune, which is slow in z and near a resonance.
-        double = 2 * self.ring.beam.motion(self.name, self.ring.machine).tune
+        double = 2 * self.motion.tune
         least_turns = _LEAST_BEATS / abs(double - round(double)) * self.ring.acts_on(self.name)
         return tracked_rates(
             self.ring.snapshot_turn[self._fitted] - self.undisturbed.start, amplitudes, least_turns
@@ -198,8 +202,7 @@ class PlaneRun:
         if modes.detectors is None or (found and predicted) or not self._fitted.any():
             return found
         # Of an uneven fill only some modes are known. The wave that ends strongest stands for the others.
-        motion = self.ring.beam.motion(self.name, self.ring.machine)
-        waves = np.abs(motion.mode_amplitudes(self.states[self._fitted]))
+        waves = np.abs(self.motion.mode_amplitudes(self.states[self._fitted]))
         growth = self._rates_of(waves).growth_per_turn
         if np.isnan(growth).all():
             return found
@@ -227,7 +230,7 @@ class PlaneRun:
         ring, modes, turn_s = self.ring, self.modes, self.ring.machine.turn_s
         predicts = has_exact_rates(ring.setup, self.name)
         mode, growth_per_turn = self._fastest(predicts) or (None, 0.0)
-        whole = not (ring.lost & ~ring.to_clean).any()
+        whole = not ring.wrongly_lost.any()
         return {
             "fastest_mode": mode,
             "growth_per_s": None if mode is None else growth_per_turn / turn_s,

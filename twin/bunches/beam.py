@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -19,6 +18,7 @@ from twin.bunches.beam_tables import (
     WatchedModes,
 )
 from twin.bunches.buckets import Weights, chosen_of, weights_of
+from twin.bunches.tabulated import tabulated_wake
 from twin.models.block import Block, Outcome, Probe
 from twin.models.bunches import tracking, wakes
 from twin.models.bunches.frames import Frame, frame_of
@@ -132,6 +132,14 @@ class Bunches(Part):
         found: Plane = getattr(self, name)
         return found
 
+    def tracked_plane(self, name: str | None, key: str) -> str:
+        """The plane that was named under `key`, or else the first."""
+        if name and name not in self.planes:
+            raise InputError(
+                f"{key} = '{name}' is off: beam.planes = {list(self.planes)}. Choose one of those, or add it there."
+            )
+        return name or self.planes[0]
+
     def currents_ma(self, buckets: int) -> Reals:
         """Of each bucket."""
         if buckets > MOST_BUCKETS:
@@ -171,7 +179,7 @@ class Bunches(Part):
             name,
             plane.tune,
             plane.damping_rate_per_turn,
-            self._wake(name, plane.tune, machine, plane.beta_m),
+            self._wake(name, plane.tune, machine),
             math.sqrt(plane.beta_m * (plane.kicker_beta_m or plane.beta_m)) * 1e-3 / machine.energy_gev,
             math.radians(plane.kicker_phase_deg),
             plane.excitation_um * 1e-3,
@@ -180,23 +188,32 @@ class Bunches(Part):
         )
 
     def _longitudinal(self, tune: float, machine: Machine) -> Motion:
-        if not machine.momentum_compaction:
-            raise InputError(
-                "beam.planes has 'z', which needs machine.momentum_compaction. Give it, of either sign."
-            )
-        beta_s = machine.momentum_compaction * machine.turn_s / (2 * math.pi * tune)
         damping = self.z.damping_rate_per_turn
         return Motion(
             "z",
             tune,
             machine.turn_s * 1e3 / machine.longitudinal_damping_ms if damping is None else damping,
-            self._wake("z", tune, machine, beta_s),
-            beta_s * LIGHT_M_PER_S * 1e-3 / machine.energy_gev,
+            self._wake("z", tune, machine),
+            self._beta("z", machine) * LIGHT_M_PER_S * 1e-3 / machine.energy_gev,
             excitation_mm=self.z.excitation_um * 1e-3,
             aperture_mm=self.z.aperture_mm or LIGHT_M_PER_S / machine.rf_frequency_mhz * 1e-3 / 4,
         )
 
-    def _wake(self, name: str, tune: float, machine: Machine, beta: float) -> Wake:
+    def _beta(self, name: str, machine: Machine) -> float:
+        """The amplitude that a kick gives: in metres for an angle, and in z in seconds for a relative energy."""
+        if isinstance(plane := self.plane(name), TransversePlane):
+            return plane.beta_m
+        if not machine.momentum_compaction:
+            raise InputError(
+                "beam.planes has 'z', which needs machine.momentum_compaction. Give it, of either sign."
+            )
+        return machine.momentum_compaction * machine.turn_s / (2 * math.pi * self.synchrotron_tune(machine))
+
+    def wake_scale(self, name: str, machine: Machine) -> float:
+        """Turns a wake in SI units into the kick in mm, for each mA and mm of its source."""
+        return self._beta(name, machine) * machine.turn_s * 1e-3 / (machine.energy_gev * 1e9)
+
+    def _wake(self, name: str, tune: float, machine: Machine) -> Wake:
         buckets, bucket_s, wake = machine.harmonic_number, 1e-6 / machine.rf_frequency_mhz, Wake()
         if isinstance(self.wall, Wall) and name != "z":
             wake += wakes.resistive_wall(
@@ -208,8 +225,8 @@ class Bunches(Part):
                 wake += wakes.resonator(each.frequency_mhz * 1e6, each.q, shunt, bucket_s, name == "z")
         for table in self.tables:
             if table.plane == name:
-                wake += _tabulated(table, buckets, bucket_s, tune)
-        return wake.scaled(beta * machine.turn_s * 1e-3 / (machine.energy_gev * 1e9))
+                wake += tabulated_wake(table, buckets, bucket_s, tune)
+        return wake.scaled(self.wake_scale(name, machine))
 
     def last_kick_turn(self, name: str) -> int:
         plane = self.plane(name)
@@ -236,9 +253,16 @@ class Bunches(Part):
                 "snapshot_mm": ring.snapshots[..., : frame.buckets],
             }
 
-        takes, probes = frame.word("kick", "kV"), self._probes(frame)
         return [
-            Block("beam", (), tracking.go_round, ring, 1, probes, None, outcome, 0, takes, beam_word(frame))
+            Block(
+                "beam",
+                step=tracking.go_round,
+                state=ring,
+                probes=self._probes(frame),
+                outcome=outcome,
+                takes=frame.word("kick", "kV"),
+                gives=beam_word(frame),
+            )
         ]
 
     def _check_particles(self, bunches: int) -> None:
@@ -301,27 +325,7 @@ def _start_shape(
                 f"beam.{motion.name}.start_mode = {plane.start_mode}: this ring's modes are 0 to {buckets - 1}."
             )
         return motion.mode_shape(plane.start_mode, buckets)
+    # Every mode gets the same amplitude and a random phase.
     spacing = even_spacing(currents_ma) or 1
     phases = np.exp(2j * np.pi * generator.random(buckets // spacing))
     return np.repeat(np.fft.fft(phases, norm="ortho"), spacing) * motion.mode_shape(0, buckets)
-
-
-def _tabulated(table: CouplingTable, buckets: int, bucket_s: float, tune: float) -> Wake:
-    from twin.models.tables import read_coupling
-    from twin.models.tables.wake import WakeTable
-
-    read, longitudinal = read_coupling(Path(table.file), table.plane), table.plane == "z"
-    if isinstance(read, WakeTable):
-        if read.time_s[-1] < bucket_s:
-            raise InputError(
-                f"{table.file}: the wake ends after {read.time_s[-1] * 1e9:.3g} ns, before the next bucket at "
-                f"{bucket_s * 1e9:.3g} ns, so it couples no bunches. Give the long-range wake."
-            )
-        return wakes.from_wake_table(read.time_s, read.wake, buckets, bucket_s, tune, longitudinal)
-    lowest_hz = min(tune % 1, -tune % 1) / (buckets * bucket_s)
-    if read.frequency_hz[0] > lowest_hz and read.ohms[0].real > 0.5 * read.ohms.real.max() > 0:
-        raise InputError(
-            f"{table.file}: the impedance is large where the table starts, at {read.frequency_hz[0]:g} Hz, and the "
-            f"beam has lines down to {lowest_hz:g} Hz. Extend the table, or describe a wall by beam.wall."
-        )
-    return wakes.from_impedance_table(read.frequency_hz, read.ohms, buckets, bucket_s, tune, longitudinal)

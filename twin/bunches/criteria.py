@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 
 from twin.bunches.analysis import PlaneRun, RingRun
@@ -32,6 +33,7 @@ from twin.scenario import Scenario
 
 KEEPS_UP = "keeps_up"
 _BETTER_RATIO, _WORSE_RATIO = 0.99, 1.05
+_AT_REST_MM2 = 1e-18
 _CURRENT_OCTAVES = 8
 """The current limit is sought this far above and below the scenario's current."""
 _REMEDIES = {
@@ -73,9 +75,10 @@ class BunchesCriteria(Criteria):
         if measured:
             name, plane = max(measured.items(), key=lambda item: item[1]["growth_per_s"])
             mode, rate = f"{plane['fastest_mode']} in {name}", f"{rounded(abs(plane['growth_per_s']))} per s"
-            growing = plane["growth_per_s"] > 0
             clauses.append(
-                f"Mode {mode} grows at {rate}." if growing else f"The slowest mode, {mode}, decays at {rate}."
+                f"In this run mode {mode} grows at {rate}."
+                if plane["growth_per_s"] > 0
+                else f"In this run the slowest mode, {mode}, decays at {rate}."
             )
         if "bunches_cleaned" in summary:
             wanted = summary["bunches_cleaned"] + summary["bunches_not_cleaned"]
@@ -92,8 +95,11 @@ class BunchesCriteria(Criteria):
         readings = []
         for name, plane in run.summary["planes"].items():
             readings += [
-                Reading(f"Growth of the fastest mode in {name}", plane["growth_per_s"], "per s"),
-                Reading(f"Growth in {name} without feedback", plane["free_growth_per_s"], "per s"),
+                Reading(f"Fastest growth in {name}, fitted to this run", plane["growth_per_s"], "per s"),
+                Reading(
+                    f"Fastest growth in {name}, by the eigenvalues", plane["exact_growth_per_s"], "per s"
+                ),
+                Reading(f"Fastest growth in {name} without feedback", plane["free_growth_per_s"], "per s"),
                 Reading(f"Residual motion in {name}", plane["residual_um"], "µm rms"),
             ]
         return [
@@ -166,30 +172,12 @@ class BunchesCriteria(Criteria):
         gain = "controller.gain" if "controller.gain" in trial.values else "detector.sensitivity_mv_per_mm_ma"
         yield Knob("gain_db", "Loop gain (dB)", trial.scaled_db(gain), 3, -40, 60, halvings)
         if designed:
-            yield Knob(
-                "phase_deg",
-                "Filter phase (degrees)",
-                trial.shifted("controller.phase_deg"),
-                15,
-                -180,
-                180,
-                halvings,
-            )
-        delay = delay_knob(trial, 1, halvings)
-        held = (
-            {"controller.delay_turns": trial.values.get("controller.delay_turns", delay_turns(setup))}
-            if designed
-            else {}
-        )
-        yield Knob(
-            delay.name,
-            delay.label,
-            _holding(delay.changes, held),
-            delay.step,
-            delay.lowest,
-            delay.highest,
-            halvings,
-        )
+            phase = trial.shifted("controller.phase_deg")
+            yield Knob("phase_deg", "Filter phase (degrees)", phase, 15, -180, 180, halvings)
+        delay, held = delay_knob(trial, 1, halvings), {}
+        if designed:
+            held["controller.delay_turns"] = trial.values.get("controller.delay_turns", delay_turns(setup))
+        yield replace(delay, changes=_holding(delay.changes, held))
         for name in (name for name in beam.planes if name != "z"):
             key = f"controller.{name}.tune"
             held = {key: trial.values.get(key, trial.values[f"beam.{name}.tune"])} if name in designed else {}
@@ -242,7 +230,9 @@ def _cost_ratio(held: RingRun, free: RingRun, plane: str) -> float:
     """Of the mean squares up to the free beam's first loss, without the bunches that are being cleaned."""
     end = int(min([held.turns, *free.lost_turn[free.lost].tolist()])) + 1
     held_mm2, free_mm2 = (PlaneRun(each, plane).mean_square_mm2(end, ~held.to_clean) for each in (held, free))
-    return held_mm2 / free_mm2 if free_mm2 > 1e-18 else 1.0 if held_mm2 <= 1e-18 else math.inf
+    if free_mm2 > _AT_REST_MM2:
+        return held_mm2 / free_mm2
+    return math.inf if held_mm2 > _AT_REST_MM2 else 1.0
 
 
 def _against_free_beam(ring: RingRun, trial: Trial, planes: list[Stability]) -> Evidence:
@@ -286,6 +276,7 @@ def _highest_ma(is_stable: Callable[[float], bool], current_ma: float, octaves: 
         except InputError:
             return False
 
+    # Step up from a stable current or down from an unstable one, and bisect the step that crosses the edge.
     rising = holds(current_ma)
     near, step = current_ma, math.sqrt(2) if rising else 0.5
     for _ in range(octaves * (1 + rising)):

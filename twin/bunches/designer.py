@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from twin.bunches.beam import Bunches
-from twin.bunches.fir import MOST_DOWNSAMPLING, MOST_TAPS, BunchFir, PlaneFilter
+from twin.bunches.fir import BunchFir, PlaneFilter, downsampling_for
+from twin.bunches.fir_arithmetic import MOST_TAPS
 from twin.bunches.hybrid import Hybrid
 from twin.bunches.linear import modes_of
 from twin.bunches.wiring import delay_turns
@@ -59,13 +60,12 @@ class RingDesigner(Designer):
         table = own.model_dump(include={"kind", "bunches_per_clock"})
         for name, designed in filters.items():
             plane: PlaneFilter = getattr(own, name)
-            # The taps must span a period, however slow the motion is.
-            periods = abs(math.remainder(beam.motion(name, scenario.machine).tune, 1)) * len(designed.numbers)
-            slowed = min(max(int(1 / max(periods, 1e-9)), 1), MOST_DOWNSAMPLING)
+            slowed = downsampling_for(beam.motion(name, scenario.machine).tune, len(designed.numbers))
             table[name] = plane.model_dump(include={"gains", "banks"}, exclude_defaults=True) | {
                 "coefficients": [float(f"{tap:.9g}") for tap in designed.numbers[:, 0]],
                 "downsampling": plane.downsampling or slowed,
             }
+            # Given taps cannot be turned in phase, but half a turn is only a sign.
             for bank in table[name].get("banks", ()):
                 if bank.get("phase_deg", 0) % 180 == 0 and (half_turns := bank.pop("phase_deg", 0) // 180):
                     bank["gain"] = bank.get("gain", 1) * (-1) ** int(half_turns)
@@ -83,6 +83,7 @@ class RingDesigner(Designer):
         typical_ma = float(currents_ma @ currents_ma / currents_ma.sum()) if currents_ma.any() else 0.0
         residues = per_ma[free.numbers % len(per_ma)] * typical_ma
         turned = np.angle(residues * residues.sum().conj())
+        # The modes that grow fastest, and that lie furthest out in tune, in the loop's phase and in its gain.
         demands = (free.growth_per_turn, free.tunes, -free.tunes, turned, -turned, np.abs(residues))
         chosen = dict.fromkeys([int(np.argmax(each)) for each in (*demands, -np.abs(residues))])
         modes = [(np.exp(free.exponents[index]), residues[index], typical_ma) for index in chosen]
@@ -90,7 +91,7 @@ class RingDesigner(Designer):
             alone = np.exp(complex(-motion.damping_rate_per_turn, motion.advance_rad))
             modes.append((alone, per_ma.mean() * currents_ma.max(), currents_ma.max()))
 
-        noise_codes = hybrid.noise_mv / scenario.digitiser.full_scale_mv * ADC_FULL_SCALE
+        noise_codes = hybrid.noise_codes(setup)
         plants = []
         for pole, residue, current_ma in modes:
             sample_per_mm = current_ma * hybrid.codes_per_mm_ma(plane, setup) / ADC_FULL_SCALE or 1.0

@@ -1,9 +1,9 @@
-"""A FIR filter across turns for each bunch, in the fabric. Its arithmetic is that of rtl/kf_bunch_fir.v."""
+"""A FIR filter across turns for each bunch, in the fabric: its keys, and the design of its taps."""
 
 import cmath
 import math
 from functools import lru_cache
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,37 +11,33 @@ from pydantic import Field
 
 from twin.bunches.beam import Bunches
 from twin.bunches.buckets import Chosen, Weights, chosen_of, weights_of
+from twin.bunches.fir_arithmetic import (
+    ACTION_FULL_SCALE,
+    GAIN_BITS,
+    MOST_BANKS,
+    MOST_TAPS,
+    Registers,
+    filter_frame,
+    new_filters,
+)
 from twin.bunches.hybrid import Hybrid
 from twin.bunches.kicker import BunchDac
 from twin.bunches.wiring import delay_turns
 from twin.models.block import Block
 from twin.models.bunches.frames import ADC_FULL_SCALE, frame_controller, frame_of, frame_stage
-from twin.models.bunches.lanes import LANES, Floats, FrameWord, Reals, clipped, every, every_whole, in_lanes
+from twin.models.bunches.lanes import Reals
 from twin.models.errors import InputError
-from twin.models.jit import inlined
 from twin.models.part import Controller, Setup, register
 from twin.models.settings import Settings
-from twin.models.simd import Untyped, as_floats, as_whole, load, pair_products, store
 from twin.models.timing import Stage
 from twin.scenario import RingScenario
 
-MOST_TAPS = 32
-"""Of 16 bits each, on 12-bit samples: their sum then fits 32 bits."""
-MOST_BANKS = 4
 MOST_DOWNSAMPLING = 256
 LATENCY_CYCLES = 4
-ACTION_FULL_SCALE = 1 << 15
-GAIN_BITS = 14
-"""Fractional bits of a bunch's gain."""
-MEAN_BITS = 16
-"""Fractional bits of the factor that turns a sum over turns into their mean."""
-_TAPS_AT_ONCE = 16
-_WORDS_AT_ONCE = _TAPS_AT_ONCE // 2
 _MOST_DAMPING_PER_SYNCHROTRON_TUNE = 0.1
 """Taps that span a synchrotron period lag so much that several times this is unstable."""
 
 Taps = Annotated[tuple[float, ...], Field(min_length=1, max_length=MOST_TAPS)]
-Integers = NDArray[np.int32]
 
 
 class Bank(Settings):
@@ -73,39 +69,6 @@ class PlaneFilter(Settings):
     """For each bunch, between -2 and 2: a list from bucket 0 on, or ranges such as "0:30@0.5". The rest have 1."""
     banks: tuple[Bank, ...] = Field((), max_length=MOST_BANKS - 1)
     """Each has `bunches`, and a `gain`, `phase_deg` or `coefficients`."""
-
-
-class Registers(NamedTuple):
-    """One plane's filter as the hardware holds it."""
-
-    taps: NDArray[np.int64]
-    """A row for each bank."""
-    shift: int
-    """The sum is shifted right by this, with rounding."""
-    bank_of: NDArray[np.intp]
-    gains: NDArray[np.int64]
-    downsampling: int
-
-    @property
-    def mean_factor(self) -> int:
-        return (1 << MEAN_BITS) // self.downsampling
-
-    def writes(self, taps: int) -> list[tuple[int, int]]:
-        """The addresses and values that set up a kf_bunch_fir with so many taps."""
-        rows = np.pad(self.taps, ((0, 0), (0, taps - self.taps.shape[1]))) & 0xFFFF
-        settings = self.bank_of << 16 | self.gains & 0xFFFF
-        return [
-            *enumerate((self.shift, self.downsampling, self.mean_factor)),
-            *((0x100 + MOST_TAPS * bank + tap, int(value)) for (bank, tap), value in np.ndenumerate(rows)),
-            *enumerate(settings.tolist(), start=0x10000),
-        ]
-
-    def taps_across_turns(self) -> Reals:
-        """From sample to action. Down-sampling counts as a mean before the filter, and another after it."""
-        every_turn = np.kron(self.taps, np.eye(1, self.downsampling)) * ADC_FULL_SCALE / ACTION_FULL_SCALE
-        mean = np.full(self.downsampling, self.mean_factor / 2**MEAN_BITS)
-        window = np.convolve(mean, np.ones(self.downsampling) / self.downsampling) / 2**self.shift
-        return np.array([np.convolve(row, window) for row in every_turn])
 
 
 @register("controller", "bunch-fir")
@@ -159,10 +122,9 @@ class BunchFir(Controller):
         key, buckets = f"controller.{name}", setup.machine.harmonic_number
         tune = plane.tune or setup.table("beam", Bunches).motion(name, setup.machine).tune
         slow = name == "z" and not plane.coefficients
-        downsampling = plane.downsampling or (
-            min(max(int(1 / (tune * self.taps)), 1), MOST_DOWNSAMPLING) if slow else 1
-        )
+        downsampling = plane.downsampling or (downsampling_for(tune, self.taps) if slow else 1)
         rows, bank_of = [], np.zeros(buckets, np.intp)
+        # Bank 0 has the plane's own taps, and every bunch that no other bank names.
         for number, bank in enumerate((Bank(bunches=0), *plane.banks)):
             bank_of[chosen_of(bank.bunches, buckets, f"{key}.banks[{number - 1}].bunches")] = number
             given = bank.coefficients or plane.coefficients
@@ -182,12 +144,9 @@ class BunchFir(Controller):
         beam, hybrid = setup.table("beam", Bunches), setup.table("detector", Hybrid)
         motion, advance = beam.motion(name, setup.machine), 2 * math.pi * tune
         signal = hybrid.codes_per_mm_ma(name, setup) * beam.currents_ma(setup.machine.harmonic_number).max()
-        strength = (
-            signal
-            / ADC_FULL_SCALE
-            * setup.table("actuator", BunchDac).own_kick_kv(name, setup)
-            * motion.mm_per_kv
-        )
+        kick_kv = setup.table("actuator", BunchDac).own_kick_kv(name, setup)
+        # What a tap of 1 kicks the fullest bunch by, as a share of its position.
+        strength = signal / ADC_FULL_SCALE * kick_kv * motion.mm_per_kv
         delay = delay_turns(setup) if self.delay_turns is None else self.delay_turns
         lag = advance * delay + motion.kicker_phase_rad + math.radians(self.phase_deg + phase_deg)
         rate = getattr(self, name).damping_rate_per_turn
@@ -195,6 +154,7 @@ class BunchFir(Controller):
             rate = min(
                 self.damping_rate_per_turn, _MOST_DAMPING_PER_SYNCHROTRON_TUNE * tune if name == "z" else 1
             )
+        # Down-sampling takes a mean before the filter, and holding its output acts as another.
         mean = np.exp(-1j * advance * np.arange(downsampling)).mean()
         # A kick of -2i times the rate, for motion as exp(i advance turn), is pure damping.
         wanted = -2j * rate * cmath.rect(1, lag) / mean**2
@@ -208,36 +168,13 @@ class BunchFir(Controller):
     def build(self, setup: Setup) -> list[Block]:
         frame = frame_of(setup)
         planes = [self.registers(name, setup) for name in frame.planes]
-        slots = -(-max(each.taps.shape[1] for each in planes) // _TAPS_AT_ONCE) * _TAPS_AT_ONCE
-        taps = np.zeros((len(planes), MOST_BANKS, slots, slots), np.int16)
-        by_bunch = np.zeros((len(planes), _BANK_MASKS + MOST_BANKS, frame.buckets), np.int32)
-        ages = (np.arange(slots)[:, None] - np.arange(slots)) % slots
-        for number, each in enumerate(planes):
-            taps[number, : len(each.taps)] = np.pad(each.taps, ((0, 0), (0, slots - each.taps.shape[1])))[
-                :, ages
-            ]
-            by_bunch[number, _GAINS] = each.gains
-            by_bunch[number, _BANK_MASKS:] = -1 * (each.bank_of == np.arange(MOST_BANKS)[:, None])
-        state = _Filters(
-            np.array(
-                [
-                    (
-                        len(each.taps),
-                        each.shift,
-                        each.downsampling,
-                        each.mean_factor,
-                        (each.gains != 1 << GAIN_BITS).any(),
-                        0,
-                        0,
-                    )
-                    for each in planes
-                ]
-            ),
-            taps.view(np.int32),
-            in_lanes(by_bunch, np.int32).reshape(len(planes), -1, frame.padded),
-            in_lanes(np.zeros(frame.size * slots // 2), np.int32),
-        )
-        return [frame_controller(setup, self.stage(setup), _filter, state)]
+        return [frame_controller(setup, self.stage(setup), filter_frame, new_filters(planes, frame))]
+
+
+def downsampling_for(tune: float, taps: int) -> int:
+    """The turns in each sample with which the taps span one period, however slow the motion is."""
+    periods = abs(math.remainder(tune, 1)) * taps
+    return min(max(int(1 / max(periods, 1e-9)), 1), MOST_DOWNSAMPLING)
 
 
 @lru_cache(maxsize=64)
@@ -261,130 +198,3 @@ def _quantised(rows: list[Reals], key: str) -> tuple[NDArray[np.int64], int]:
         )
     shift = min(int(math.log2(room)), 30)
     return np.diff(np.round(np.cumsum(taps * 2**shift, axis=1)), prepend=0).astype(np.int64), shift
-
-
-_BANKS, _SHIFT, _DOWNSAMPLING, _MEAN_FACTOR, _HAS_GAINS, _TURNS_SUMMED, _NEWEST_SLOT = range(7)
-_GAINS, _SUMS, _HELD, _BANK_MASKS = range(4)
-
-
-class _Filters(NamedTuple):
-    """Each array has an entry for each plane. Samples and taps are packed two to a word."""
-
-    numbers: NDArray[np.int64]
-    taps: Integers
-    """For each bank, and each slot that may be the newest: the tap of every slot."""
-    by_bunch: Integers
-    history: Integers
-    """For each sixteen buckets: their samples, in slots that are overwritten in turn."""
-
-
-@inlined
-def _filter(filters: _Filters, turn: int, x: FrameWord, y: FrameWord) -> None:
-    width = filters.by_bunch.shape[2]
-    for plane in range(len(filters.numbers)):
-        numbers, by_bunch, row = filters.numbers[plane], filters.by_bunch[plane], plane * width
-        numbers[_TURNS_SUMMED] += 1
-        if numbers[_TURNS_SUMMED] == numbers[_DOWNSAMPLING]:
-            _update(numbers, filters.taps[plane], by_bunch, filters.history, x, y, row)
-            continue
-        for block in range(0, width, LANES):
-            sums = load(by_bunch, _SUMS * width + block, LANES) + _codes(x, row + block)
-            store(by_bunch, _SUMS * width + block, sums)
-            store(y, row + block, _actions(load(by_bunch, _HELD * width + block, LANES)))
-
-
-@inlined
-def _update(
-    numbers: NDArray[np.int64],
-    taps: Integers,
-    by_bunch: Integers,
-    history: Integers,
-    x: Floats,
-    y: Floats,
-    row: int,
-) -> None:
-    width, words, banks, holds = by_bunch.shape[1], taps.shape[2], numbers[_BANKS], numbers[_DOWNSAMPLING] > 1
-    slot = numbers[_NEWEST_SLOT] + 1 if numbers[_NEWEST_SLOT] + 1 < 2 * words else 0
-    numbers[_TURNS_SUMMED], numbers[_NEWEST_SLOT] = 0, slot
-    place, others = every_whole(16 * (slot & 1)), every_whole(0xFFFF if slot & 1 else -0x10000)
-    shift, mean_factor = every_whole(numbers[_SHIFT] - 1), every_whole(numbers[_MEAN_FACTOR])
-    if banks == 1 and not holds and not numbers[_HAS_GAINS]:
-        # Two short loops are faster than one long one, as the processor overlaps more of their rounds.
-        for block in range(row, row + width, LANES):
-            _remember(history, block * words + (slot >> 1) * LANES, _codes(x, block), place, others)
-        pairs = _in_every_lane(taps[0, slot], 0), _in_every_lane(taps[0, slot], words - _WORDS_AT_ONCE)
-        for block in range(row, row + width, LANES):
-            summed = _sixteen_products(history, block * words, pairs[0])
-            if words > _WORDS_AT_ONCE:
-                summed += _sixteen_products(history, block * words + _WORDS_AT_ONCE * LANES, pairs[1])
-            store(y, block, _actions(_saturated(_rounded_shift(summed, shift))))
-        return
-    for block in range(0, width, LANES):
-        sample, first = _codes(x, row + block), (row + block) * words
-        if holds:
-            sums = sample + load(by_bunch, _SUMS * width + block, LANES)
-            sample = _rounded_shift(sums * mean_factor, every_whole(MEAN_BITS - 1))
-        _remember(history, first + (slot >> 1) * LANES, sample, place, others)
-        summed = _products(history, first, taps[0, slot])
-        for bank in range(1, banks):
-            chosen = load(by_bunch, (_BANK_MASKS + bank) * width + block, LANES)
-            summed += (_products(history, first, taps[bank, slot]) - summed) & chosen
-        scaled = _saturated(_rounded_shift(summed, shift)) * load(by_bunch, _GAINS * width + block, LANES)
-        action = _saturated(_rounded_shift(scaled, every_whole(GAIN_BITS - 1)))
-        store(y, row + block, _actions(action))
-        if holds:
-            store(by_bunch, _SUMS * width + block, every_whole(0))
-            store(by_bunch, _HELD * width + block, action)
-
-
-@inlined
-def _remember(history: Integers, word: int, sample: Untyped, place: Untyped, others: Untyped) -> None:
-    """In one half of each word, of which `others` masks the other."""
-    store(history, word, (load(history, word, LANES) & others) + ((sample & every_whole(0xFFFF)) << place))
-
-
-@inlined
-def _products(history: Integers, first: int, taps: Integers) -> Untyped:
-    summed, half = _sixteen_products(history, first, _in_every_lane(taps, 0)), _WORDS_AT_ONCE
-    if len(taps) > half:
-        summed += _sixteen_products(history, first + half * LANES, _in_every_lane(taps, half))
-    return summed
-
-
-@inlined
-def _in_every_lane(taps: Integers, word: int) -> Untyped:
-    """Sixteen taps from this word on. Taken before a loop, they stay in registers."""
-    return _four_words(taps[word:]) + _four_words(taps[word + 4 :])
-
-
-@inlined
-def _four_words(taps: Integers) -> Untyped:
-    return every_whole(taps[0]), every_whole(taps[1]), every_whole(taps[2]), every_whole(taps[3])
-
-
-@inlined
-def _sixteen_products(history: Integers, first: int, pairs: Untyped) -> Untyped:
-    summed = every_whole(0)
-    for word in range(_WORDS_AT_ONCE):
-        summed += pair_products(load(history, first + word * LANES, LANES), pairs[word])
-    return summed
-
-
-@inlined
-def _codes(x: Floats, index: int) -> Untyped:
-    return as_whole(load(x, index, LANES) * every(ADC_FULL_SCALE))
-
-
-@inlined
-def _actions(codes: Untyped) -> Untyped:
-    return as_floats(codes) * every(1 / ACTION_FULL_SCALE)
-
-
-@inlined
-def _rounded_shift(values: Untyped, bits_but_one: Untyped) -> Untyped:
-    return ((values >> bits_but_one) + every_whole(1)) >> every_whole(1)
-
-
-@inlined
-def _saturated(values: Untyped) -> Untyped:
-    return clipped(values, every_whole(-ACTION_FULL_SCALE), every_whole(ACTION_FULL_SCALE - 1))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from twin.models.bunches.eigenmodes import Modes
+from twin.models.bunches.eigenmodes import Eigenmodes
 from twin.models.bunches.lanes import Complexes, Reals
 from twin.models.bunches.motion import Motion
 
@@ -19,13 +19,13 @@ _NO_GROWTH_PER_RUN = 0.01
 
 
 class TrackedRates(NamedTuple):
-    """In the order of the `Modes` that they were taken with. NaN where a mode was never above the noise."""
+    """In the order of the `Eigenmodes` that they were taken with. NaN where a mode was never above the noise."""
 
     growth_per_turn: Reals
     error_per_turn: Reals
 
 
-def mode_amplitudes(states: Complexes, motion: Motion, currents_ma: Reals, modes: Modes) -> Reals:
+def mode_amplitudes(states: Complexes, motion: Motion, currents_ma: Reals, modes: Eigenmodes) -> Reals:
     """A column for each of the `modes`, from rows of every bucket's x + ip."""
     if modes.detectors is not None:
         return np.asarray(np.abs(states @ modes.detectors.T))

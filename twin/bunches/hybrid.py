@@ -144,11 +144,9 @@ class _FrontEnd(NamedTuple):
 @inlined
 def _measure(front: _FrontEnd, turn: int, x: FrameWord, y: FrameWord) -> None:
     width, signals, farthest = len(front.sample_gains), front.signals, every(0)
-    lowest, highest, delays = (
-        every(-ADC_FULL_SCALE),
-        every(ADC_FULL_SCALE - 1),
-        HEADER + front.transverse_planes * width,
-    )
+    lowest, highest = every(-ADC_FULL_SCALE), every(ADC_FULL_SCALE - 1)
+    # Where the positions in z begin, if that plane is on. The currents are the last row of `x`.
+    delays = HEADER + front.transverse_planes * width
     for plane in range(front.planes):
         first, positions = plane * (LANES + width) + LANES, HEADER + plane * width
         signals[first - 1] = signals[first + front.buckets - 1]

@@ -146,6 +146,7 @@ class BunchDac(Actuator):
         return _whole_turns(self._arrival_buckets(before, setup)[1] + self._lead_buckets(setup), setup)
 
     def timed(self, before: Sequence[Source | Stage], setup: Setup) -> Block:
+        """A FIFO, and the edge on which a frame is latched. Times are in buckets after the frame's sample."""
         buckets, rf_clock = setup.machine.harmonic_number, setup.machine.rf_clock
         lead = self._lead_buckets(setup)
         earliest, latest = self._arrival_buckets(before, setup)
@@ -166,6 +167,7 @@ class BunchDac(Actuator):
         return Block("actuator", [queue, output], output_delay_fs=to_the_kicker_fs)
 
     def _lead_buckets(self, setup: Setup) -> int:
+        """How long before its first bunch passes the kicker a frame must be latched."""
         cable = math.ceil(to_fs(self.cable_delay_ns) / setup.machine.rf_clock.period_fs)
         return cable + max(_EARLY_BUCKETS, -self.pulses(setup).first_bucket)
 
@@ -236,6 +238,7 @@ class _Output(NamedTuple):
 
 @inlined
 def _drive(output: _Output, turn: int, x: FrameWord, y: FrameWord) -> None:
+    """Round the actions to codes, take off the amplifier's baseline, and spread each over its pulse."""
     codes, (planes, taps), farthest = output.codes, output.pulses_kv.shape, every(0)
     width, scale = (output.buckets + LANES - 1) & -LANES, every(output.full_scale)
     lowest, highest = every(-output.full_scale), every(output.full_scale - 1)
@@ -244,6 +247,7 @@ def _drive(output: _Output, turn: int, x: FrameWord, y: FrameWord) -> None:
         newest, row = first + output.kept, plane * width
         droop, baseline = output.droops[plane, 0], output.droops[plane, 1]
         for stretch in range(0, width, DROOP_STEP_BUCKETS):
+            # The tiny start keeps a decaying baseline out of the slow subnormal numbers.
             summed, removed = every(1e-15), every(baseline)
             # With a fixed count the compiler unrolls this loop.
             for vector in range(DROOP_STEP_BUCKETS // LANES):

@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from twin.bunches.beam import Bunches
-from twin.bunches.fir import GAIN_BITS, BunchFir
+from twin.bunches.fir import BunchFir
+from twin.bunches.fir_arithmetic import GAIN_BITS
 from twin.bunches.hybrid import Hybrid
 from twin.bunches.kicker import BunchDac
 from twin.bunches.network import BunchNetwork
 from twin.bunches.oscillator import Oscillator
 from twin.bunches.wiring import delay_turns
 from twin.controllers.none import NoFeedback
-from twin.models.bunches.eigenmodes import LinearFeedback, Modes, eigenmodes
+from twin.models.bunches.eigenmodes import Eigenmodes, LinearFeedback, eigenmodes
 from twin.models.bunches.frames import ADC_FULL_SCALE
 from twin.models.bunches.lanes import Reals
 from twin.models.errors import InputError
@@ -21,27 +22,32 @@ from twin.models.part import Setup
 from twin.scenario import Scenario, load
 
 
-def exact_modes(scenario: Scenario | str | Path, plane: str | None = None, feedback: bool = True) -> Modes:
+def exact_modes(
+    scenario: Scenario | str | Path, plane: str | None = None, feedback: bool = True
+) -> Eigenmodes:
     """The growth and tune of the modes of rigid bunches, for small motion and with the whole wake.
 
+    Example:
         modes = exact_modes("bunches", feedback=False)
         print(modes.numbers[modes.fastest], modes.growth_per_turn.max())
 
-    `plane` is by default the first of `beam.planes`. With `feedback`, the controller must be 'bunch-fir' or
-    'none'. An even fill gives every mode in order, and any other the extreme ones, among them the fastest.
+    Args:
+        scenario: One with the `bunches` beam.
+        plane: By default the first of `beam.planes`.
+        feedback: Include the controller, which must be 'bunch-fir' or 'none'.
+
+    Returns:
+        The `numbers`, `growth_per_turn` and `tunes` of every mode of an even fill, in order. Of any other fill
+        only the extreme modes, among them the fastest.
     """
     setup = Setup(load(scenario))
-    beam = setup.table("beam", Bunches)
-    if plane is not None and plane not in beam.planes:
-        raise InputError(
-            f"The plane '{plane}' is off: beam.planes = {list(beam.planes)}. Choose one of those."
-        )
-    if feedback and not is_linear(setup, plane or beam.planes[0]):
+    plane = setup.table("beam", Bunches).tracked_plane(plane, "plane")
+    if feedback and not is_linear(setup, plane):
         raise InputError(
             "Exact rates need controller.kind = 'bunch-fir' or 'none', and no blocks of your own. Track this "
             "loop instead, or ask for the rates without feedback."
         )
-    return modes_of(setup, plane or beam.planes[0], feedback)
+    return modes_of(setup, plane, feedback)
 
 
 def acts_on(setup: Setup, plane: str) -> bool:
@@ -79,7 +85,7 @@ def modes_of(
     late_turns: int = 0,
     currents_ma: Reals | None = None,
     gains: Reals | float = 1.0,
-) -> Modes:
+) -> Eigenmodes:
     """`late_turns` add to the loop's delay, and `currents_ma` replace the fill for which the filter was set up.
 
     `gains` multiply the feedback of each bucket.

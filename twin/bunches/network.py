@@ -12,6 +12,7 @@ from pydantic import Field
 
 from twin.aie.loop import Outline, blank_network, outline_of, plain_outline, policy_graph, policy_timing
 from twin.aie.settings import AieSettings
+from twin.bunches.beam import Bunches
 from twin.bunches.beam_tables import PlaneName
 from twin.controllers.policy import PolicyController
 from twin.controllers.timing import graph_stage
@@ -61,12 +62,8 @@ class BunchNetwork(PolicyController):
 
     def row(self, setup: Setup) -> int:
         """Of its plane in a frame."""
-        planes = frame_of(setup).planes
-        if self.plane and self.plane not in planes:
-            raise InputError(
-                f"controller.plane = '{self.plane}' is off: beam.planes = {list(planes)}. Choose one of those."
-            )
-        return planes.index(self.plane or planes[0])
+        beam = setup.table("beam", Bunches)
+        return beam.planes.index(beam.tracked_plane(self.plane, "controller.plane"))
 
     def stage(self, setup: Setup) -> Stage:
         given, aie = self.given_network(setup), setup.scenario.aie
@@ -101,16 +98,18 @@ class BunchNetwork(PolicyController):
             np.float32(np.ravel(each)[0]) for each in policy.network.action_limits or (-math.inf, math.inf)
         )
         state = _Kernels(
-            self.row(setup) * frame.padded,
-            network,
-            in_lanes(np.zeros((2 * policy.network.widths[0], frame.padded))).reshape(-1, frame.padded),
-            np.zeros(1, np.int64),
-            policy.sigma[0],
-            noise_seeds(setup.generator("exploration"), frame.padded),
-            lowest,
-            highest,
-            np.float32(self.gain),
-            np.zeros((setup.steps * training, len(_RECORDED), frame.padded), np.float32),
+            row=self.row(setup) * frame.padded,
+            network=network,
+            history=in_lanes(np.zeros((2 * policy.network.widths[0], frame.padded))).reshape(
+                -1, frame.padded
+            ),
+            steps=np.zeros(1, np.int64),
+            sigma=policy.sigma[0],
+            seeds=noise_seeds(setup.generator("exploration"), frame.padded),
+            lowest=lowest,
+            highest=highest,
+            gain=np.float32(self.gain),
+            records=np.zeros((setup.steps * training, len(_RECORDED), frame.padded), np.float32),
         )
         return [frame_controller(setup, stage, _infer, state)]
 
@@ -142,6 +141,7 @@ def _infer(kernels: _Kernels, turn: int, x: FrameWord, y: FrameWord) -> None:
     history, values, step = kernels.history, kernels.network.values, kernels.steps[0]
     inputs, width = len(history) // 2, history.shape[1]
     newest, kernels.steps[0] = (inputs - 1 - step % inputs) * width, step + 1
+    # The other planes get no kick.
     for block in range(0, len(y) if len(y) > width else 0, LANES):
         store(y, block, every(0))
     for block in range(0, width, LANES):

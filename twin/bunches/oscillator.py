@@ -13,7 +13,6 @@ from twin.bunches.buckets import Chosen, chosen_of
 from twin.models.block import Block
 from twin.models.bunches.frames import frame_of
 from twin.models.bunches.lanes import LANES, Floats, FrameWord, copy_lanes, every, in_lanes
-from twin.models.errors import InputError
 from twin.models.jit import inlined, kernel
 from twin.models.part import Insert, Setup, register
 from twin.models.simd import fused, load, store
@@ -21,6 +20,7 @@ from twin.models.timing import delay
 
 _FOR_EVER = 2**40
 _CHOSEN, _COSINES, _SINES = range(3)
+"""The rows of `_Oscillator.by_bunch`."""
 
 
 @register("blocks", "oscillator")
@@ -84,21 +84,15 @@ class Oscillator(Insert):
         return chosen_of(self.bunches, buckets, "The oscillator's bunches")
 
     def build(self, setup: Setup) -> list[Block]:
-        frame, name = (
-            frame_of(setup),
-            next(key for key, each in setup.scenario.blocks.items() if each is self),
-        )
-        plane = self.plane or frame.planes[0]
-        if plane not in frame.planes:
-            raise InputError(
-                f"blocks.{name}.plane = '{plane}' is off: beam.planes = {list(frame.planes)}. Choose one of those."
-            )
+        frame, beam = frame_of(setup), setup.table("beam", Bunches)
+        name = next(key for key, each in setup.scenario.blocks.items() if each is self)
+        plane = beam.tracked_plane(self.plane, f"blocks.{name}.plane")
         chosen = chosen_of(self.bunches, frame.buckets, f"blocks.{name}.bunches")
         state = _Oscillator(
             buckets=frame.buckets,
             row=frame.planes.index(plane) * frame.padded,
             amplitude=self.amplitude,
-            tune=(self.tune or setup.table("beam", Bunches).motion(plane, setup.machine).tune) % 1,
+            tune=(self.tune or beam.motion(plane, setup.machine).tune) % 1,
             span=self.span,
             sweep_turns=self.sweep_turns,
             start_turn=self.start_turn,
@@ -137,11 +131,8 @@ def _add_drive(source: _Oscillator, turn: int, x: FrameWord, y: FrameWord) -> No
     repeat, elapsed = divmod(turn - source.start_turn, source.period_turns)
     if repeat < 0 or elapsed >= source.turns + source.free_turns:
         return
-    mode, driving, width = (
-        source.modes[repeat % len(source.modes)],
-        elapsed < source.turns,
-        source.by_bunch.shape[1],
-    )
+    mode, driving = source.modes[repeat % len(source.modes)], elapsed < source.turns
+    width = source.by_bunch.shape[1]
     if mode != source.tabulated_mode[0]:
         source.tabulated_mode[0] = mode
         _tabulate(source.by_bunch, source.buckets, mode + source.tune)

@@ -27,18 +27,26 @@ def _plane_section(plane: PlaneRun) -> Section:
 
     free, modes = plane.free_modes, plane.modes
     style = "-" if free.detectors is None and len(free.numbers) > 1 else "_"
-    rates.plot(free.numbers, free.growth_per_turn * per_s, style, color="C3", label="exact, no feedback")
+    rates.plot(
+        free.numbers, free.growth_per_turn * per_s, style, color="C3", label="eigenvalues, no feedback"
+    )
     if modes is not free and is_linear(ring.setup, plane.name):
         style = style if modes.detectors is None else "_"
         rates.plot(
-            modes.numbers, modes.growth_per_turn * per_s, style, color="C0", label="exact, with feedback"
+            modes.numbers,
+            modes.growth_per_turn * per_s,
+            style,
+            color="C0",
+            label="eigenvalues, with feedback",
         )
-    rates.plot(modes.numbers, plane.rates.growth_per_turn * per_s, "k.", markersize=2.5, label="tracked")
+    rates.plot(
+        modes.numbers, plane.rates.growth_per_turn * per_s, "k.", markersize=2.5, label="fitted to this run"
+    )
     rates.axhline(0, color="grey", linewidth=0.8)
     rates.set(xlabel="mode", ylabel="growth rate (1/s)")
     rates.legend(fontsize="small")
 
-    waves = ring.beam.motion(plane.name, ring.machine).mode_amplitudes(plane.states)
+    waves = plane.motion.mode_amplitudes(plane.states)
     for axes, values, label in ((by_bunch, plane.states, "bucket"), (by_mode, waves, "mode")):
         amplitude_um = np.abs(values) * 1e3
         highest = max(amplitude_um.max(), 1e-6)
@@ -53,7 +61,7 @@ def _plane_section(plane: PlaneRun) -> Section:
         axes.set(xlabel="time (ms)", ylabel=label, ylim=(-edge, values.shape[1] - 1 + edge))
         axes.grid(visible=False)
         figure.colorbar(picture, ax=axes, label="log10 of the amplitude in µm")
-    text = "A mode grows where its rate is above zero. One that stayed in the noise has no tracked rate."
+    text = "A mode grows where its rate is above zero. One that stayed in the noise has no fitted rate."
     if free.detectors is not None:
         text += " Of an uneven fill only the extreme modes are drawn, so others may grow too. `twin modes` shows all."
     return Section(f"{_PLANE_NAMES[plane.name]} motion of all bunches", text, [figure])

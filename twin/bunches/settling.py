@@ -11,16 +11,18 @@ from twin.bunches.hybrid import Hybrid
 from twin.bunches.kicker import BunchDac
 from twin.bunches.linear import has_exact_rates
 from twin.bunches.stability import Stability, most_turns
-from twin.results.trial import Trial
+from twin.results.trial import Trial, last_fault_turn
 
 _GROWING = 1.1
 """The rms of a quarter of the run over that of the quarter before, from which it is not chance."""
 _NOISE_ALLOWANCE = 2
+_START_TURNS = 100
+"""The start is a disturbance too, in which the wake and the filter fill their memories."""
 _GROWTH_TIMES = 12
 """Of the free beam, in which a mode that the feedback cannot see grows out of the noise."""
 
 
-class Settling(NamedTuple):
+class RingSettling(NamedTuple):
     settled: bool
     text: str
     ring: RingRun
@@ -28,17 +30,16 @@ class Settling(NamedTuple):
     turn: int = 0
 
 
-def settling(ring: RingRun, trial: Trial, planes: list[Stability]) -> Settling:
+def settling(ring: RingRun, trial: Trial, planes: list[Stability]) -> RingSettling:
     may_run_on = all(each.stable for each in planes)
     # The second half is judged, so the last disturbance must lie well within the first.
     least_turns = 3 * _last_disturbance_turn(ring)
     longest = max(most_turns(trial), 3 * ring.turns)
     while True:
-        lost = ring.lost & ~ring.to_clean
-        if lost.any():
+        if (lost := ring.wrongly_lost).any():
             turn, buckets = int(ring.lost_turn[lost].min()), as_ranges(np.flatnonzero(lost))
             which = f"The bunch in bucket {buckets} is" if lost.sum() == 1 else f"{lost.sum():,} bunches are"
-            return Settling(False, f"{which} lost, from turn {turn:,} on.", ring, turn)
+            return RingSettling(False, f"{which} lost, from turn {turn:,} on.", ring, turn)
         trouble = _trouble(ring, planes) or (
             "The last disturbance is too recent to judge" if ring.turns < least_turns else ""
         )
@@ -46,9 +47,9 @@ def settling(ring: RingRun, trial: Trial, planes: list[Stability]) -> Settling:
             ends = ", ".join(
                 f"{PlaneRun(ring, each.plane).residual_um:.3g} µm rms in {each.plane}" for each in planes
             )
-            return Settling(True, f"Within {ring.turns:,} turns the bunches settle to {ends}.", ring)
+            return RingSettling(True, f"Within {ring.turns:,} turns the bunches settle to {ends}.", ring)
         if not may_run_on or ring.turns >= longest or least_turns > longest:
-            return Settling(False, f"{trouble}, after {ring.turns:,} turns.", ring, ring.turns // 2)
+            return RingSettling(False, f"{trouble}, after {ring.turns:,} turns.", ring, ring.turns // 2)
         ring = RingRun(_unrecorded(trial).lasting(max(min(4 * ring.turns, longest), least_turns)).run())
 
 
@@ -59,12 +60,13 @@ def _unrecorded(trial: Trial) -> Trial:
 
 def _last_disturbance_turn(ring: RingRun) -> int:
     drives = [each.start_turn if each.lasts else each.end_turn for each in ring.oscillators]
-    notes = ring.run.summary.get("faults", {}).values()
-    faults = [min(each.get(key) or 0, ring.turns) for each in notes for key in ("start_turn", "end_turn")]
-    return int(max([*map(ring.beam.last_kick_turn, ring.beam.planes), *drives, *faults, 100]))
+    notes = ring.run.summary.get("faults", {})
+    fault_turn = min(last_fault_turn(notes, notes), ring.turns)
+    return int(max([*map(ring.beam.last_kick_turn, ring.beam.planes), *drives, fault_turn, _START_TURNS]))
 
 
 def _trouble(ring: RingRun, planes: list[Stability]) -> str:
+    """Why the run's last quarter is not one of a settled ring, or nothing."""
     quarter = int(ring.turns * LAST_PART)
     if (left := ring.to_clean & ~ring.lost).any():
         return f"Cleaning has not emptied bucket {as_ranges(np.flatnonzero(left))}"
@@ -73,11 +75,9 @@ def _trouble(ring: RingRun, planes: list[Stability]) -> str:
     if not len(ring.run.turn) or ring.run.turn[-1] < ring.turns - quarter:
         return "No sample reaches the controller any more"
     # An oscillator that cleans may go on driving its empty buckets at full scale.
-    converters = {"adc": "digitiser"} | (
-        {}
-        if any(each.cleans and each.lasts and each.amplitude > 0.99 for each in ring.oscillators)
-        else {"actuator": "kicker"}
-    )
+    converters = {"adc": "digitiser", "actuator": "kicker"}
+    if any(each.cleans and each.lasts and each.amplitude > 0.99 for each in ring.oscillators):
+        del converters["actuator"]
     for key, name in converters.items():
         if any(turn >= ring.turns - quarter for turn in ring.saturated_turns("last", [key])):
             return f"The {name} is still at its limit"
@@ -92,6 +92,7 @@ def _trouble(ring: RingRun, planes: list[Stability]) -> str:
             continue
         if plane.residual_um > _GROWING * before_um or (not ring.oscillators and _one_mode_grows(plane)):
             return f"The motion in {plane.name} still grows, at {plane.residual_um:.3g} µm rms"
+        # More than noise may remain where the exact rates vouch that it is on its way down.
         undisturbed = has_exact_rates(ring.setup, plane.name) and not (ring.setup.scenario.faults or coarse)
         decaying = has_exact_rates(ring.setup, plane.name) and plane.residual_um < before_um * (1 - 1e-4)
         if not (undisturbed or (decaying and not ring.acts_on(plane.name))):
@@ -116,11 +117,8 @@ def _free_growth_per_turn(plane: PlaneRun) -> float:
 
 def _step_mm(plane: PlaneRun) -> float:
     """The kick of one step of the DAC."""
-    dac, motion = (
-        plane.ring.setup.table("actuator", BunchDac),
-        plane.ring.beam.motion(plane.name, plane.ring.machine),
-    )
-    return abs(motion.mm_per_kv) * dac.kicker(plane.name).voltage_kv / (1 << (dac.bits - 1))
+    dac = plane.ring.setup.table("actuator", BunchDac)
+    return abs(plane.motion.mm_per_kv) * dac.kicker(plane.name).voltage_kv / (1 << (dac.bits - 1))
 
 
 def _dead_band_um(plane: PlaneRun, stability: Stability) -> float:
@@ -136,7 +134,7 @@ def _noise_um(plane: PlaneRun, stability: Stability) -> float:
     """The most that noise explains: one sample's error, what random kicks build up, and the few particles' own."""
     ring, setup = plane.ring, plane.ring.setup
     hybrid = setup.table("detector", Hybrid)
-    motion = ring.beam.motion(plane.name, ring.machine)
+    motion = plane.motion
     codes_per_mm = hybrid.codes_per_mm_ma(plane.name, setup) * float(
         ring.currents_ma[ring.currents_ma > 0].mean()
     )

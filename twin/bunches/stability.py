@@ -37,17 +37,20 @@ class Stability(NamedTuple):
 
     @property
     def text(self) -> str:
-        where = (
-            f"Mode {self.mode} in {self.plane}" if self.mode is not None else f"The motion in {self.plane}"
-        )
-        if self.stable is None:
-            return f"{where} neither decays nor clearly grows from a small start."
-        rate = f" at {rounded(abs(self.growth_per_s))} per s" if self.growth_per_s else ""
+        return f"{'By the eigenvalues' if self.exact else 'In a quiet run'}, {self._finding}."
+
+    @property
+    def _finding(self) -> str:
+        growth = self.growth_per_s or 0
+        rate = f" at {rounded(abs(growth))} per s"
         if self.stable:
-            return f"Every mode in {self.plane} decays" + (
-                f", the slowest, {self.mode},{rate}." if rate else "."
+            return f"every mode in {self.plane} decays" + (
+                f", the slowest, {self.mode},{rate}" if growth else ""
             )
-        return f"{where} " + (f"grows{rate}." if rate and (self.growth_per_s or 0) > 0 else "does not decay.")
+        what = f"the motion in {self.plane}" if self.mode is None else f"mode {self.mode} in {self.plane}"
+        if self.stable is None:
+            return f"{what} neither decays nor clearly grows"
+        return f"{what} grows{rate}" if growth > 0 else f"{what} does not decay"
 
 
 def most_turns(trial: Trial) -> int:
@@ -72,7 +75,7 @@ def stability(trial: Trial, seen: RingRun | None = None) -> list[Stability]:
 
 def _as_left_by_faults(trial: Trial, setup: Setup, seen: RingRun | None) -> Trial:
     """Without the faults that pass, but with the turns of delay that they leave behind."""
-    passing = [name for name, each in trial.scenario.faults.items() if not getattr(each, "is_steady", False)]
+    passing = trial.passing_faults
     if not (passing and seen and seen.late_turns > 0):
         return trial.without_faults(passing)
     later_ns = trial.values["digitiser.latency_ns"] + seen.late_turns * setup.machine.turn_s * 1e9
@@ -148,13 +151,12 @@ def _after_small_start(plane: PlaneRun) -> Stability:
     decays = (end < start / 2) | (growth + 3 * error < 0)
     if not even_spacing(ring.currents_ma):
         # Only the extreme modes of this fill are known, so the others are judged together.
-        waves = np.abs(ring.beam.motion(plane.name, ring.machine).mode_amplitudes(plane.states)) ** 2
+        waves = np.abs(plane.motion.mode_amplitudes(plane.states)) ** 2
         decays = np.append(decays, waves[late].mean(axis=0).max() < waves[0].mean() / 16)
     if decays.all():
         known = (result.growth_per_s or math.inf) < 0
         return result._replace(stable=True, growth_per_s=result.growth_per_s if known else None)
+    most_grown = int(plane.modes.numbers[np.argmax(end / start)])
     if (end > 2 * start).any() or (growth - 3 * error > 0).any():
-        return result._replace(
-            mode=int(plane.modes.numbers[np.argmax(end / start)]) if result.mode is None else result.mode
-        )
-    return result._replace(stable=None, mode=int(plane.modes.numbers[np.argmax(end / start)]))
+        return result._replace(mode=most_grown if result.mode is None else result.mode)
+    return result._replace(stable=None, mode=most_grown)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from twin.bunches.modes.recorded import Record, Window
+from twin.bunches.modes.recorded import BunchRecord, Window
 from twin.fitting.measurement import FEWEST_TURNS, Series, check_size
 from twin.fitting.readers import ReadOptions, read
 from twin.fitting.readers.arrays import ENDINGS, KINDS, Array, opened, unit_of
@@ -52,7 +52,7 @@ def holds_every_bunch(path: Path) -> bool:
         return is_scan or {"bunches", "ring_size"} <= names or {"data", "fill_pattern"} <= names
 
 
-def read_bunches(path: str | Path, options: BunchOptions | None = None) -> Record:
+def read_bunches(path: str | Path, options: BunchOptions | None = None) -> BunchRecord:
     """One plane of a file, as in `analyse(read_bunches("gd.mat", BunchOptions(tune_near=0.77)))`."""
     path, options = Path(path), options or BunchOptions()
     if not path.is_file():
@@ -69,7 +69,7 @@ def read_bunches(path: str | Path, options: BunchOptions | None = None) -> Recor
     elif kind == "csv":
         measurement = read(path, ReadOptions(format="csv"))
         matrix = np.array([each.values for each in measurement.channels]).T
-        record = Record(_by_turn(path, matrix, replace(options, turn_axis=0)), unit=measurement.unit)
+        record = BunchRecord(_by_turn(path, matrix, replace(options, turn_axis=0)), unit=measurement.unit)
     else:
         with opened(path, kind) as (arrays, attributes):
             record = _Contents(path, arrays, attributes, options).record()
@@ -91,7 +91,7 @@ def read_bunches(path: str | Path, options: BunchOptions | None = None) -> Recor
     )
 
 
-def _memory(path: Path, options: BunchOptions) -> Record:
+def _memory(path: Path, options: BunchOptions) -> BunchRecord:
     """As Diamond's MBF sends it, with or without its header."""
     size = path.stat().st_size
     check_size(size / 4, str(path))
@@ -117,7 +117,7 @@ def _memory(path: Path, options: BunchOptions) -> Record:
     notes += (
         [] if framed or notes else ["Without a header, one channel was assumed. For two, give --channel."]
     )
-    return Record(_by_turn(path, values, options), unit="counts", notes=notes)
+    return BunchRecord(_by_turn(path, values, options), unit="counts", notes=notes)
 
 
 def _by_turn(path: Path, array: Array, options: BunchOptions) -> NDArray[np.float32]:
@@ -167,7 +167,7 @@ class _Contents:
         found = self.find(name)
         return "" if found is None else "".join(found.ravel().astype(str))
 
-    def record(self) -> Record:
+    def record(self) -> BunchRecord:
         if self.find("ring_size") is not None and (bunches := self.find("bunches")) is not None:
             record = self._dimtel(bunches)
         elif (data := self.find("data", "gddata")) is not None and (
@@ -186,7 +186,7 @@ class _Contents:
             record, tune=tune and tune % 1, current_ma=self.number("beamcurrent", "current", "current_ma")
         )
 
-    def _dimtel(self, bunches: Array) -> Record:
+    def _dimtel(self, bunches: Array) -> BunchRecord:
         """The first row numbers the bunches. Feedback is off for the first `damp_brkpt` 63rds of the rest."""
         buckets = int(self.number("ring_size") or 0)
         numbered = [
@@ -203,9 +203,9 @@ class _Contents:
         part, breakpoint = (len(numbered[0]) - 1) * step / 63, self.number("damp_brkpt") or 1
         off = (0.0, part * breakpoint) if breakpoint > 1 else None
         values = np.asarray(numbered[0][1:], np.float32)
-        return Record(values, unit="counts", downsampling=step, feedback_off=off, doubt_turns=part / 2)
+        return BunchRecord(values, unit="counts", downsampling=step, feedback_off=off, doubt_turns=part / 2)
 
-    def _diamond(self, data: Array) -> Record:
+    def _diamond(self, data: Array) -> BunchRecord:
         """One complex amplitude after another, through the stages of the first mode, then of the second."""
         fill = self.find("fill_pattern")
         buckets = (
@@ -225,7 +225,7 @@ class _Contents:
         ends = np.cumsum([0, *(length * dwell for _, length in stages)]).tolist()
         windows = {name: (ends[at], ends[at + 1]) for at, (name, _) in enumerate(stages)}
         plane = {"x": "x", "y": "y", "s": "z"}.get(self.text("ax_label").lower())
-        return Record(
+        return BunchRecord(
             by_mode,
             plane=plane,
             downsampling=dwell,
@@ -259,7 +259,7 @@ class _Contents:
             )
         return stages, max(dwells, default=1)
 
-    def _plain(self) -> Record:
+    def _plain(self) -> BunchRecord:
         options = self.options
         usable = [
             name
@@ -286,7 +286,7 @@ class _Contents:
         values = _by_turn(
             self.path, self.arrays[name], replace(options, buckets=_LHC_SLOTS if is_lhc else buckets)
         )
-        return Record(
+        return BunchRecord(
             values,
             plane=role if (role := role_of(name)) in ("x", "y") else None,
             unit=unit_of(name, self.arrays[name]),

@@ -8,7 +8,7 @@ import scipy.ndimage
 
 from twin.fitting import orbit
 from twin.fitting.estimate import Estimate
-from twin.fitting.feedback import Feedback, fit_feedback
+from twin.fitting.feedback import FittedLoop, fit_feedback
 from twin.fitting.further_lines import SpectralLine, find_spectrum
 from twin.fitting.kalman import KICK, RATE, START, TUNE
 from twin.fitting.measurement import FEWEST_TURNS, Channel, Series
@@ -47,7 +47,7 @@ class ChannelFit:
     excitation: float | None
     """Rms of the random kick in each turn, if it shows."""
     septum: orbit.Septum | None
-    feedback: Feedback | None
+    feedback: FittedLoop | None
     model: Series
     """Over the span, without noise, random kicks and the other lines."""
     other_lines: tuple[SpectralLine, ...]
@@ -136,7 +136,7 @@ def _fit_stretch(
     position = trace.position[span.start : span.stop]
     kick = None if stretch.kick_turn is None else stretch.kick_turn - span.start
 
-    def solve_for(flat: Series) -> tuple[Solution, Feedback | None]:
+    def solve_for(flat: Series) -> tuple[Solution, FittedLoop | None]:
         problem = Problem(flat, kick)
         if action is None:
             return solve(problem, first_guess(problem, stretch.tune, stretch.rate)), None

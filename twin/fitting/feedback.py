@@ -16,7 +16,7 @@ _SEARCHED_TURNS = 16_384
 
 
 @dataclass(frozen=True)
-class Feedback:
+class FittedLoop:
     """One full-scale action on turn 0 adds `gain` cos(2 pi tune n + `phase_deg`) from turn `delay_turns` on."""
 
     delay_turns: int
@@ -39,7 +39,7 @@ def delayed(action: Series, delay_turns: float, span: range) -> Series:
 
 def fit_feedback(
     open_loop: Problem, action: Series, first_turn: int, tune: float
-) -> tuple[Solution, Feedback | None]:
+) -> tuple[Solution, FittedLoop | None]:
     """The positions begin on `first_turn` of the actions. There is no feedback if these have no effect."""
     longest = min(LONGEST_DELAY_TURNS, len(open_loop.position) // 4)
 
@@ -78,7 +78,7 @@ def fit_feedback(
     gain, angle = solution.polar(RESPONSE)
     allowed = np.floor(delays[deviance <= deviance.min() + SIGMAS_FOR_95_PERCENT**2] + 0.5)
     phase_rad = math.remainder(-angle.value - np.angle(lag[best]), math.tau)
-    return solution, Feedback(
+    return solution, FittedLoop(
         delay_turns=int(delays[best] + 0.5),
         delay_range=(int(allowed[0]), int(allowed[-1])),
         gain=gain.scaled(float(abs(lag[best]))),

@@ -36,7 +36,7 @@ class SpectralLine:
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class DampedLines:
     """A sum of damped lines that share their onset. The first was found as the strongest."""
 
     exponents: Exponents
@@ -73,7 +73,7 @@ class Spectrum:
         return cleaned
 
 
-def find_spectrum(position: Series, onset: int, tune: float, rate: float, lowest_tune: float) -> Spectrum:
+def find_spectrum(position: Series, onset: int, tune: float, rate: float, lowest_tune: float) -> DampedLines:
     """The known line, and all others that stand out. `onset` may be off, as their beats can pass for one."""
     first = max(onset - _EARLIER_TURNS, 0)
     flat = without_slow_part(position[first : onset + _PIECE_TURNS], round(1 / lowest_tune))
@@ -88,7 +88,7 @@ def find_spectrum(position: Series, onset: int, tune: float, rate: float, lowest
     if start and len(exponents) > 1:
         start = _shared_onset(flat, start, exponents)
         exponents = _all_lines(flat[start:], exponents, lowest_tune)
-    return Spectrum(exponents, _waves(flat[start:], exponents)[1], first + start, lowest_tune)
+    return DampedLines(exponents, _waves(flat[start:], exponents)[1], first + start, lowest_tune)
 
 
 def _all_lines(flat: Series, known: Exponents, lowest_tune: float) -> Exponents:

@@ -234,7 +234,7 @@ def delay_turns(scenario: RingScenario) -> int | None:
 
 
 def loop_response_mm(scenario: RingScenario) -> complex:
-    """The twin's gain and phase as `Feedback` defines them, from its kicker's own impulse response."""
+    """The twin's gain and phase as `FittedLoop` defines them, from its kicker's own impulse response."""
     setup = Setup(scenario)
     beam, (kicker,) = setup.table("beam", BetatronBeam), scenario.actuator.analogue(setup)
     assert kicker.step is not None

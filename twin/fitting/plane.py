@@ -7,7 +7,7 @@ import numpy as np
 
 from twin.fitting.channel import ChannelFit, fit_channel
 from twin.fitting.estimate import Estimate, pooled
-from twin.fitting.feedback import Feedback
+from twin.fitting.feedback import FittedLoop
 from twin.fitting.further_lines import SpectralLine
 from twin.fitting.lattices import Optics
 from twin.fitting.measurement import Channel, Series
@@ -50,7 +50,7 @@ class PlaneFit:
         return sorted(lines, key=lambda line: -line.amplitude)
 
     @property
-    def feedback(self) -> Feedback | None:
+    def feedback(self) -> FittedLoop | None:
         seen = self.monitor.feedback
         return replace(seen, phase_deg=seen.phase_deg.scaled(-1)) if seen and self.above_half else seen
 

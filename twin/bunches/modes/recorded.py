@@ -26,7 +26,7 @@ _MIXING_MODES = 64
 
 
 @dataclass(frozen=True)
-class Record:
+class BunchRecord:
     """All bunches of one plane. What a file does not tell is None."""
 
     values: NDArray[np.float32] | Complexes
@@ -49,11 +49,11 @@ class Record:
     notes: list[str] = field(default_factory=list)
 
 
-def analyse(record: Record) -> ModeScan:
+def analyse(record: BunchRecord) -> ModeScan:
     """Every mode's growth and tune, with feedback off and on.
 
     Example:
-        analyse(Record(positions, tune=0.77, feedback_off=(0, 2000))).summary["planes"]["x"]["fastest_mode"]
+        analyse(BunchRecord(positions, tune=0.77, feedback_off=(0, 2000))).summary["planes"]["x"]["fastest_mode"]
     """
     notes, (rows, columns) = list(record.notes), record.values.shape
     if rows < 8 * _SHORTEST_BLOCK:
@@ -113,7 +113,7 @@ def analyse(record: Record) -> ModeScan:
     return ModeScan(record.source, {plane.name: plane}, fill, record.turn_s, record.current_ma, notes)
 
 
-def _tune(record: Record, positions: NDArray[np.float32], notes: list[str]) -> float:
+def _tune(record: BunchRecord, positions: NDArray[np.float32], notes: list[str]) -> float:
     """The strongest line of the strongest bunches, unfolded to lie nearest the expected tune."""
     strongest = np.argsort(np.einsum("tb,tb->b", positions, positions))[::-1][:32]
     size, step = scipy.fft.next_fast_len(2 * len(positions)), record.downsampling
@@ -173,7 +173,7 @@ def _phasors(positions: NDArray[np.float32], advance_rad: float, block: int) -> 
     return phasors * np.exp(-1j * advance_rad * block * np.arange(blocks))[:, None] / block, block + lag
 
 
-def _windows(record: Record, turns: Reals, power: Reals, notes: list[str]) -> tuple[Window, Window]:
+def _windows(record: BunchRecord, turns: Reals, power: Reals, notes: list[str]) -> tuple[Window, Window]:
     if record.feedback_off is None:
         peak, driven = float(turns[power.argmax()]), np.iscomplexobj(record.values)
         window = (0.0, peak) if power.argmax() > 2 * FEWEST_POINTS and not driven else (peak, math.inf)
@@ -198,7 +198,7 @@ def _unless_peaked(turns: Reals, power: Reals, stop: float, doubt: float) -> flo
     return (peak - stop) / doubt if abs(peak - stop) < doubt else 1.0
 
 
-def _clipped(record: Record, blocks: int, block: int, notes: list[str]) -> NDArray[np.bool_]:
+def _clipped(record: BunchRecord, blocks: int, block: int, notes: list[str]) -> NDArray[np.bool_]:
     """The blocks in which the digitiser is at a limit, which shows as one extreme value that keeps coming."""
     values, at_limit = record.values.real, np.zeros(len(record.values), int)
     for sided in (values, -values):
