@@ -1,13 +1,19 @@
 """GO and NO-GO over all modes."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 
 import twin
 from twin.bunches.criteria import BunchesCriteria
 from twin.learning.tasks import without_noise
+from twin.models.block import Block
+from twin.models.bunches.frames import frame_of
+from twin.models.jit import kernel
 from twin.models.network import Dense, Network
-from twin.models.part import Setup
+from twin.models.part import Insert, Setup, register
+from twin.models.timing import delay
 from twin.results.trial import Trial
 from twin.results.verdict import assess
 from twin.studies.margins import margins
@@ -22,8 +28,10 @@ def verdict(values, scenario="bunches", policy=None):
 
 
 @pytest.mark.parametrize("name", ["bunches", "bunches-longitudinal", "bunches-cleaning"])
-def test_the_bundled_loops_are_go(name):
-    assert verdict({}, name).verdict == "GO"
+def test_the_bundled_loops_are_go(name, assert_explained):
+    run = twin.run(name)
+    assert assess(run).verdict == "GO"
+    assert_explained(run.summary)
 
 
 @pytest.mark.parametrize(
@@ -165,3 +173,42 @@ def test_a_plane_that_is_described_but_left_off_is_refused():
 def test_a_phase_beside_given_taps_is_refused():
     with pytest.raises(twin.InputError, match=r"controller\.phase_deg = 30 would have no effect"):
         twin.load("bunches", {"controller.x.coefficients": [0.1, -0.1], "controller.phase_deg": 30})
+
+
+def test_an_overflow_that_is_waived_still_counts_for_stability():
+    """The bunches whose samples are always dropped have no feedback, and grow too slowly to show in the episode."""
+    values = {
+        "link.fifo_depth": 4,
+        "expect.dropped": "any",
+        "beam.total_current_ma": 5,
+        "episode.steps": 1000,
+    }
+    run = twin.run(twin.load("bunches", values))
+    assert run.summary["dropped"] and run.summary["planes"]["x"]["exact_growth_per_s"] is None
+    assert "stable" in assess(run).missed
+
+
+class _Slip(NamedTuple):
+    turn: int
+
+
+@kernel
+def _flip(slip, turn, x, y):
+    for index in range(len(y)):
+        y[index] = x[index] if turn < slip.turn else -x[index]
+
+
+@register("blocks", "flips-all-bunches")
+class _FlipsLate(Insert):
+    after: str = "controller"
+    turn: int
+
+    def build(self, setup):
+        word, stages = frame_of(setup).word("action"), [delay("flip", setup.fabric_clock)]
+        return [Block("flip", stages, _flip, _Slip(self.turn), takes=word, gives=word)]
+
+
+@pytest.mark.parametrize(("turn", "expected"), [(5990, "NO-GO"), (10**9, "GO")])
+def test_a_block_of_ones_own_is_watched_beyond_the_episodes_end(turn, expected):
+    values = {"episode.steps": 6000, "blocks.flip": {"kind": "flips-all-bunches", "turn": turn}}
+    assert verdict(values).verdict == expected

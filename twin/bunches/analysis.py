@@ -14,6 +14,7 @@ from twin.bunches.beam import Bunches
 from twin.bunches.buckets import as_ranges
 from twin.bunches.growth import TrackedRates, fastest_tracked, mode_amplitudes, tracked_rates
 from twin.bunches.linear import acts_on, has_exact_rates, is_linear, modes_of
+from twin.bunches.lost_beats import LOST_BEATS
 from twin.bunches.oscillator import Oscillator
 from twin.bunches.wiring import delay_turns
 from twin.engines.spill import slices
@@ -100,6 +101,12 @@ class RingRun:
 
     def acts_on(self, plane: str) -> bool:
         return acts_on(self.setup, plane)
+
+    def has_exact_rates(self, plane: str) -> bool:
+        """The eigenvalues assume that every sample arrives, which an overflowing link denies to some bunches."""
+        may_overflow = any(block.name == LOST_BEATS for block in self.run.record.loop.blocks)
+        overflows = may_overflow and any(each.dropped for each in self.run.record.counts.values())
+        return has_exact_rates(self.setup, plane) and not (overflows and self.acts_on(plane))
 
     def saturated_turns(self, which: str, converters: Sequence[str] = ("adc", "actuator")) -> list[int]:
         """The "first" or "last" turn in which the ADC was at its limit, and likewise the DAC, if ever."""
@@ -228,7 +235,7 @@ class PlaneRun:
 
     def summary(self) -> Summary:
         ring, modes, turn_s = self.ring, self.modes, self.ring.machine.turn_s
-        predicts = has_exact_rates(ring.setup, self.name)
+        predicts = ring.has_exact_rates(self.name)
         mode, growth_per_turn = self._fastest(predicts) or (None, 0.0)
         whole = not ring.wrongly_lost.any()
         return {

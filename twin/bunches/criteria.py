@@ -32,7 +32,8 @@ from twin.results.trial import Changes, Trial
 from twin.scenario import Scenario
 
 KEEPS_UP = "keeps_up"
-_BETTER_RATIO, _WORSE_RATIO = 0.99, 1.05
+_SLIGHT_RATIO, _BETTER_RATIO, _WORSE_RATIO = 0.7, 0.99, 1.05
+"""Of the mean square with feedback over that without."""
 _AT_REST_MM2 = 1e-18
 _CURRENT_OCTAVES = 8
 """The current limit is sought this far above and below the scenario's current."""
@@ -262,9 +263,13 @@ def _against_free_beam(ring: RingRun, trial: Trial, planes: list[Stability]) -> 
             text = f"Feedback does worse than none: the mean square of {name} is {size}."
             return Evidence(BETTER, False, text, {"ratio": ratios})
         sentences.append(f"The mean square of {name} is {ratio:.3g} of the free beam's.")
-    better = unstable or any(ratio is not None and ratio < _BETTER_RATIO for ratio in ratios.values())
-    text = " ".join(sentences if better else ["Feedback does no better than none.", *sentences])
-    return Evidence(BETTER, better, text, {"ratio": ratios})
+    best = 0.0 if unstable else min((each for each in ratios.values() if each is not None), default=math.inf)
+    if not best < _BETTER_RATIO:
+        text = " ".join(["Feedback does no better than none.", *sentences])
+        return Evidence(BETTER, False, text, {"ratio": ratios})
+    caveat = f"It gains little, though: the mean square is only {1 - best:.0%} below the free beam's."
+    caveat = caveat if best > _SLIGHT_RATIO else ""
+    return Evidence(BETTER, True, " ".join(sentences), {"ratio": ratios}, caveat=caveat)
 
 
 def _highest_ma(is_stable: Callable[[float], bool], current_ma: float, octaves: int) -> float | None:

@@ -70,6 +70,13 @@ def _is_as_bundled(setup: Setup) -> bool:
     return builders == (Bunches.build, Hybrid.build, BunchDac.analogue, BunchDac.timed)
 
 
+def has_parts_of_the_users(setup: Setup) -> bool:
+    """Those may count turns or wind up, and so act otherwise late in an episode than at its start."""
+    known_blocks = all(isinstance(each, Oscillator) for each in setup.scenario.blocks.values())
+    known_controller = type(setup.scenario.controller) in (BunchFir, BunchNetwork, NoFeedback)
+    return not (known_blocks and known_controller and _is_as_bundled(setup))
+
+
 def has_exact_rates(setup: Setup, plane: str) -> bool:
     """Whether the exact rates are those of the tracked beam: its bunches are rigid, and are sampled on their peak."""
     beam, hybrid = setup.table("beam", Bunches), setup.table("detector", Hybrid)

@@ -17,6 +17,9 @@ from twin.models.scheduling.skipping import drops_when_full, plan_skipping
 from twin.models.simd import load, store
 from twin.models.timing import Source
 
+LOST_BEATS = "lost beats"
+"""The block's name."""
+
 
 def lost_beats(graph: Graph, setup: Setup) -> list[Block]:
     """No block if the link cannot overflow. Which beats are lost depends on no value, so it is known beforehand."""
@@ -32,7 +35,7 @@ def lost_beats(graph: Graph, setup: Setup) -> list[Block]:
         list_lost_beats(entry, first_cycle, source.period_cycles, source.beats, lost[:turns])
 
     state, word = _Losses(lost, in_lanes(np.zeros(frame.size)), frame.padded), frame.word("sample")
-    return [Block("lost beats", (), _keep_old_samples, state, prepare=prepare, takes=word, gives=word)]
+    return [Block(LOST_BEATS, (), _keep_old_samples, state, prepare=prepare, takes=word, gives=word)]
 
 
 class _Losses(NamedTuple):

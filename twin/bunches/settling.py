@@ -9,13 +9,14 @@ from twin.bunches.analysis import LAST_PART, PlaneRun, RingRun
 from twin.bunches.buckets import as_ranges
 from twin.bunches.hybrid import Hybrid
 from twin.bunches.kicker import BunchDac
-from twin.bunches.linear import has_exact_rates
+from twin.bunches.linear import has_parts_of_the_users
 from twin.bunches.stability import Stability, most_turns
 from twin.results.trial import Trial, last_fault_turn
 
 _GROWING = 1.1
 """The rms of a quarter of the run over that of the quarter before, from which it is not chance."""
 _NOISE_ALLOWANCE = 2
+_LEAST_TURNS_TO_SHOW = 4096
 _START_TURNS = 100
 """The start is a disturbance too, in which the wake and the filter fill their memories."""
 _GROWTH_TIMES = 12
@@ -35,6 +36,9 @@ def settling(ring: RingRun, trial: Trial, planes: list[Stability]) -> RingSettli
     # The second half is judged, so the last disturbance must lie well within the first.
     least_turns = 3 * _last_disturbance_turn(ring)
     longest = max(most_turns(trial), 3 * ring.turns)
+    if may_run_on and has_parts_of_the_users(ring.setup) and not ring.wrongly_lost.any():
+        # What goes wrong in the episode's last turns needs time to grow out of the noise.
+        ring = RingRun(_unrecorded(trial).lasting(min(ring.turns + _turns_to_show(ring), longest)).run())
     while True:
         if (lost := ring.wrongly_lost).any():
             turn, buckets = int(ring.lost_turn[lost].min()), as_ranges(np.flatnonzero(lost))
@@ -56,6 +60,11 @@ def settling(ring: RingRun, trial: Trial, planes: list[Stability]) -> RingSettli
 def _unrecorded(trial: Trial) -> Trial:
     beam = trial.scenario.subject.model_copy(update={"record_bunches": False, "snapshot_every_turns": None})
     return trial.on(trial.scenario.model_copy(update={"beam": beam}))
+
+
+def _turns_to_show(ring: RingRun) -> int:
+    growth = max(_free_growth_per_turn(PlaneRun(ring, name)) for name in ring.beam.planes)
+    return max(int(_GROWTH_TIMES / growth) if growth > 0 else 0, _LEAST_TURNS_TO_SHOW)
 
 
 def _last_disturbance_turn(ring: RingRun) -> int:
@@ -93,8 +102,8 @@ def _trouble(ring: RingRun, planes: list[Stability]) -> str:
         if plane.residual_um > _GROWING * before_um or (not ring.oscillators and _one_mode_grows(plane)):
             return f"The motion in {plane.name} still grows, at {plane.residual_um:.3g} µm rms"
         # More than noise may remain where the exact rates vouch that it is on its way down.
-        undisturbed = has_exact_rates(ring.setup, plane.name) and not (ring.setup.scenario.faults or coarse)
-        decaying = has_exact_rates(ring.setup, plane.name) and plane.residual_um < before_um * (1 - 1e-4)
+        undisturbed = stability.exact and not (ring.setup.scenario.faults or coarse)
+        decaying = stability.exact and plane.residual_um < before_um * (1 - 1e-4)
         if not (undisturbed or (decaying and not ring.acts_on(plane.name))):
             return f"{plane.residual_um:.3g} µm rms remain in {plane.name}, more than noise explains"
     return ""

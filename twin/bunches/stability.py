@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -62,11 +63,12 @@ def most_turns(trial: Trial) -> int:
 
 
 def stability(trial: Trial, seen: RingRun | None = None) -> list[Stability]:
-    """Of each plane. What a run has `seen` counts too: a kick that slipped a turn, and the fill after cleaning."""
+    """Of each plane. What a run has `seen` counts too: lost samples, a slipped turn, and the fill after cleaning."""
     trial.reserve(0)
     setup = Setup(trial.scenario, trial.episode, trial.elapsed_s, trial.policy)
     beam = setup.table("beam", Bunches)
-    exact = [name for name in beam.planes if has_exact_rates(setup, name)]
+    is_exact = seen.has_exact_rates if seen else partial(has_exact_rates, setup)
+    exact = [name for name in beam.planes if is_exact(name)]
     found = [_by_exact_rates(setup, name, seen) for name in exact]
     if tracked := [name for name in beam.planes if name not in exact]:
         found += _by_quiet_run(_as_left_by_faults(trial, setup, seen), setup, tracked)
