@@ -27,15 +27,16 @@ def data(tmp_path, ringing):
 def write_twiss(path, tune):
     phases = list(PHASES.values())
     table = {"NAME": list(PHASES), "MUX": phases, "MUY": phases, "BETX": np.arange(6) + 11.0}
-    tfs.write(path, tfs.TfsDataFrame(table, headers={"Q1": tune, "Q2": 2.81}))
+    tfs.write(path, tfs.TfsDataFrame(table, headers={"Q1": tune, "Q2": 5.81}))
     return path
 
 
-def test_the_written_scenario_is_the_measured_machine(cli, data, tmp_path):
+def test_the_written_scenario_is_the_measured_machine(cli, data, tmp_path, assert_explained):
     status, output, _ = cli(
         "fit", data, "--out", tmp_path / "fit", "--set", "machine.energy_gev=1.3", "--feedback=off", "--json"
     )
     summary = json.loads(output)
+    assert_explained(summary)
     assert status == 0 and summary == json.loads((tmp_path / "fit" / "summary.json").read_text())
     assert (
         summary["tune"] == pytest.approx({"x": 0.31, "y": 0.18}, abs=1e-4) and summary["bad_channels"] == []
@@ -78,7 +79,7 @@ def test_a_monitor_file_with_a_zero_filled_and_a_nan_plane_still_gives_the_tune(
     assert summary["bad_channels"] == names[:2] and {flag["fault"] for flag in summary["flags"]} == {"dead"}
 
 
-def test_a_stored_run_and_a_recorded_episode_give_the_loop(cli, tmp_path):
+def test_a_stored_run_and_a_recorded_episode_give_the_loop(cli, tmp_path, assert_explained):
     from twin.fitting.matching import delay_turns
     from twin.learning.recording import recording_of
     from twin.results.storage import creating, write_run
@@ -92,6 +93,7 @@ def test_a_stored_run_and_a_recorded_episode_give_the_loop(cli, tmp_path):
     recording_of(run, 8, np.float32([0.8])).save(tmp_path / "episode.h5")
     for source in (tmp_path, tmp_path / "episode.h5"):
         summary = json.loads(cli("fit", source, "--json")[1])
+        assert_explained(summary)
         assert (
             summary["loop"]["delay_turns"] == delay_turns(scenario) == delay_turns(twin.load("betatron")) + 3
         )

@@ -137,3 +137,47 @@ def test_a_lattice_is_read_whole_and_runs_no_code(cli, tmp_path, element, reason
     (tmp_path / "ring.m").write_text("\n".join([*lines[:2], f"{element};...", *lines[2:]]))
     status, _, errors = cli("ring", tmp_path / "ring.m")
     assert status == 2 and reason in errors
+
+
+CAVITIES = {"volt": [0.8, 0.8, 1.0, 0.8], "freq": [499.67, 499.67, 1499.01, 499.67]}
+
+
+def test_the_main_rf_has_the_most_voltage_in_all_and_a_bare_fraction_gets_its_whole_part(
+    cli, tmp_path, assert_explained
+):
+    path = write_madx(tmp_path / "ring.tfs", MADX | {"Q1": 0.29}, **CAVITIES, mux=[0, 1.1, 3.4, 13.29])
+    summary = json.loads(cli("ring", path, "--json")[1])
+    keys = ("machine.harmonic_number", "machine.rf_voltage_kv", "beam.x.tune")
+    assert [summary["scenario"][key] for key in keys] == [360, 2400, 13.29]
+    assert_explained(summary)
+
+
+@pytest.mark.parametrize(
+    ("headers", "columns", "reason"),
+    [
+        ({"Q1": 0.0}, {}, "a tune of 0"),
+        ({}, {"mux": [0, 7, 21, 83.5]}, "units of 2 pi"),
+        ({"ENERGY": -3.0}, {}, "must be positive"),
+        ({"LENGTH": -216.0}, {}, "must be positive"),
+        ({"ALFA": 0.0}, {}, "does not give machine.momentum_compaction"),
+    ],
+)
+def test_a_table_that_describes_no_ring_is_refused(cli, tmp_path, headers, columns, reason):
+    path = write_madx(tmp_path / "ring.tfs", MADX | headers, **CAVITIES, **columns)
+    status, _, errors = cli("ring", path, "--plane", "z")
+    assert status == 2 and reason in errors
+
+
+def test_a_fit_takes_the_first_of_a_name_by_its_number_too(cli, tmp_path, assert_explained):
+    words = [
+        "--twiss",
+        write_madx(tmp_path / "ring.tfs"),
+        "--monitor",
+        "bpm[1]",
+        "--kicker",
+        "KICK",
+        "--json",
+    ]
+    summary = json.loads(cli("fit", *words)[1])
+    assert summary["scenario"]["beam.kicker_phase_deg"] == pytest.approx(360 * 0.3)
+    assert_explained(summary)

@@ -4,7 +4,7 @@ import textwrap
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from twin.cli.options import add_json, add_set, print_table, progress_bar
+from twin.cli.options import add_json, add_set, print_table
 from twin.formatting import to_json
 from twin.models.errors import InputError
 from twin.output import write_text
@@ -48,9 +48,8 @@ def execute(arguments: Namespace) -> int:
     if out and (out.exists() or out.suffix.lower() != ".toml"):
         raise InputError(f"--out {out}: name a new file that ends in .toml. Nothing is ever replaced.")
     match = LatticeMatch(arguments.extends, parse_assignments(arguments.set))
-    with progress_bar(doing=f"Computing the optics of {arguments.lattice.name}"):
-        lattice = read_lattice(arguments.lattice, arguments.use)
-        match.take_lattice(lattice, arguments.monitor, arguments.kicker, arguments.plane)
+    lattice = read_lattice(arguments.lattice, arguments.use)
+    match.take_lattice(lattice, arguments.monitor, arguments.kicker, arguments.plane)
     summary, machine = match.summary, match.scenario.machine
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)

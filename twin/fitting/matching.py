@@ -22,6 +22,7 @@ from twin.models.errors import InputError
 from twin.models.part import Setup
 from twin.models.tables.columns import MM_PER_UNIT
 from twin.output import write_text
+from twin.progress import progress_bar
 from twin.results.running import run
 from twin.scenario import RingScenario
 from twin.scenarios import bundled_names
@@ -64,6 +65,7 @@ class Match(Draft):
         summary: Summary = self.fit.summary if self.fit else bare
         return summary | {"notes": [*summary["notes"], *self.notes], "scenario": self.values}
 
+    @progress_bar(doing="Writing the report")
     def write(self, folder: Path) -> None:
         """scenario.toml, summary.json, report.html, and run.h5 with one run of the scenario."""
         from twin.fitting.report import page
@@ -85,15 +87,12 @@ class Match(Draft):
         self._tunes = {name: planes[name].tune % 1 if name in planes else None for name in PLANES}
         origin = f"derived: from {optics.source}"
         self.set("beam.tune", optics.tune % 1, origin)
-        if kicker and not monitor:
-            raise InputError(
-                f"--kicker {kicker}: the phase advance to it starts at a monitor. Give --monitor."
-            )
-        for role, name in (("monitor", monitor), ("kicker", kicker)):
-            if name and (beta_m := optics.betas_m.get(optics.element(name, f"--{role}"))):
-                self.set(f"beam.{role}_beta_m", beta_m, origin)
-        if monitor and kicker:
-            self.set("beam.kicker_phase_deg", optics.advance_deg(monitor.upper(), kicker.upper()), origin)
+        places = optics.monitor_and_kicker(monitor, kicker)
+        for key, place in zip(("beam.monitor_beta_m", "beam.kicker_beta_m"), places, strict=True):
+            if place and (beta_m := optics.betas_m.get(place)):
+                self.set(key, beta_m, origin)
+        if places[0] and places[1]:
+            self.set("beam.kicker_phase_deg", optics.advance_deg(places[0], places[1]), origin)
 
     def take_fit(self, fit: Fit) -> None:
         self.fit, self.source = fit, fit.measurement.source
@@ -124,10 +123,8 @@ class Match(Draft):
         self._note_the_ring(fit.measurement)
 
     def _note_the_ring(self, data: Measurement) -> None:
-        machine, keys = (
-            self.base.machine,
-            "machine.rf_frequency_mhz, machine.harmonic_number and machine.energy_gev",
-        )
+        machine = self.base.machine
+        keys = "machine.rf_frequency_mhz, machine.harmonic_number and machine.energy_gev"
         stated = self.extends not in bundled_names() or any(key.startswith("machine.") for key in self.given)
         if data.turn_s and abs(data.turn_s / machine.turn_s - 1) > 0.01:
             self.note(

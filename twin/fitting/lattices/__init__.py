@@ -6,6 +6,7 @@ from twin.fitting.lattices.lattice import Lattice, Optics
 from twin.fitting.lattices.toolbox import read_with_toolbox
 from twin.fitting.lattices.twiss_tables import read_table, read_twiss
 from twin.models.errors import InputError
+from twin.progress import progress_bar
 
 __all__ = ["Lattice", "Optics", "read_lattice", "read_twiss"]
 
@@ -13,6 +14,7 @@ _MOST_BYTES = 500_000_000
 _PROGRAMS = (".seq", ".madx", ".mad", ".lte", ".lat", ".repr")
 
 
+@progress_bar(doing="Computing the optics")
 def read_lattice(path: str | Path, variable: str | None = None) -> Lattice:
     """A pyAT lattice, an Xsuite line, or a Twiss table. `variable` picks one of several rings in a file."""
     path = Path(path)

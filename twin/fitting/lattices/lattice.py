@@ -13,6 +13,9 @@ from numpy.typing import ArrayLike
 from twin.models.errors import InputError
 
 ELECTRON_GEV = 0.51099895e-3
+_C_GAMMA_M_PER_GEV3, _C_Q_M = 8.846273e-5, 3.831938e-13
+"""Sands's constants of radiation and of quantum excitation, for electrons."""
+_TUNE_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,15 @@ class Optics:
             raise InputError(
                 f"{source}: the optics are not finite, so the ring is unstable. Check the lattice."
             )
+        advance = float(np.ptp(phases)) if len(phases) else 0.0
+        if 0 < tune < 1:
+            # Some codes state only the fraction, and the phases tell the whole part.
+            tune += max(math.ceil(advance - tune - _TUNE_TOLERANCE), 0)
+        if not tune > 0 or advance > tune + 1:
+            raise InputError(
+                f"{source}: a tune of {tune:g} does not go with phases that advance by {advance:g}. Give the "
+                "tunes of the whole ring, and the phases in units of 2 pi."
+            )
         seen, unique = Counter[str](), []
         for name in map(str.upper, names):
             seen[name] += 1
@@ -57,6 +69,17 @@ class Optics:
             )
             raise InputError(f"{option} {name}: {self.source} has no such element. {remedy}")
         return key
+
+    def monitor_and_kicker(self, monitor: str | None, kicker: str | None) -> tuple[str | None, str | None]:
+        """Their keys in `phases`, from the names that a user gave."""
+        if kicker and not monitor:
+            raise InputError(
+                f"--kicker {kicker}: the phase advance to it starts at a monitor. Give --monitor."
+            )
+        return (
+            self.element(monitor, "--monitor") if monitor else None,
+            self.element(kicker, "--kicker") if kicker else None,
+        )
 
     def count(self, name: str) -> int:
         return sum(each == name or each.startswith(f"{name}[") for each in self.phases)
@@ -85,6 +108,16 @@ class Lattice:
     mass_gev: float = ELECTRON_GEV
 
 
+def main_rf(voltages_kv: ArrayLike, frequencies_mhz: ArrayLike) -> tuple[float | None, float | None]:
+    """The frequency at which the cavities have the most voltage, and that voltage. Harmonic cavities have less."""
+    voltages, frequencies = np.broadcast_arrays(np.abs(voltages_kv), frequencies_mhz)
+    tried = np.unique(frequencies[(voltages > 0) & (frequencies > 0)])
+    totals = [float(voltages[np.isclose(frequencies, each, rtol=0.01)].sum()) for each in tried]
+    if not totals:
+        return None, float(np.nansum(voltages)) or None
+    return float(tried[np.argmax(totals)]), max(totals)
+
+
 @dataclass(frozen=True)
 class Radiation:
     """What the radiation integrals give at one energy (Sands, SLAC-121)."""
@@ -98,8 +131,9 @@ class Radiation:
     @classmethod
     def of(cls, integrals: tuple[float, float, float], energy_gev: float, mass_gev: float) -> "Radiation":
         (second, third, fourth), lighter = integrals, ELECTRON_GEV / mass_gev
-        loss_gev = 8.846273e-5 / math.tau * (energy_gev * lighter) ** 4 * second
+        loss_gev = _C_GAMMA_M_PER_GEV3 / math.tau * (energy_gev * lighter) ** 4 * second
         partitions = {"x": 1 - fourth / second, "y": 1.0, "z": 2 + fourth / second}
         rates = {plane: share * loss_gev / (2 * energy_gev) for plane, share in partitions.items()}
-        variance = 3.831938e-13 * lighter * (energy_gev / mass_gev) ** 2 * third / (partitions["z"] * second)
+        excitation = _C_Q_M * lighter * (energy_gev / mass_gev) ** 2 * third
+        variance = excitation / (partitions["z"] * second) if partitions["z"] else math.inf
         return cls(loss_gev * 1e6, rates, math.sqrt(abs(variance)), math.tau / second)

@@ -13,6 +13,7 @@ from twin.formatting import Summary
 from twin.models.beams.betatron import BetatronBeam
 from twin.models.bunches.wakes import LIGHT_M_PER_S
 from twin.models.errors import InputError
+from twin.progress import progress_bar
 
 _RF_TOLERANCE = 0.05
 """In buckets, by which the RF may miss the circumference."""
@@ -47,10 +48,6 @@ class LatticeMatch(Draft):
             raise InputError(
                 f"--extends {self.base.name}: a lattice serves the beams 'bunches' and 'betatron'."
             )
-        if kicker and not monitor:
-            raise InputError(
-                f"--kicker {kicker}: the phase advance to it starts at a monitor. Give --monitor."
-            )
         if missing := [name for name in planes or "x" if name != "z" and name not in lattice.optics]:
             raise InputError(
                 f"{lattice.source} has no column MU{missing[0].upper()}. Add it, or change --plane."
@@ -77,42 +74,45 @@ class LatticeMatch(Draft):
                 f"{lattice.source} does not give the {'circumference (LENGTH)' if energy_gev else 'energy'}. Write "
                 "the whole table" + ("." if energy_gev else ", or --set machine.energy_gev.")
             )
+        if min(energy_gev, lattice.circumference_m, lattice.mass_gev) < 0:
+            raise InputError(
+                f"{lattice.source}: the energy ({energy_gev:g} GeV), the circumference ({lattice.circumference_m:g} m) "
+                f"and the mass ({lattice.mass_gev:g} GeV) must be positive. Correct the table."
+            )
         inverse_gamma = min(lattice.mass_gev / energy_gev, 0.999)
         speed = math.sqrt(1 - inverse_gamma**2)
-        self.turn_s = turn_s = lattice.circumference_m / (speed * LIGHT_M_PER_S)
-        buckets = self._take_rf(lattice, turn_s)
-        integrals = lattice.radiation_integrals
-        self.radiation = radiation = (
-            Radiation.of(integrals, energy_gev, lattice.mass_gev) if integrals else None
-        )
-        if radiation is None:
-            self.note(f"{lattice.source} has no radiation integrals, so the beam gets no natural damping.")
-        else:
-            self.set("machine.bending_radius_m", radiation.bending_radius_m, self._origin)
-            if radiation.damping_rates_per_turn["z"] > 0 and radiation.energy_spread >= 1e-7:
-                self.set("machine.energy_spread", radiation.energy_spread, self._origin)
-                self.set(
-                    "machine.longitudinal_damping_ms",
-                    1e3 * turn_s / radiation.damping_rates_per_turn["z"],
-                    self._origin,
-                )
+        self.turn_s = lattice.circumference_m / (speed * LIGHT_M_PER_S)
+        buckets = self._take_rf(lattice, self.turn_s)
+        self._take_radiation(lattice, energy_gev)
         compaction = self._input("machine.momentum_compaction", lattice.momentum_compaction)
-        # The synchrotron tune's square is this times the part of the voltage that is left for focusing.
-        slip = abs((compaction or 0) - inverse_gamma**2)
-        per_kv, loss_kv = (
-            buckets * slip / (math.tau * speed**2 * energy_gev * 1e6),
-            radiation.loss_kv if radiation else 0,
-        )
-        implied_kv = lattice.synchrotron_tune and math.hypot(lattice.synchrotron_tune**2 / per_kv, loss_kv)
-        voltage_kv = self._input("machine.rf_voltage_kv", lattice.rf_voltage_kv or implied_kv)
+        slip = abs(compaction - inverse_gamma**2) if compaction else 0.0
+        self._take_focusing(lattice, buckets * slip / (math.tau * speed**2 * energy_gev * 1e6))
+
+    def _take_radiation(self, lattice: Lattice, energy_gev: float) -> None:
+        integrals = lattice.radiation_integrals
+        self.radiation = Radiation.of(integrals, energy_gev, lattice.mass_gev) if integrals else None
+        if (radiation := self.radiation) is None:
+            self.note(f"{lattice.source} has no radiation integrals, so the beam gets no natural damping.")
+            return
+        self.set("machine.bending_radius_m", radiation.bending_radius_m, self._origin)
+        if (rate := radiation.damping_rates_per_turn["z"]) > 0 and radiation.energy_spread >= 1e-7:
+            self.set("machine.energy_spread", radiation.energy_spread, self._origin)
+            self.set("machine.longitudinal_damping_ms", 1e3 * self.turn_s / rate, self._origin)
+
+    def _take_focusing(self, lattice: Lattice, per_kv: float) -> None:
+        """The synchrotron tune's square is `per_kv` times the part of the voltage that radiation leaves over."""
+        loss_kv, voltage_kv = self.radiation.loss_kv if self.radiation else 0, lattice.rf_voltage_kv
+        if not voltage_kv and lattice.synchrotron_tune and per_kv:
+            voltage_kv = math.hypot(lattice.synchrotron_tune**2 / per_kv, loss_kv)
+        voltage_kv = self._input("machine.rf_voltage_kv", voltage_kv)
         if voltage_kv and voltage_kv <= loss_kv:
             raise InputError(
                 f"{lattice.source}: the RF's {voltage_kv:.4g} kV cannot make up for the {loss_kv:.4g} keV that a turn "
                 "radiates. Check the cavities, or --set machine.rf_voltage_kv."
             )
-        if voltage_kv and compaction:
+        if voltage_kv and per_kv:
             tune = math.sqrt(per_kv * math.sqrt(voltage_kv**2 - loss_kv**2))
-            self.set("machine.synchrotron_frequency_khz", tune / turn_s * 1e-3, self._origin)
+            self.set("machine.synchrotron_frequency_khz", tune / self.turn_s * 1e-3, self._origin)
 
     def _take_rf(self, lattice: Lattice, turn_s: float) -> int:
         """The harmonic number."""
@@ -151,18 +151,15 @@ class LatticeMatch(Draft):
         for name in transverse:
             self._take_plane(f"beam.{name}", name, monitor, kicker, "beta_m")
             self.set(f"beam.{name}.chromaticity", self.lattice.chromaticity.get(name, 0.0), self._origin)
-        if "z" in self.values.get("beam.planes", beam.planes) and self.inherited(
-            "machine.synchrotron_frequency_khz"
-        ):
+        has_z = "z" in self.values.get("beam.planes", beam.planes)
+        if has_z and self.inherited("machine.synchrotron_frequency_khz"):
+            lacking = self.inherited("machine.rf_voltage_kv", "machine.momentum_compaction")
             raise InputError(
-                f"{self.source} has no RF voltage, which the plane z needs. Give --set machine.rf_voltage_kv=V."
+                f"{self.source} does not give {' and '.join(lacking)}, which the plane z needs. Use --set."
             )
         if beam.z.tune is not None:
-            self.set(
-                "beam.z.tune",
-                self.number("machine.synchrotron_frequency_khz") * 1e3 * self.turn_s,
-                self._origin,
-            )
+            tune = self.number("machine.synchrotron_frequency_khz") * 1e3 * self.turn_s
+            self.set("beam.z.tune", tune, self._origin)
         if beam.z.damping_rate_per_turn is not None or not self.radiation:
             self._take_damping("beam.z", "z")
         unknown = "assumed: a lattice does not tell the impedance"
@@ -188,10 +185,9 @@ class LatticeMatch(Draft):
         self.set(f"{table}.tune", optics.tune, self._origin)
         self._take_damping(table, plane)
         mean_beta_m = (self.lattice.circumference_m or 0) / (math.tau * optics.tune)
-        places = [
-            self._element(optics, name, option)
-            for name, option in ((monitor, "--monitor"), (kicker, "--kicker"))
-        ]
+        places = optics.monitor_and_kicker(monitor, kicker)
+        self._note_namesakes(optics, monitor, "--monitor")
+        self._note_namesakes(optics, kicker, "--kicker")
         for key, place in zip((beta_key, "kicker_beta_m"), places, strict=True):
             if place in optics.betas_m:
                 self.set(f"{table}.{key}", optics.betas_m[str(place)], f"{self._origin}, at {place}")
@@ -205,14 +201,13 @@ class LatticeMatch(Draft):
                 "Where --monitor or --kicker is missing, it has the ring's mean beta, and no phase advance."
             )
 
-    def _element(self, optics: Optics, name: str | None, option: str) -> str | None:
-        place = optics.element(name, option) if name else None
-        if name and place and "[" not in name and (count := optics.count(place)) > 1:
+    def _note_namesakes(self, optics: Optics, name: str | None, option: str) -> None:
+        if name and "[" not in name and (count := optics.count(place := optics.element(name, option))) > 1:
             self.note(
                 f"{count} elements are called {place}, and the first was taken. {option} '{place}[2]' is the second."
             )
-        return place
 
+    @progress_bar(doing="Tuning the filter")
     def _retune_filter(self) -> None:
         """A preset's filter is made for the preset's tune and delay."""
         controller = self.base.controller

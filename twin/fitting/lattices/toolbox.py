@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from twin.fitting.lattices.lattice import Lattice, Optics
+from twin.fitting.lattices.lattice import Lattice, Optics, main_rf
 from twin.models.errors import InputError
 
 _CALL = re.compile(r"(^\s*at\w+|,\s*struct)\(")
@@ -51,10 +51,10 @@ def _lattice(path: Path, variable: str | None) -> Lattice:
     import at
 
     ring = at.load_lattice(path, **({"use": variable} if variable else {}))
-    cavities = [each for each in ring if isinstance(each, at.RFCavity) and each.Voltage and each.Frequency]
-    # A harmonic cavity is not the main RF.
-    frequency_hz = min((float(each.Frequency) for each in cavities), default=0.0)
-    volts = sum(float(each.Voltage) for each in cavities if each.Frequency < 1.01 * frequency_hz)
+    cavities = [each for each in ring if isinstance(each, at.RFCavity)]
+    frequency_mhz, voltage_kv = main_rf(
+        [each.Voltage * 1e-3 for each in cavities], [each.Frequency * 1e-6 for each in cavities]
+    )
     ring, cells = ring.disable_6d(copy=True), ring.periodicity
     _, whole, along = ring.get_optics(refpts=range(len(ring) + 1), get_chrom=True)
     first, second, third, fourth, _ = (
@@ -68,14 +68,16 @@ def _lattice(path: Path, variable: str | None) -> Lattice:
             path.name, float(cells * tune), names, around, np.tile(along.beta[:-1, column], cells)
         )
     return Lattice(
-        path.name,
-        optics,
-        ring.energy * 1e-9,
-        float(ring.circumference),
-        first / float(ring.circumference),
-        {plane: cells * float(each) for plane, each in zip("xy", whole.chromaticity, strict=False)},
-        frequency_hz * 1e-6 or None,
-        cells * abs(volts) * 1e-3 or None,
+        source=path.name,
+        optics=optics,
+        energy_gev=ring.energy * 1e-9,
+        circumference_m=float(ring.circumference),
+        momentum_compaction=first / float(ring.circumference),
+        chromaticity={
+            plane: cells * float(each) for plane, each in zip("xy", whole.chromaticity, strict=False)
+        },
+        rf_frequency_mhz=frequency_mhz,
+        rf_voltage_kv=voltage_kv and cells * voltage_kv,
         radiation_integrals=(second, third, fourth) if second else None,
         mass_gev=ring.energy * 1e-9 / ring.gamma,
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from twin.fitting.lattices.lattice import ELECTRON_GEV, Lattice, Optics
+from twin.fitting.lattices.lattice import ELECTRON_GEV, Lattice, Optics, main_rf
 from twin.models.errors import InputError
 
 Tables = tuple[Mapping[str, object], Mapping[str, ArrayLike]]
@@ -89,20 +89,17 @@ def _lattice(source: str, numbers: dict[str, float], columns: dict[str, ArrayLik
         mass_gev = energy_gev / numbers["gamma0"]
     second, third, fourth = (first_of(f"synch_{order}", f"rad_int_i{order}") or 0.0 for order in (2, 3, 4))
     volts_mv, frequencies_mhz = (np.asarray(columns.get(key, [0]), float) for key in ("volt", "freq"))
-    # A harmonic cavity, or a crab cavity, is not the main RF.
-    main = (frequencies_mhz == frequencies_mhz[abs(volts_mv).argmax() % len(frequencies_mhz)]) & (
-        volts_mv != 0
-    )
+    frequency_mhz, voltage_kv = main_rf(volts_mv * 1e3, frequencies_mhz)
     return Lattice(
-        source,
-        optics,
-        energy_gev,
-        first_of("length", "line_length", "circumference"),
-        first_of("momentum_compaction_factor", "alfa", "alfap"),
-        chromaticity,
-        float(frequencies_mhz[abs(volts_mv).argmax() % len(frequencies_mhz)]) or None,
-        float(abs(volts_mv * main).sum() * 1e3) or None,
-        first_of("qs"),
-        (second, third, fourth) if second else None,
-        mass_gev,
+        source=source,
+        optics=optics,
+        energy_gev=energy_gev,
+        circumference_m=first_of("length", "line_length", "circumference"),
+        momentum_compaction=first_of("momentum_compaction_factor", "alfa", "alfap"),
+        chromaticity=chromaticity,
+        rf_frequency_mhz=frequency_mhz,
+        rf_voltage_kv=voltage_kv,
+        synchrotron_tune=first_of("qs"),
+        radiation_integrals=(second, third, fourth) if second else None,
+        mass_gev=mass_gev,
     )
