@@ -45,6 +45,8 @@ class Sheet:
     headings: tuple[int, ...] = ()
     comment_lines: list[int] = field(default_factory=list)
     footer_line: int | None = None
+    empty_columns: int = 0
+    """How many were left out because they hold nothing."""
 
 
 def is_unit(text: str) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.models.errors import InputError
-from twin.models.tables.columns import Column, is_unit, split_unit
+from twin.models.tables.columns import Column, Sheet, is_unit, split_unit
 from twin.models.tables.sdds import MAGIC, read_sdds
 from twin.models.tables.text import TextReader
 
@@ -29,7 +29,8 @@ _MEANINGS = {
     "xy": "zt trans transverse perp",
     "": "z impedance of part total dip dipolar potential function",
 }
-_QUANTITIES = list(_MEANINGS)[:7]
+_PLANES = {"x", "y", "z", "xy"}
+_QUANTITIES = [meaning for meaning in _MEANINGS if meaning and meaning not in _PLANES]
 _MEANING_OF = {word: meaning for meaning, words in _MEANINGS.items() for word in words.split()}
 _WORD = re.compile("|".join(sorted(_MEANING_OF, key=len, reverse=True)))
 # After a number, as in "a resonator at 40 GHz", a unit belongs to that number.
@@ -62,18 +63,15 @@ class SolverTable:
     plane: str
 
     def __post_init__(self) -> None:
-        text = "" if self.content.startswith(MAGIC) else self.content.decode("utf-8-sig", "replace") + "\n"
-        reader = TextReader(self.path, lambda cell: "frequency" in (_meanings(split_unit(cell)[0]) or ()))
-        parts = [_COMPLEX.sub(part, text) for part in ([r"\1", r"\2"] if _COMPLEX.search(text) else [""])]
-        self.sheet, *others = (
-            [reader.read(each.splitlines()) for each in parts] if text else [read_sdds(self.path)]
-        )
+        is_sdds = self.content.startswith(MAGIC)
+        self.sheet, imaginary = (read_sdds(self.path), None) if is_sdds else self._text_sheets()
         columns, headings = self.sheet.columns, self.sheet.headings
         known = [each for each in columns if (_meanings(each.name) or set()) & {*_QUANTITIES}]
+        # A comment of plain words above the numbers is no heading.
         prose = not known and all(
             re.fullmatch(r"[#%] ?\w\w+( \w\w+| a)*", self.sheet.titles[at]) for at in headings
         )
-        self.headed = bool(known) or not text or not prose
+        self.headed = bool(known) or is_sdds or not prose
         for number, line in self.sheet.titles.items():
             stated = self.headed and (number in headings or any(each.unit for each in known))
             if not stated and (found := _CHANGES_THE_MEANING.search(line)):
@@ -84,9 +82,18 @@ class SolverTable:
         self.found: dict[str, list[Column]] = {}
         for column in columns:
             self._sort_in(column)
-        if others and len(columns) == 2 and "" in self.found:
+        if imaginary and len(columns) == 2 and "" in self.found:
             real = self.found[""].pop()
-            self.found |= {"real": [real], "imaginary": [replace(real, values=others[0].columns[1].values)]}
+            self.found |= {"real": [real], "imaginary": [replace(real, values=imaginary.columns[1].values)]}
+
+    def _text_sheets(self) -> tuple[Sheet, Sheet | None]:
+        """A table with complex numbers is read twice: with their real parts, and with their imaginary parts."""
+        text = self.content.decode("utf-8-sig", "replace") + "\n"
+        reader = TextReader(self.path, lambda cell: "frequency" in (_meanings(split_unit(cell)[0]) or ()))
+        if not _COMPLEX.search(text):
+            return reader.read(text.splitlines()), None
+        real, imaginary = (reader.read(_COMPLEX.sub(part, text).splitlines()) for part in (r"\1", r"\2"))
+        return real, imaginary
 
     def _sort_in(self, column: Column) -> None:
         name, unit = column.name, column.unit
@@ -94,7 +101,7 @@ class SolverTable:
         if not is_unit(unit) and _meanings(words):  # As in "Re(Zlong)", "Z [Re / Ohm]" and "Z / Ohm [Re]".
             name, unit = f"{bare} {words}", inner or outer
         meanings = _meanings(name) if self.headed else set()
-        if meanings is not None and all(self.plane in each for each in meanings & {"x", "y", "z", "xy"}):
+        if meanings is not None and all(self.plane in each for each in meanings & _PLANES):
             quantity = "+".join(each for each in _QUANTITIES if each in meanings)
             self.found.setdefault(quantity, []).append(Column(name, column.values, unit))
 

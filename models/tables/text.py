@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
@@ -18,6 +18,9 @@ from twin.models.tables.columns import Column, Sheet, is_unit, split_unit
 from twin.models.tables.numerals import MISSING, SPREADSHEET_ERROR, is_numeral, is_value
 
 _CHUNK_ROWS = 10_000
+_CHUNK_CELLS = 50_000
+_LEAST_NUMBERED_COLUMNS = 8
+"""A first row that counts so many columns is a heading, as pandas writes it, and no data."""
 _SAMPLE_ROWS = 200
 _RUN_ROWS = 16
 """A title block may hold numbers too, but not this many rows of them alone."""
@@ -37,6 +40,8 @@ class TextReader:
     is_heading: Callable[[str], object]
     """Whether a cell is, beyond doubt, the name of a column that the caller expects."""
     decimal: str | None = None
+    transposed: bool | None = None
+    """Whether each quantity has a row, not a column. By default the names tell, or else the longer side."""
 
     def read(self, text: Iterable[str]) -> Sheet:
         filled = (
@@ -46,14 +51,19 @@ class TextReader:
         )
         head = list(islice(filled, _CHUNK_ROWS))
         self._survey([line for _, line in head])
-        if len(head) < len(self.places) >= 2 * _RUN_ROWS:  # One row for each quantity.
-            wide = [row for _, line in head if len(row := self._split(line)) >= 2 * _RUN_ROWS]
-            return self.read("\t".join(cells) + "\t" for cells in zip_longest(*wide, fillvalue=""))
+        if self._is_transposed(head):
+            cells = (self._split(line) for _, line in chain(head, filled))
+            wide = [row for row in cells if len(row) >= min(len(self.places), 2 * _RUN_ROWS)]
+            lines = ("\t".join(column) + "\t" for column in zip_longest(*wide, fillvalue=""))
+            return replace(self, transposed=False).read(lines)
         start = self._first_row(head)
+        start += self._numbers_the_columns(head[start][1]) and start + 1 < len(head)
         names, units, headings = self._headings(head[:start])
         self.marks = [self.decimal] * len(self.places) if self.decimal else []
-        parts, numbers, comments, footer, body = [], [], set[int](), head[:0], chain(head[start:], filled)
-        while chunk := list(islice(body, _CHUNK_ROWS)):
+        parts, numbers, comments, footer = [], [], set[int](), list[Line]()
+        body = chain(head[start:], filled)
+        chunk_rows = min(max(_CHUNK_CELLS // len(self.places), _RUN_ROWS), _CHUNK_ROWS)
+        while chunk := list(islice(body, chunk_rows)):
             # Text is a footer only if no row follows it.
             rows = footer + chunk
             end = next((at + 1 for at in reversed(range(len(rows))) if self._is_row(rows[at][1])), 0)
@@ -66,8 +76,29 @@ class TextReader:
             Column(name, np.concatenate([part[at] for part in parts]), units[at].strip("()[] ") or unit)
             for at, (name, unit) in enumerate(map(split_unit, names))
         ]
-        after = footer[0][0] if footer else None
-        return Sheet(columns, np.concatenate(numbers), dict(head[:start]), headings, sorted(comments), after)
+        return Sheet(
+            columns,
+            lines=np.concatenate(numbers),
+            titles=dict(head[:start]),
+            headings=headings,
+            comment_lines=sorted(comments),
+            footer_line=footer[0][0] if footer else None,
+            empty_columns=self.empty_columns,
+        )
+
+    def _is_transposed(self, head: list[Line]) -> bool:
+        if self.transposed is not None:
+            return self.transposed
+        if not len(head) < len(self.places) >= 2 * _RUN_ROWS:
+            return False
+        widest = next(line for _, line in head if len(self._split(line)) >= 2 * _RUN_ROWS)
+        rows_have_names, columns_have_names = self.places[0] > 0, not self._is_row(widest)
+        return rows_have_names or not columns_have_names
+
+    def _numbers_the_columns(self, line: str) -> bool:
+        cells = [cell for cell in self._picked(self._split(line)) if cell]
+        counts = ([str(first + place) for place in range(len(cells))] for first in (0, 1))
+        return len(cells) >= _LEAST_NUMBERED_COLUMNS and cells in counts
 
     def _survey(self, head: list[str]) -> None:
         """Learn the delimiter and the columns with numbers from the later rows, far from titles."""
@@ -79,8 +110,11 @@ class TextReader:
         rows = [line for line in head if re.search(r"(?<![^\W\d])\d", _COMMENT.sub("", line[:500]))]
         sample = rows[-max(len(rows) // 2, 3) :: max(len(rows) // 2 // _SAMPLE_ROWS, 1)]
         self.delimiter, self.places = self._delimiter(sample, head), []
-        for place, cells in enumerate(zip_longest(*map(self._split, sample), fillvalue="")):
+        columns, self.empty_columns = list(zip_longest(*map(self._split, sample), fillvalue="")), 0
+        for place, cells in enumerate(columns):
             stated = [cell.strip() for cell in cells if cell.strip()]
+            # A delimiter at the end of each row begins no column.
+            self.empty_columns += not stated and place + 1 < len(columns)
             numeric = sum(is_value(cell) or cell.lower() in MISSING for cell in stated)
             if 2 * numeric > len(stated) and 10 * len(stated) > len(sample):
                 self.places.append(place)
@@ -118,6 +152,7 @@ class TextReader:
         return line.split(None if self.delimiter == _BLANKS else self.delimiter)
 
     def _picked(self, row: list[str]) -> list[str]:
+        """The cells in the columns of numbers."""
         return [row[place].strip() if place < len(row) else "" for place in self.places]
 
     def _is_row(self, line: str) -> bool:
@@ -128,6 +163,7 @@ class TextReader:
         )
 
     def _first_row(self, head: list[Line]) -> int:
+        """Where in `head` the first long run of rows begins, or else the longest."""
         start, run, longest = 0, list[int](), 0
         for at, (_, line) in enumerate(head):
             run = [*run, at] if self._is_row(line) else run if _COMMENT.match(line) and run[1:] else []
@@ -145,6 +181,7 @@ class TextReader:
         return start
 
     def _headings(self, titles: list[Line]) -> tuple[list[str], list[str], tuple[int, ...]]:
+        """The columns' names and units, and the lines that gave them: among the last three titles, nearest first."""
         names, units, used = [""] * len(self.places), [""] * len(self.places), list[int]()
         for number, line in [each for each in titles if re.search(r"\w", each[1])][:-4:-1]:
             cells = self._heading_cells(line)
@@ -173,26 +210,36 @@ class TextReader:
     def _numbers(self, rows: list[Line]) -> NDArray[np.float64]:
         """A row for each column."""
         text = "\n".join([line for _, line in rows])
-        mark = self.marks[0] if len(set(self.marks)) == 1 else None
+        has_marks = "." in text or ("," in text and (self.delimiter != "," or '"' in text))
+        if not (self.marks or has_marks):
+            # Whole numbers tell nothing of the decimal mark, so it is left to later rows.
+            return self._parsed(rows, text, ["."] * len(self.places))
+        self.marks = self.marks or self._decimal_marks(*self._cells(rows))
+        return self._parsed(rows, text, self.marks)
+
+    def _parsed(self, rows: list[Line], text: str, marks: list[str]) -> NDArray[np.float64]:
+        mark = marks[0] if len(set(marks)) == 1 else None
         if mark and not (
             '"' in text or "#" in text or (mark == "," and ("." in text or self.delimiter == ","))
         ):
             with suppress(ValueError):  # Several times as fast, unless a cell needs a closer look.
                 lines, delimiter = text.replace(mark, ".").split("\n"), self.delimiter.strip(_BLANKS) or None
                 return np.loadtxt(lines, delimiter=delimiter, usecols=self.places, ndmin=2).T
-        numbers = [number for number, _ in rows]
-        columns = list(zip(*(self._picked(self._split(line)) for _, line in rows), strict=True))
-        self.marks = self.marks or self._decimal_marks(columns, numbers)
-        pairs = zip(columns, self.marks, strict=True)
+        columns, numbers = self._cells(rows)
+        pairs = zip(columns, marks, strict=True)
         return np.array([numerals.parse(cells, mark, self.path, numbers) for cells, mark in pairs])
+
+    def _cells(self, rows: list[Line]) -> tuple[list[tuple[str, ...]], list[int]]:
+        """Column by column, and the rows' line numbers."""
+        columns = list(zip(*(self._picked(self._split(line)) for _, line in rows), strict=True))
+        return columns, [number for number, _ in rows]
 
     def _decimal_marks(self, columns: list[tuple[str, ...]], numbers: list[int]) -> list[str]:
         """For each column, the mark that one of its cells shows to be the decimal one, or else another column's."""
         proven = [numerals.decimal_mark(cells) for cells in columns]
         usual = next(filter(None, proven), None)
-        for number, cell in (
-            () if usual else (each for cells in columns for each in zip(numbers, cells, strict=True))
-        ):
+        numbered = (each for cells in columns for each in zip(numbers, cells, strict=True))
+        for number, cell in () if usual else numbered:
             if numerals.is_grouped(cell) and ("," in cell or ("." in cell and self.delimiter not in ", ")):
                 raise InputError(
                     f"{self.path}, line {number}: in '{cell}' the mark may be a decimal one or group thousands. "

@@ -209,3 +209,19 @@ def test_a_file_of_another_kind_is_refused(tmp_path, ending, content):
     (path := tmp_path / f"data.{ending}").write_bytes(content)
     with pytest.raises(InputError, match="--format"):
         read(path)
+
+
+def test_named_monitors_stay_columns_even_if_they_outnumber_the_turns(tmp_path):
+    values = np.random.default_rng(0).normal(size=(40, 50)).round(4)
+    names = [f"BPM{number}" for number in range(50)]
+    np.savetxt(tmp_path / "ring.csv", values, "%.4f", ",", header=",".join(names), comments="")
+    channels = read(tmp_path / "ring.csv").channels
+    assert [each.name for each in channels] == names
+    np.testing.assert_array_equal([each.values for each in channels], values.T)
+
+
+def test_a_decimal_comma_is_found_after_many_rows_of_whole_numbers(tmp_path):
+    (tmp_path / "late.csv").write_text("turn;x\n" + "".join(f"{turn};0\n" for turn in range(10_000)))
+    with (tmp_path / "late.csv").open("a") as file:
+        file.write("10000;1,234\n10001;-0,5\n")
+    assert read(tmp_path / "late.csv").channels[0].values[-2:].tolist() == [1.234, -0.5]

@@ -6,6 +6,7 @@ import struct
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 
@@ -158,9 +159,49 @@ def test_the_folder_holds_the_rates_and_the_pictures(cli, textbook_ring, tmp_pat
         (np.eye(300, 20), "--set machine.harmonic_number=184", "holds 20 buckets"),
         (np.eye(300, 20), "--set beam.tune=0.3", "beam.tune"),
         (np.eye(300, 20), "--dataset x", "no such array"),
+        (np.eye(300, 20), "--channel 1", "Diamond's memory"),
+        (np.eye(300, 20), "--set machine.harmonic_number=20.5", "whole number"),
     ],
 )
 def test_what_a_record_leaves_open_is_asked_for(cli, tmp_path, content, words, reason):
     np.save(tmp_path / "data.npy", content)
     status, _, errors = cli("modes", tmp_path / "data.npy", *words.split())
+    assert status == 2 and reason in errors
+
+
+def _with_both_planes(table):
+    return pd.concat([(0.1 * table).add_prefix("x"), table.add_prefix("y")], axis=1)
+
+
+@pytest.mark.parametrize(
+    ("turns", "write", "words"),
+    [
+        (400, lambda table, path: table.to_csv(path), ""),
+        (400, lambda table, path: table.to_csv(path, index=False), ""),
+        (400, lambda table, path: table.T.to_csv(path, index=False, header=False), ""),
+        (400, lambda table, path: _with_both_planes(table).to_csv(path, index=False), ""),
+        (56, lambda table, path: table.add_prefix("bucket ").to_csv(path, index=False), ""),
+        (56, lambda table, path: table.to_csv(path, index=False, header=False), "--turn-axis 0"),
+    ],
+    ids=["numbered rows and columns", "numbered columns", "transposed", "both planes", "named", "told"],
+)
+def test_a_text_table_keeps_its_buckets(cli, textbook_ring, tmp_path, assert_explained, turns, write, words):
+    ring = textbook_ring()
+    write(pd.DataFrame(ring.positions(turns, noise=0).round(5)), path := tmp_path / "bunches.csv")
+    summary = summary_of(cli, path, "--plane", "y", "--tune-near", 0.77, *words.split())
+    assert (summary["buckets"], summary["planes"]["y"]["fastest_mode"]) == (60, 59)
+    assert summary["planes"]["y"]["growth_per_turn"] == pytest.approx(ring.exponents()[59].real, rel=0.02)
+    assert_explained(summary)
+
+
+@pytest.mark.parametrize(
+    ("turns", "empty", "reason"), [(400, 10, "10 empty columns"), (56, 0, "--turn-axis")]
+)
+def test_a_text_table_that_leaves_its_buckets_open_is_refused(
+    cli, textbook_ring, tmp_path, turns, empty, reason
+):
+    table = pd.DataFrame(textbook_ring().positions(turns))
+    table.iloc[:, 20 : 20 + empty] = np.nan
+    table.to_csv(tmp_path / "bunches.csv", index=False, header=False)
+    status, _, errors = cli("modes", tmp_path / "bunches.csv")
     assert status == 2 and reason in errors

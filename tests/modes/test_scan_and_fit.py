@@ -100,17 +100,18 @@ def test_rates_under_feedback_are_not_taken_for_the_impedance(cli, textbook_ring
     assert json.loads(output)["scenario"]["beam.wall.radius_mm"] == pytest.approx(16, rel=0.02)
 
 
-def test_a_stored_scan_is_fitted(cli, tmp_path):
+def test_a_stored_scan_is_fitted(cli, tmp_path, assert_explained):
     assert cli("modes", "bunches", "--set", "beam.wall.radius_mm=14", "--out", tmp_path / "scan")[0] == 0
     summary = json.loads(cli("fit", tmp_path / "scan", "--json")[1])
     assert summary["scenario"]["beam.wall.radius_mm"] == pytest.approx(14, rel=0.005)
+    assert_explained(summary)
 
 
 @pytest.mark.parametrize(
     ("words", "reason"),
     [
         ("betatron", "kind 'bunches'"),
-        ("bunches --plane y", "plane is off"),
+        ("bunches --plane y", "'y' is off"),
         ("bunches --tune-near 0.2", "--set"),
     ],
 )

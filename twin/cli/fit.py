@@ -9,30 +9,22 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from twin.cli.modes import add_record_options, scan_of_file
+from twin.cli.modes import FILE_OPTIONS, MACHINE_KEYS, add_record_options, refuse_options, scan_of_file
 from twin.cli.options import add_output, add_set, print_table
 from twin.formatting import Summary, to_json
 from twin.models.errors import InputError
 from twin.output import claim_folder
 
 if TYPE_CHECKING:
+    from twin.bunches.modes.scan import ModeScan
     from twin.fitting import Fit, Measurement
+    from twin.fitting.bunches import BunchesMatch
     from twin.fitting.lattices import Optics
 
 _MOST_FLAGS = 20
 _WHOLE_RING_OPTIONS = ("feedback_off", "downsampling", "resonator_near")
-_ONE_BUNCH_OPTIONS: tuple[str, ...] = (
-    "x",
-    "y",
-    "action",
-    "action_full_scale",
-    "bunch",
-    "decimal",
-    "resample",
-    "turns",
-    "band",
-)
-_ONE_BUNCH_OPTIONS += ("twiss", "monitor", "kicker", "mm_per_unit")
+_COLUMN_OPTIONS = ("x", "y", "action", "action_full_scale", "bunch", "decimal", "resample", "mm_per_unit")
+_ONE_BUNCH_OPTIONS = (*_COLUMN_OPTIONS, "turns", "band", "twiss", "monitor", "kicker")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -103,7 +95,7 @@ def execute(arguments: Namespace) -> int:
     _check(arguments)
     if _is_of_every_bunch(arguments):
         return _fit_every_bunch(arguments)
-    _refuse_unused(arguments, _WHOLE_RING_OPTIONS, "a record of every bunch, with --extends bunches")
+    refuse_options(arguments, _WHOLE_RING_OPTIONS, "a record of every bunch, with --extends bunches")
     if arguments.plane == "z":
         raise InputError(
             "--plane z is for a record of every bunch. Give --extends bunches, or choose x or y."
@@ -142,46 +134,22 @@ def _is_of_every_bunch(arguments: Namespace) -> bool:
 
 def _fit_every_bunch(arguments: Namespace) -> int:
     from twin.bunches.modes.files import is_stored_scan, read_scan
-    from twin.fitting.bunches import HEADER, BunchesMatch
+    from twin.fitting.bunches import BunchesMatch
+    from twin.fitting.table import HEADER
     from twin.scenario import parse_assignments
 
-    _refuse_unused(arguments, _ONE_BUNCH_OPTIONS, "one bunch's positions. For a lattice, use `twin ring`")
-    if arguments.channel not in ([], ["0"], ["1"]) or not all(
-        0 < each < 1e6 for each in arguments.resonator_near
-    ):
-        raise InputError("--channel is 0 or 1 in Diamond's memory, and --resonator-near a frequency in MHz.")
+    refuse_options(arguments, _ONE_BUNCH_OPTIONS, "one bunch's positions. For a lattice, use `twin ring`")
+    if arguments.channel not in ([], ["0"], ["1"]):
+        raise InputError(f"--channel {arguments.channel[-1]}: in Diamond's memory it is either 0 or 1.")
+    if not all(0 < each < 1e6 for each in arguments.resonator_near):
+        raise InputError(f"--resonator-near {arguments.resonator_near}: give positive frequencies in MHz.")
     match = BunchesMatch(arguments.extends or "bunches", parse_assignments(arguments.set))
     folder = claim_folder(arguments.out) if arguments.out else None
     if is_stored_scan(arguments.data):
-        reading = (
-            "format",
-            "dataset",
-            "channel",
-            "turn_axis",
-            "tune_near",
-            "feedback",
-            "feedback_off",
-            "downsampling",
-        )
-        _refuse_unused(arguments, reading, "a measured file. Give it to `twin modes`")
+        refuse_options(arguments, (*FILE_OPTIONS, "feedback"), "a measured file. Give it to `twin modes`")
         scan = read_scan(arguments.data).only(arguments.plane)
     else:
-        if arguments.feedback == "on":
-            raise InputError(
-                "--feedback on: the impedance shows only without it. Give --feedback-off START:STOP."
-            )
-        arguments.feedback_off = arguments.feedback_off or (arguments.feedback and ":")
-        machine = {key: match.number(key) for key in ("machine.harmonic_number", "machine.rf_frequency_mhz")}
-        own = {key: value for key, value in machine.items() if match.is_users(key)}
-        tunes = {name: match.number(key) for name in "xyz" if match.is_users(key := f"beam.{name}.tune")}
-        scan = scan_of_file(
-            arguments.data,
-            arguments,
-            own,
-            int(arguments.channel[0]) if arguments.channel else None,
-            tunes,
-            match.beam.planes[0],
-        )
+        scan = _measured_scan(arguments, match)
     match.take_scan(scan, arguments.resonator_near)
     summary = match.summary
     if folder:
@@ -195,10 +163,18 @@ def _fit_every_bunch(arguments: Namespace) -> int:
     return 0
 
 
-def _refuse_unused(arguments: Namespace, names: tuple[str, ...], purpose: str) -> None:
-    for name in names:
-        if (value := getattr(arguments, name)) is not None and value is not False and value != []:
-            raise InputError(f"--{name.replace('_', '-')} is for {purpose}.")
+def _measured_scan(arguments: Namespace, match: BunchesMatch) -> ModeScan:
+    """What the user's own scenario says of the ring stands in where the file does not tell."""
+    if arguments.feedback == "on":
+        raise InputError(
+            "--feedback on: the impedance shows only without it. Give --feedback-off START:STOP."
+        )
+    if arguments.feedback == "off" and not arguments.feedback_off:
+        arguments.feedback_off = ":"
+    machine = {key: match.number(key) for key in MACHINE_KEYS if match.is_users(key)}
+    tunes = {name: match.number(key) for name in "xyz" if match.is_users(key := f"beam.{name}.tune")}
+    channel = int(arguments.channel[0]) if arguments.channel else None
+    return scan_of_file(arguments.data, arguments, machine, channel, tunes, match.beam.planes[0])
 
 
 def _check(arguments: Namespace) -> None:

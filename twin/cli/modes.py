@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import re
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from twin.cli.options import add_output, add_set, load_scenario, print_table, progress_bar
+from twin.cli.options import add_output, add_set, load_scenario, print_table
 from twin.formatting import to_json
 from twin.models.errors import InputError
 from twin.output import claim_folder
@@ -18,8 +19,8 @@ from twin.output import claim_folder
 if TYPE_CHECKING:
     from twin.bunches.modes.scan import ModeScan
 
-_FILE_OPTIONS = ("format", "dataset", "channel", "turn_axis", "downsampling", "tune_near", "feedback_off")
-_MACHINE_KEYS = ("machine.harmonic_number", "machine.rf_frequency_mhz")
+FILE_OPTIONS = ("format", "dataset", "channel", "turn_axis", "downsampling", "tune_near", "feedback_off")
+MACHINE_KEYS = ("machine.harmonic_number", "machine.rf_frequency_mhz")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -51,6 +52,13 @@ def add_record_options(add: Callable[..., object]) -> None:
     add("--downsampling", type=int, metavar="N", help="turns from one recorded turn to the next")
 
 
+def refuse_options(arguments: Namespace, names: Iterable[str], purpose: str) -> None:
+    """Those that were given, although they serve another `purpose`."""
+    for name in names:
+        if (value := getattr(arguments, name)) is not None and value is not False and value != []:
+            raise InputError(f"--{name.replace('_', '-')} is for {purpose}.")
+
+
 def execute(arguments: Namespace) -> int:
     from twin.bunches.modes.files import write_scan
     from twin.bunches.modes.report import fastest_modes
@@ -61,8 +69,8 @@ def execute(arguments: Namespace) -> int:
     measured = path.suffix.lower() not in ("", ".toml") or (path.is_file() and arguments.format)
     if measured and arguments.scenario not in bundled_names():
         given = parse_assignments(arguments.set)
-        for key in (key for key in given if key.lower() not in _MACHINE_KEYS):
-            raise InputError(f"--set {key}: a measured file takes only {' and '.join(_MACHINE_KEYS)}.")
+        if others := [key for key in given if key.lower() not in MACHINE_KEYS]:
+            raise InputError(f"--set {others[0]}: a measured file takes only {' and '.join(MACHINE_KEYS)}.")
         folder = claim_folder(arguments.out) if arguments.out else None
         scan = scan_of_file(path, arguments, given, arguments.channel)
     else:
@@ -89,12 +97,10 @@ def execute(arguments: Namespace) -> int:
 def _scan_of_scenario(arguments: Namespace) -> tuple[ModeScan, Path | None]:
     from twin.bunches.modes.tracked import scan_modes
 
-    for name in (name for name in _FILE_OPTIONS if getattr(arguments, name) is not None):
-        raise InputError(f"--{name.replace('_', '-')} is for a measured file. Change a scenario with --set.")
+    refuse_options(arguments, FILE_OPTIONS, "a measured file. Change a scenario with --set")
     scenario = load_scenario(arguments)
     folder = claim_folder(arguments.out) if arguments.out else None
-    with progress_bar(None, "turn") as bar:
-        return scan_modes(scenario, arguments.plane, bar.update), folder
+    return scan_modes(scenario, arguments.plane), folder
 
 
 def scan_of_file(
@@ -110,7 +116,9 @@ def scan_of_file(
     from twin.fitting.bunch_files import BunchOptions, read_bunches
 
     given = {key.lower(): value for key, value in given.items()}
-    buckets, rf_mhz = (_positive(given.get(key), f"--set {key}") for key in _MACHINE_KEYS)
+    buckets, rf_mhz = (_positive(given.get(key), f"--set {key}") for key in MACHINE_KEYS)
+    if buckets and buckets % 1:
+        raise InputError(f"--set machine.harmonic_number={buckets:g}: give a whole number.")
     window = re.fullmatch(r"(\d*):(\d*)", (arguments.feedback_off or ":").replace(" ", ""))
     if not window:
         raise InputError(
@@ -140,9 +148,9 @@ def scan_of_file(
 
 
 def _positive(value: object, option: str) -> float | None:
-    try:
-        if value is None or 0 < float(str(value)) < math.inf:
-            return None if value is None else float(str(value))
-    except ValueError:
-        pass
+    if value is None:
+        return None
+    with suppress(ValueError):
+        if 0 < (number := float(str(value))) < math.inf:
+            return number
     raise InputError(f"{option} {value}: give one positive number.")

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from twin.bunches.modes.recorded import BunchRecord, Window
 from twin.fitting.measurement import FEWEST_TURNS, Series, check_size
-from twin.fitting.readers import ReadOptions, read
+from twin.fitting.readers import ReadOptions
 from twin.fitting.readers.arrays import ENDINGS, KINDS, Array, opened, unit_of
-from twin.fitting.readers.columns import role_of
+from twin.fitting.readers.columns import measurement_of_sheet, read_sheet, role_of
 from twin.models.errors import InputError, suggest
+from twin.progress import progress_bar
 
 FORMATS = (*KINDS, "csv", "mbf")
 _MBF_TYPES = (np.int16, np.float32)
@@ -52,6 +53,7 @@ def holds_every_bunch(path: Path) -> bool:
         return is_scan or {"bunches", "ring_size"} <= names or {"data", "fill_pattern"} <= names
 
 
+@progress_bar(doing="Reading the bunches")
 def read_bunches(path: str | Path, options: BunchOptions | None = None) -> BunchRecord:
     """One plane of a file, as in `analyse(read_bunches("gd.mat", BunchOptions(tune_near=0.77)))`."""
     path, options = Path(path), options or BunchOptions()
@@ -64,12 +66,16 @@ def read_bunches(path: str | Path, options: BunchOptions | None = None) -> Bunch
     ).lower()
     if kind not in FORMATS:
         raise InputError(f"--format {kind}: there is no such format. {suggest(kind, FORMATS)}")
+    if options.channel is not None and kind != "mbf":
+        raise InputError(f"--channel is for Diamond's memory, and {path} was read as {kind}. Leave it out.")
+    if options.dataset and kind not in KINDS:
+        raise InputError(
+            f"--dataset is for files of named arrays, and {path} was read as {kind}. Leave it out."
+        )
     if kind == "mbf":
         record = _memory(path, options)
     elif kind == "csv":
-        measurement = read(path, ReadOptions(format="csv"))
-        matrix = np.array([each.values for each in measurement.channels]).T
-        record = BunchRecord(_by_turn(path, matrix, replace(options, turn_axis=0)), unit=measurement.unit)
+        record = _text(path, options)
     else:
         with opened(path, kind) as (arrays, attributes):
             record = _Contents(path, arrays, attributes, options).record()
@@ -91,12 +97,37 @@ def read_bunches(path: str | Path, options: BunchOptions | None = None) -> Bunch
     )
 
 
+def _text(path: Path, options: BunchOptions) -> BunchRecord:
+    """A column for each bucket, of one plane or of both."""
+    reading = ReadOptions(turn_axis=options.turn_axis)
+    sheet = read_sheet(path, reading)
+    measurement = measurement_of_sheet(path, sheet, reading)
+    planes = sorted({each.plane for each in measurement.channels})
+    plane = options.plane if options.plane in planes else planes[0]
+    if len(planes) > 1 and options.plane == "z":
+        raise InputError(f"--plane z: the columns of {path} are in x and y. Choose one of those.")
+    matrix = np.array([each.values for each in measurement.channels if each.plane == plane], np.float32).T
+    if sheet.empty_columns and options.buckets != matrix.shape[1]:
+        raise InputError(
+            f"{path} has {sheet.empty_columns} empty columns, which may be empty buckets or mere spacing. Write 0 "
+            "for an empty bucket, or remove them."
+        )
+    # Headings, or the option, have settled where the turns are.
+    settled = options.turn_axis is not None or bool(sheet.headings)
+    values = _by_turn(path, matrix, replace(options, turn_axis=0 if settled else None))
+    notes = [f"The columns in {plane} were read; --plane picks the others."] if len(planes) > 1 else []
+    return BunchRecord(
+        values, plane=plane if "y" in planes else None, unit=measurement.unit, notes=measurement.notes + notes
+    )
+
+
 def _memory(path: Path, options: BunchOptions) -> BunchRecord:
     """As Diamond's MBF sends it, with or without its header."""
     size = path.stat().st_size
     check_size(size / 4, str(path))
     with path.open("rb") as file:
         samples, channels, kind = struct.unpack("<IHH", file.read(8).ljust(8, b"\xff"))
+    # The header's kinds are 16-bit integers, floats and complex numbers, of 2, 4 and 8 bytes.
     if framed := channels in (1, 2) and kind <= 2 and size == 8 + samples * channels * (2 << kind):
         if kind == 2 or (kind == 1 and not options.downsampling):
             raise InputError(
@@ -114,9 +145,8 @@ def _memory(path: Path, options: BunchOptions) -> BunchRecord:
         raise InputError(f"--channel {channel}: {path} has one channel only.")
     values = np.fromfile(path, _MBF_TYPES[kind], offset=8 * framed)[channel::channels]
     notes = [f"Channel {channel} of 2 was read; --channel picks the other."] if channels == 2 else []
-    notes += (
-        [] if framed or notes else ["Without a header, one channel was assumed. For two, give --channel."]
-    )
+    if not (framed or notes):
+        notes.append("Without a header, one channel was assumed. For two, give --channel.")
     return BunchRecord(_by_turn(path, values, options), unit="counts", notes=notes)
 
 
@@ -158,6 +188,7 @@ class _Contents:
         return next((np.asarray(each) for key, each in self.attributes.items() if key.lower() in names), None)
 
     def number(self, *names: str) -> float | None:
+        """None also for a zero, which such files write for what they do not know."""
         found = self.find(*names)
         if found is None or found.size != 1 or found.dtype.kind not in "iuf":
             return None
@@ -236,6 +267,7 @@ class _Contents:
 
     def _stages(self, samples: int) -> tuple[list[tuple[str, int]], int]:
         """Each recorded stage's kind and number of samples, in the order of time, and the turns in one sample."""
+        # The sequencer counts its states down. Bank 2 has the feedback on. Older files name their stages instead.
         numbers = {
             int(found[1]) for name in self.arrays if (found := re.search(r"states/(\d+)/duration$", name))
         }

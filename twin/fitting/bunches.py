@@ -6,19 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from twin.bunches.beam import Bunches
-from twin.bunches.beam_tables import Resonator, Wall
+from twin.bunches.beam_tables import Wall
 from twin.bunches.modes.scan import ModeScan, PlaneScan
 from twin.fitting.draft import Draft
-from twin.fitting.estimate import SIGMAS_FOR_95_PERCENT, Estimate
+from twin.fitting.estimate import Estimate
 from twin.fitting.impedance import FittedImpedance, ImpedanceProblem
+from twin.fitting.table import HEADER, figure_row
 from twin.formatting import Summary, to_json
-from twin.models.bunches.motion import even_spacing
-from twin.models.bunches.wakes import resonator
+from twin.models.bunches.motion import mode_count
 from twin.models.errors import InputError
-from twin.models.machine import Machine
 from twin.output import write_text
+from twin.progress import progress_bar
 
-HEADER = ("", "fitted", "value", "95 % interval")
 _STAINLESS_STEEL_OHM_M = 7.3e-7
 _VAGUE = 0.1
 """A relative error above which a resonator's strength counts as open."""
@@ -44,6 +43,7 @@ class BunchesMatch(Draft):
         self.scan: ModeScan | None = None
         self.fits: dict[str, FittedImpedance] = {}
 
+    @progress_bar(doing="Fitting the wall and resonators")
     def take_scan(self, scan: ModeScan, resonators_near_mhz: Sequence[float] = ()) -> None:
         """`resonators_near_mhz`, and the resonators that the base has, choose among a frequency's aliases."""
         self.scan, self.source = scan, scan.source
@@ -103,20 +103,20 @@ class BunchesMatch(Draft):
         beam, machine = ring.beam, ring.machine
         assert isinstance(beam, Bunches)
         motion, currents_ma = beam.motion(plane.name, machine), beam.currents_ma(machine.harmonic_number)
-        if len(currents_ma) // (even_spacing((currents_ma > 0) * 1.0) or 1) > len(plane.free.tunes):
+        if mode_count(currents_ma) > len(plane.free.tunes):
             raise InputError(
                 f"beam.fill has bunches in buckets that are empty in {scan.source}. Leave it to the fit."
             )
         return ImpedanceProblem(
-            plane.free,
-            currents_ma,
-            1e-6 / machine.rf_frequency_mhz,
-            _wake_scale(beam, plane.name, machine),
-            plane.tune or motion.tune % 1,
-            motion.damping_rate_per_turn,
-            plane.name == "z",
-            self._resistivity_ohm_m,
-            expected_mhz,
+            rates=plane.free,
+            currents_ma=currents_ma,
+            bucket_s=1e-6 / machine.rf_frequency_mhz,
+            wake_scale=beam.wake_scale(plane.name, machine),
+            tune=plane.tune or motion.tune % 1,
+            damping_rate_per_turn=motion.damping_rate_per_turn,
+            longitudinal=plane.name == "z",
+            resistivity_ohm_m=self._resistivity_ohm_m,
+            expected_mhz=expected_mhz,
         ).solve()
 
     @property
@@ -188,10 +188,9 @@ class BunchesMatch(Draft):
             )
         if found and not expected:
             self.note(
-                "The bunches cannot tell a resonator from one that is higher by their own rate, so each "
-                "was put just "
-                "above the RF. The modes grow alike either way. "
-                "For the true frequency and Q, give --resonator-near."
+                "The bunches cannot tell a resonator from one that is higher by their own rate, so each was put "
+                "just above the RF. The modes grow alike either way. For the true frequency and Q, give "
+                "--resonator-near."
             )
         for _, each in found:
             if each.shunt.sigma > _VAGUE * each.shunt.value:
@@ -217,7 +216,7 @@ class BunchesMatch(Draft):
 
     def rows(self) -> list[list[str]]:
         return [
-            [name, key, f"{each.value:.7g}", f"within {SIGMAS_FOR_95_PERCENT * each.sigma:.2g}"]
+            figure_row(name, key, each.value, each.interval)
             for name, figures in self.figures().items()
             for key, each in figures.items()
         ]
@@ -233,6 +232,7 @@ class BunchesMatch(Draft):
             summary["planes"][name]["fitted"] = intervals
         return summary | {"notes": [*self.scan.notes, *self.notes], "scenario": self.values}
 
+    @progress_bar(doing="Writing the report")
     def write(self, folder: Path) -> None:
         """scenario.toml, summary.json and report.html."""
         from twin.bunches.modes.report import rates_figure
@@ -251,16 +251,3 @@ class BunchesMatch(Draft):
         write_text(folder / "scenario.toml", self.to_toml())
         write_text(folder / "summary.json", to_json(summary))
         write_text(folder / "report.html", render(f"Fit to {self.source}", sections))
-
-
-def _wake_scale(beam: Bunches, plane: str, machine: Machine) -> float:
-    """What the beam multiplies a wake in SI units by, found from a resonator of 1 ohm."""
-    shunt = "shunt_ohm" if plane == "z" else "shunt_ohm_per_m"
-    probe = Resonator.model_validate({"plane": plane, "frequency_mhz": 1.0, "q": 1.0, shunt: 1.0})
-    wake = (
-        beam.model_copy(update={"wall": "none", "tables": (), "resonators": (probe,)})
-        .motion(plane, machine)
-        .wake
-    )
-    unscaled = resonator(1e6, 1.0, 1.0, 1e-6 / machine.rf_frequency_mhz, plane == "z")
-    return float((wake.residues[0] / unscaled.residues[0]).real)

@@ -36,6 +36,7 @@ class Envelope:
         values, weights = motion[whole].reshape(-1, block), seen[whole].reshape(-1, block)
         # Each block is fitted from its own first turn, so one short wave serves them all.
         wave = np.exp(-2j * np.pi * tune * np.arange(block))
+        # Least squares for a cosine and a sine. `mirror` is their overlap, which lost turns and short blocks cause.
         count, mirror = weights.sum(1), np.einsum("bt,t->b", weights, wave**2)
         overlap = values @ wave.real - 1j * (values @ wave.imag)
         determinant = count**2 - abs(mirror) ** 2

@@ -54,6 +54,7 @@ def fit_feedback(
     solution = solve(driven(short, delay), first_guess(driven(short, delay), tune, 0.0))
     # Below one turn, an action would foretell the noise of the very sample that it was computed from.
     delays = np.arange(_STEPS_PER_TURN, longest * _STEPS_PER_TURN + 1) / _STEPS_PER_TURN
+    # The delay, the random kicks and the other parameters each depend on the rest, so they are fitted in turns.
     for _ in range(3):
         solution = with_best_shaking(solution)
         shifted = [driven(solution.problem, turns) for turns in range(longest + 1)]

@@ -12,6 +12,7 @@ from twin.fitting.further_lines import SpectralLine
 from twin.fitting.lattices import Optics
 from twin.fitting.measurement import Channel, Series
 from twin.fitting.stretch import OFF_TUNE
+from twin.progress import progress_bar
 
 FREE, STEADY, GROWING, IRREGULAR = "free decay", "steady", "growing", "irregular"
 _SAME_TUNE = 0.002
@@ -59,13 +60,18 @@ def fit_plane(
     channels: list[Channel], band: tuple[float, float], action: Series | None, monitor: str | None
 ) -> tuple[PlaneFit | None, dict[str, str]]:
     """The fit, if any channel oscillates, and what is wrong with each channel that was left out."""
-    outcomes = [fit_channel(channel, band, action) for channel in channels]
+    outcomes = []
+    with progress_bar(len(channels), "channel", f"Fitting {channels[0].plane}") as bar:
+        for channel in channels:
+            outcomes.append(fit_channel(channel, band, action))
+            bar.update()
     faults = {each.name: why for each, why in zip(channels, outcomes, strict=True) if isinstance(why, str)}
     found = [each for each in outcomes if isinstance(each, ChannelFit)]
     if not found:
         return None, faults
     tunes = np.array([each.tune.value for each in found])
     reach = np.array([_reach(each) for each in found])
+    # The tune that most monitors agree on. One whose strongest line is another is fitted again, for this one.
     majority = max(tunes, key=lambda tune: np.count_nonzero(abs(tunes - tune) < reach))
     fits = []
     for first in found:
@@ -86,6 +92,7 @@ def fit_plane(
 
 
 def _reach(fit: ChannelFit) -> float:
+    """How far another tune may be from this one's, and still be the same line."""
     return max(_SAME_TUNE, 5 * fit.tune.sigma, 1 / len(fit.span))
 
 

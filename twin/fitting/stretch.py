@@ -93,6 +93,7 @@ def _near_half(position: Series, kick_turn: int | None, scale_turns: int) -> Str
 
 
 def _under(whole: Envelope, tune: float, kick_turn: int | None, turns: int, closed_loop: bool) -> Stretch:
+    """The part of an envelope that is a free decay, or else the part in which it stays high."""
     envelope = whole if closed_loop else whole.until_next_rise()
     # What follows a kick is free, so a little decoherence does not disqualify it.
     exponential = closed_loop or envelope.is_exponential(0.015 if kick_turn is None else 0.04)

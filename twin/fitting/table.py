@@ -23,17 +23,16 @@ def figure_rows(summary: Summary) -> list[list[str]]:
     groups = [(name, plane, _QUANTITIES) for name, plane in summary["planes"].items()]
     groups += [("loop", summary["loop"], _LOOP_QUANTITIES)] if summary["loop"] else []
     return [
-        [
-            name,
-            key,
-            _rounded(group[key], low, high),
-            f"{_rounded(low, low, high)} to {_rounded(high, low, high)}",
-        ]
+        figure_row(name, key, group[key], group[f"{key}_interval"])
         for name, group, keys in groups
         for key in keys
         if group[key] is not None
-        for low, high in [group[f"{key}_interval"]]
     ]
+
+
+def figure_row(group: str, key: str, value: float, interval: tuple[float, float]) -> list[str]:
+    stated, low, high = (_rounded(each, *interval) for each in (value, *interval))
+    return [group, key, stated, f"{low} to {high}"]
 
 
 def _rounded(value: float, low: float, high: float) -> str:

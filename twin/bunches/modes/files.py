@@ -11,12 +11,14 @@ from twin.bunches.modes.rates import Rates
 from twin.bunches.modes.scan import ModeScan, PlaneScan
 from twin.formatting import to_json
 from twin.output import write_text
+from twin.progress import progress_bar
 from twin.results.storage import creating, opening
 
 _KIND = "mode scan"
 _PLANE_FACTS = ("name", "tune", "feedback_is_known", "tune_is_known")
 
 
+@progress_bar(doing="Writing the report")
 def write_scan(scan: ModeScan, folder: Path) -> None:
     from twin.bunches.modes.report import page
 

@@ -1,6 +1,7 @@
 """Each mode's growth and tune, from its complex amplitude against time."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
@@ -12,6 +13,7 @@ FEWEST_POINTS = 6
 _LEAST_EXPLAINED = 0.7
 """Of a mode's power. One that only random kicks move stays below this."""
 _MOST_WANDER = 0.15
+_STEPS = 12
 _LEAST_POWER = 60.0
 """Of a mode over all its points, in units of the noise in one."""
 _TRIAL_GROWTHS = (-200, -60, -20, -6, -2, 0, 2, 6, 20)
@@ -56,41 +58,63 @@ def fit_rates(
     times = ((turns - turns[0]) / span)[:, None]
     with np.errstate(all="ignore"):
         peaks = np.abs(amplitudes * weights).max(axis=0)
-        values = np.nan_to_num(amplitudes * weights / peaks)
-        exponents = _first_guess(times, values, weights)
-        for _ in range(12):
-            shapes = _shapes(times, exponents) * weights
-            power = np.abs(shapes) ** 2
-            centred = times - (times * power).sum(0) / power.sum(0)
-            model = shapes * (shapes.conj() * values).sum(0) / power.sum(0)
-            leverage = (np.abs(model * centred) ** 2).sum(0)
-            steps = np.nan_to_num(((model * centred).conj() * (values - model)).sum(0) / leverage)
-            exponents += steps / np.maximum(np.abs(steps) / (1 + np.abs(exponents.real) / 2), 1)
-        # Only where the model stands clear of zero does the fit say anything.
-        clear = weights * (np.abs(model) > 0.05 * np.abs(model).max(0))
-        rest = (values - model) * clear
-        left, points = (np.abs(rest) ** 2).sum(0), clear.sum(0)
-        # Where neighbouring errors are alike, fewer of them count.
-        alike = np.clip(
-            np.nan_to_num(np.abs((rest[1:] * rest[:-1].conj()).sum(0)) / left), 0, 1 - 2 / len(times)
-        )
-        sigmas = np.sqrt(left / np.maximum(2 * points - 4, 1) / leverage * (1 + alike) / (1 - alike))
-        width = np.sqrt(12 * (power * centred**2).sum(0) / power.sum(0))
-        typical = (np.abs(model * peaks) ** 2).sum(0) / (width * len(times))
-        wander = np.sqrt(_diffusion((values - model) * peaks, weights) / (typical * width))
-        sigmas = np.hypot(sigmas, wander)
-        # The monitor's noise is no sign that the motion is not an exponential.
-        noise = _spread(values - model, weights, 2) / 2
-        motion = (np.abs(model * clear) ** 2).sum(0)
-        explained = motion / (motion + np.maximum(left - noise * points, 0))
-        # Among many modes of pure noise, some begin or end with a few large values by chance.
-        chance = ~(motion > _LEAST_POWER * noise)
-        # A damped mode that random kicks keep going seems steady, so its rate would be wrong.
-        chance |= wander > _MOST_WANDER * np.maximum(np.abs(exponents.real), 1.5)
+        fit = _fitted(times, np.nan_to_num(amplitudes * weights / peaks), weights)
+        sigmas, is_real = _judged(fit, weights, peaks)
+    exponents = fit.exponents
     rates = Rates(exponents.real / span, (tune + exponents.imag / span / (2 * np.pi)) % 1, sigmas / span)
-    return rates.without(
-        chance | ~((explained > _LEAST_EXPLAINED) & (points >= FEWEST_POINTS / 2) & (sigmas >= 0))
-    )
+    return rates.without(~is_real)
+
+
+class _Fit(NamedTuple):
+    """Arrays have a column for each mode. Time runs from 0 to 1."""
+
+    exponents: Complexes
+    model: Complexes
+    errors: Complexes
+    leverage: Reals
+    """The variance of one error over that of the exponent."""
+    width: Reals
+    """The share of the time in which the mode is strong."""
+
+
+def _fitted(times: Reals, values: Complexes, weights: Reals) -> _Fit:
+    """Gauss-Newton on the exponents alone, as the best amplitude for each follows by projection."""
+    exponents = _first_guess(times, values, weights)
+    for _ in range(_STEPS):
+        shapes = _shapes(times, exponents) * weights
+        power = np.abs(shapes) ** 2
+        centred = times - (times * power).sum(0) / power.sum(0)
+        model = shapes * (shapes.conj() * values).sum(0) / power.sum(0)
+        leverage = (np.abs(model * centred) ** 2).sum(0)
+        steps = np.nan_to_num(((model * centred).conj() * (values - model)).sum(0) / leverage)
+        exponents += steps / np.maximum(np.abs(steps) / (1 + np.abs(exponents.real) / 2), 1)
+    width = np.sqrt(12 * (power * centred**2).sum(0) / power.sum(0))
+    return _Fit(exponents, model, values - model, leverage, width)
+
+
+def _judged(fit: _Fit, weights: Reals, peaks: Reals) -> tuple[Reals, NDArray[np.bool_]]:
+    """The exponents' standard errors, and whether each is that of a mode and not of noise."""
+    model, rows = fit.model, len(fit.model)
+    # Only where the model stands clear of zero does the fit say anything.
+    clear = weights * (np.abs(model) > 0.05 * np.abs(model).max(0))
+    rest = fit.errors * clear
+    left, points = (np.abs(rest) ** 2).sum(0), clear.sum(0)
+    # Where neighbouring errors are alike, fewer of them count.
+    alike = np.clip(np.nan_to_num(np.abs((rest[1:] * rest[:-1].conj()).sum(0)) / left), 0, 1 - 2 / rows)
+    sigmas = np.sqrt(left / np.maximum(2 * points - 4, 1) / fit.leverage * (1 + alike) / (1 - alike))
+    # Random kicks make the amplitude wander, which an exponential partly follows.
+    typical = (np.abs(model * peaks) ** 2).sum(0) / (fit.width * rows)
+    wander = np.sqrt(_diffusion(fit.errors * peaks, weights) / (typical * fit.width))
+    sigmas = np.hypot(sigmas, wander)
+    # The monitor's noise is no sign that the motion is not an exponential.
+    noise = _spread(fit.errors, weights, 2) / 2
+    motion = (np.abs(model * clear) ** 2).sum(0)
+    is_exponential = motion / (motion + np.maximum(left - noise * points, 0)) > _LEAST_EXPLAINED
+    # Among many modes of pure noise, some begin or end with a few large values by chance.
+    is_strong = (motion > _LEAST_POWER * noise) & (points >= FEWEST_POINTS / 2)
+    # A damped mode that random kicks keep going seems steady, so its rate would be wrong.
+    wanders = wander > _MOST_WANDER * np.maximum(np.abs(fit.exponents.real), 1.5)
+    return sigmas, is_exponential & is_strong & ~wanders & ~np.isnan(sigmas)
 
 
 def _spread(rest: Complexes, weights: Reals, apart: int) -> Reals:
@@ -117,6 +141,7 @@ def _shapes(times: Reals, exponents: Complexes) -> Complexes:
 
 
 def _first_guess(times: Reals, values: Complexes, weights: Reals) -> Complexes:
+    """For each trial growth a Fourier transform tries all tunes at once. The pair that explains most wins."""
     size, modes = scipy.fft.next_fast_len(2 * len(times)), np.arange(values.shape[1])
     turning = 2 * np.pi * scipy.fft.fftfreq(size) * (len(times) - 1)
     best, exponents = np.zeros(len(modes)), np.zeros(len(modes), complex)

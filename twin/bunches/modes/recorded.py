@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from twin.bunches.modes.rates import FEWEST_POINTS, Rates, fit_rates
 from twin.bunches.modes.scan import ModeScan, PlaneScan, Transient
 from twin.models.bunches.lanes import Complexes, Reals
-from twin.models.bunches.motion import even_spacing
+from twin.models.bunches.motion import even_spacing, mode_count
 from twin.models.errors import InputError
+from twin.progress import progress_bar
 
 Window = tuple[float, float]
 """From one turn of the record up to another."""
@@ -49,6 +50,7 @@ class BunchRecord:
     notes: list[str] = field(default_factory=list)
 
 
+@progress_bar(doing="Fitting the modes")
 def analyse(record: BunchRecord) -> ModeScan:
     """Every mode's growth and tune, with feedback off and on.
 
@@ -75,8 +77,8 @@ def analyse(record: BunchRecord) -> ModeScan:
         bunches, reach = _phasors(positions, math.tau * tune * record.downsampling, block)
         fill = _fill(bunches) if record.fill is None else record.fill
         bunches *= (fill > 0) * np.exp(-2j * np.pi * tune * np.arange(columns) / columns)
-        spacing = even_spacing((fill > 0).astype(float)) or 1
-        modes = scipy.fft.fft(bunches)[:, : columns // spacing] / np.count_nonzero(fill)
+        modes = scipy.fft.fft(bunches)[:, : mode_count(fill)] / np.count_nonzero(fill)
+    # The first and the last turn that enter each block.
     firsts = np.arange(len(modes)) * block * float(record.downsampling)
     lasts = firsts + (reach - 1) * record.downsampling
     off, on = _windows(record, firsts, np.sum(np.abs(modes) ** 2, axis=1), notes)
@@ -174,6 +176,7 @@ def _phasors(positions: NDArray[np.float32], advance_rad: float, block: int) -> 
 
 
 def _windows(record: BunchRecord, turns: Reals, power: Reals, notes: list[str]) -> tuple[Window, Window]:
+    """The turns with feedback off, and those with it on."""
     if record.feedback_off is None:
         peak, driven = float(turns[power.argmax()]), np.iscomplexobj(record.values)
         window = (0.0, peak) if power.argmax() > 2 * FEWEST_POINTS and not driven else (peak, math.inf)
@@ -184,18 +187,11 @@ def _windows(record: BunchRecord, turns: Reals, power: Reals, notes: list[str]) 
             "were fitted as they are. Give --feedback-off START:STOP."
         )
         return window, window
-    start, stop = record.feedback_off
-    doubt = record.doubt_turns
-    return (start, stop - doubt), record.feedback_on or (
-        stop + doubt * _unless_peaked(turns, power, stop, doubt),
-        math.inf,
-    )
-
-
-def _unless_peaked(turns: Reals, power: Reals, stop: float, doubt: float) -> float:
-    """Feedback may damp within the doubt about its start. So that is the motion's peak, if there is one near."""
+    (start, stop), doubt = record.feedback_off, record.doubt_turns
+    # Feedback may damp within the doubt about its start. So that is the motion's peak, if there is one near.
     peak = float(turns[power.argmax()] + 2 * (turns[1] - turns[0]))
-    return (peak - stop) / doubt if abs(peak - stop) < doubt else 1.0
+    resumed = peak if abs(peak - stop) < doubt else stop + doubt
+    return (start, stop - doubt), record.feedback_on or (resumed, math.inf)
 
 
 def _clipped(record: BunchRecord, blocks: int, block: int, notes: list[str]) -> NDArray[np.bool_]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from twin.bunches.analysis import PlaneRun, RingRun
 from twin.bunches.beam import Bunches
 from twin.bunches.beam_tables import WatchedModes
 from twin.bunches.hybrid import Hybrid
@@ -23,10 +24,10 @@ from twin.controllers.none import NoFeedback
 from twin.faults import Adjustments
 from twin.models.bunches.frames import ADC_FULL_SCALE
 from twin.models.bunches.lanes import Complexes, Reals
-from twin.models.bunches.motion import even_spacing
+from twin.models.bunches.motion import even_spacing, mode_count
 from twin.models.errors import InputError, SimulationError
-from twin.models.hardware.kapture import Kapture
 from twin.models.part import Setup
+from twin.progress import progress_bar
 from twin.results.headline import rounded
 from twin.results.population import run_all
 from twin.results.running import Run, run
@@ -62,28 +63,21 @@ def scan_modes(
         raise InputError(
             f"'{ring.name}' has no beam of the kind 'bunches', so no modes to scan. Extend 'bunches'."
         )
-    if plane and plane not in beam.planes:
-        raise InputError(
-            f"--plane {plane}: this plane is off, as beam.planes = {list(beam.planes)}. Add it there."
-        )
+    names = [beam.tracked_plane(plane, "plane")] if plane else beam.planes
     blocks = {name: each for name, each in ring.blocks.items() if not isinstance(each, Oscillator)}
     left_out = [*ring.faults, *(name for name in ring.blocks if name not in blocks)]
     notes = [f"The scan leaves out the faults and oscillators: {', '.join(left_out)}."] if left_out else []
     free = ring.with_values(Adjustments({"controller.kind": "none"})).ring("A mode scan")
     # Half a code of noise is kept, as it smooths the digitiser's steps.
-    setup = Setup(ring)
-    hybrid, code_mv = (
-        setup.table("detector", Hybrid),
-        setup.table("digitiser", Kapture).full_scale_mv / ADC_FULL_SCALE,
-    )
+    hybrid, code_mv = Setup(ring).table("detector", Hybrid), ring.digitiser.full_scale_mv / ADC_FULL_SCALE
     quiet = hybrid.model_copy(update={"noise_mv": min(hybrid.noise_mv, code_mv / 2)})
     free, held = (
         each.model_copy(update={"faults": {}, "blocks": blocks, "detector": quiet}) for each in (free, ring)
     )
-    planes: dict[str, PlaneScan] = {
-        name: _Scanner(free, held, beam, name, progress or (lambda turns: None), notes).scan()
-        for name in ([plane] if plane else beam.planes)
-    }
+    with progress_bar(None, "turn", "Scanning the modes") as bar:
+        planes: dict[str, PlaneScan] = {
+            name: _Scanner(free, held, beam, name, bar.telling(progress), notes).scan() for name in names
+        }
     currents_ma = beam.currents_ma(ring.machine.harmonic_number)
     if not even_spacing(currents_ma):
         notes.append(
@@ -95,6 +89,8 @@ def scan_modes(
 
 @dataclass
 class _Scanner:
+    """Of one plane. `free` is the scenario without a controller, and `held` has its own."""
+
     free: RingScenario
     held: RingScenario
     beam: Bunches
@@ -106,7 +102,7 @@ class _Scanner:
     def __post_init__(self) -> None:
         self.motion = self.beam.motion(self.name, self.held.machine)
         self.currents_ma = self.beam.currents_ma(self.held.machine.harmonic_number)
-        self.modes = len(self.currents_ma) // (even_spacing((self.currents_ma > 0) * 1.0) or 1)
+        self.modes = mode_count(self.currents_ma)
         self.start_um = self.beam.plane(self.name).start_um or _USUAL_START_UM
 
     def scan(self) -> PlaneScan:
@@ -165,8 +161,7 @@ class _Scanner:
         )
         for _ in range(_SMALLER_STARTS):
             trial = self._run(self.held, turns)
-            tallies = [trial.record.outcome.get(f"{each}_saturated_turns") for each in ("adc", "actuator")]
-            if not any(isinstance(each, dict) and each["first"] is not None for each in tallies):
+            if not RingRun(trial).saturated_turns("first"):
                 break
             self.start_um /= 3
         else:
@@ -187,6 +182,7 @@ class _Scanner:
     def _excited(
         self, scenario: RingScenario, turns: int, mode: int | None, every: int | None
     ) -> RingScenario:
+        """With only this plane started: in one `mode`, or else in all. A snapshot is kept `every` so many turns."""
         calm = {
             "kick_mm": 0.0,
             "excitation_um": 0.0,
@@ -214,16 +210,15 @@ class _Scanner:
 
     def _snapshots(self, scenario: RingScenario, turns: int, count: int) -> tuple[Reals, Complexes]:
         """Their turns, and each bucket's x + ip."""
-        outcome = self._run(scenario, turns, every=max(turns // count, 1)).record.outcome
-        snapshots = np.asarray(outcome["snapshot_mm"], float)[:, self.beam.planes.index(self.name)]
-        return np.asarray(outcome["snapshot_turn"], float), snapshots[:, 0] + 1j * snapshots[:, 1]
+        ring = RingRun(self._run(scenario, turns, every=max(turns // count, 1)))
+        return ring.snapshot_turn.astype(float), PlaneRun(ring, self.name).states
 
     def _amplitudes(self, states: Complexes) -> Complexes:
         share = np.count_nonzero(self.currents_ma) / len(self.currents_ma)
         return self.motion.mode_amplitudes(states)[:, : self.modes] / share
 
     def _fitted(self, turns: Reals, amplitudes: Complexes) -> Rates:
-        """x + ip turns backwards."""
+        """Conjugated, as x + ip turns backwards and `fit_rates` expects the phase to advance."""
         settled = turns >= _SETTLING_SHARE * turns[-1]
         slow = amplitudes.conj() * np.exp(-1j * self.motion.advance_rad * turns)[:, None]
         if not np.isfinite(slow).all() or not slow[-1].any():

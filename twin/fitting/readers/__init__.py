@@ -8,6 +8,7 @@ from twin.fitting.measurement import Measurement
 from twin.fitting.readers import accelerator, arrays, columns
 from twin.fitting.readers.options import ReadOptions
 from twin.models.errors import InputError, suggest
+from twin.progress import progress_bar
 
 __all__ = ["FORMATS", "ReadOptions", "read"]
 
@@ -25,8 +26,17 @@ _SIGNATURES = {
 FORMATS = (*_READERS, *accelerator.TYPES)
 
 
+@progress_bar(doing="Reading the positions")
 def read(path: str | Path, options: ReadOptions | None = None) -> Measurement:
-    """The positions in a file, or in the folder of a run, as in `read("shift.csv", ReadOptions(x=["CH1"]))`."""
+    """The turn-by-turn positions in a file, for `fit`.
+
+    Example:
+        measurement = read("shift.csv", ReadOptions(x=["CH1"]))
+
+    Args:
+        path: A file in any format that `twin fit` takes, or the folder of a run.
+        options: What the file leaves open. They are named as the options of `twin fit` are.
+    """
     path, options = Path(path), options or ReadOptions()
     source, path = path.resolve().name, path / "run.h5" if path.is_dir() else path
     if not path.is_file():

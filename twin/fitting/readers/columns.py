@@ -9,7 +9,7 @@ import numpy as np
 from twin.fitting.measurement import FEWEST_TURNS, PLANES, Channel, Measurement, Series, check_size, matching
 from twin.fitting.readers.options import ReadOptions
 from twin.models.errors import InputError
-from twin.models.tables.columns import MM_PER_UNIT, SECONDS_PER_UNIT, Column, split_unit
+from twin.models.tables.columns import MM_PER_UNIT, SECONDS_PER_UNIT, Column, Sheet, split_unit
 from twin.models.tables.sdds import read_sdds
 from twin.models.tables.text import TextReader
 
@@ -49,6 +49,10 @@ def read_elegant(path: Path, options: ReadOptions) -> Measurement:
 
 
 def read_text(path: Path, options: ReadOptions) -> Measurement:
+    return measurement_of_sheet(path, read_sheet(path, options), options)
+
+
+def read_sheet(path: Path, options: ReadOptions) -> Sheet:
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(
             f"{path} is over the limit of {_MOST_BYTES:,} bytes of text. Save it as NPY or HDF5."
@@ -60,8 +64,12 @@ def read_text(path: Path, options: ReadOptions) -> Measurement:
         raise InputError(
             f"--encoding {options.encoding}: there is none such. Try cp1252 or utf-16."
         ) from None
+    transposed = None if options.turn_axis is None else options.turn_axis == 1
     with file:
-        sheet = TextReader(path, _is_heading, options.decimal).read(file)
+        return TextReader(path, _is_heading, options.decimal, transposed).read(file)
+
+
+def measurement_of_sheet(path: Path, sheet: Sheet, options: ReadOptions) -> Measurement:
     notes = [f"The text from line {sheet.footer_line} on was left out."] if sheet.footer_line else []
     measurement = measurement_from(path, sheet.columns, options, notes)
     # Without an axis the phase depends on what an empty row means, unless it is among the outermost.
@@ -121,15 +129,15 @@ def measurement_from(
 
 
 def _roles(columns: Sequence[Column], options: ReadOptions) -> list[str | None]:
+    """Of each column: by its heading, then by its values, and above all by the options."""
     names, roles = [each.name for each in columns], [role_of(each.name, each.unit) for each in columns]
     # Oscilloscopes call their time axis "X", so the values outrank the name.
     roles = [
-        "axis" if r != "other" and _counts_on(each.values) else r
-        for each, r in zip(columns, roles, strict=True)
+        "axis" if role != "other" and _counts_on(each.values) else role
+        for each, role in zip(columns, roles, strict=True)
     ]
-    free = [at for at, role in enumerate(roles) if role in PLANES] or [
-        at for at, r in enumerate(roles) if r is None
-    ]
+    in_a_plane = [at for at, role in enumerate(roles) if role in PLANES]
+    free = in_a_plane or [at for at, role in enumerate(roles) if role is None]
     # Beside lengths, a column counts as a position only if it is one too, or names its plane and no other unit.
     lengths = [
         at for at in free if columns[at].unit.lower() in MM_PER_UNIT or (roles[at] and not columns[at].unit)
