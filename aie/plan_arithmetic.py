@@ -3,7 +3,7 @@
 It is the array's own arithmetic, but slower than that of arithmetic.py, which serves plain dense networks.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 
 import twin.aie.compiled  # noqa: F401 (it lets numba call `execute`)
 from twin.aie.hardware import FLOAT_LANES, VC1902, DataType
+from twin.aie.host_vectors import FIRST_VECTOR_CODE, execute_on_vectors, vectorised
 from twin.aie.kernels.activations import Method, activate
 from twin.aie.kernels.dense import by_columns, column_order
 from twin.aie.kernels.links import held, padded, spans, zero_filled
-from twin.aie.operations import FIELDS, FLOAT_MAC, Cells, Integers, execute
+from twin.aie.operations import FIELDS, Cells, Integers, execute
 from twin.aie.plan import INPUT, Plan
 from twin.aie.plan_graph import joined
 from twin.aie.program import Program
@@ -44,6 +45,12 @@ class _Listing(Program):
     ) -> Region:
         return self.table(f"parameter {name}", self.values[name], dtype)
 
+    def _record(self, kind: int, lanes: int, operands: Sequence[Vector], *options: int) -> tuple[int, ...]:
+        """Leaves room for a whole vector, which is what `execute_on_vectors` writes."""
+        cells = super()._record(kind, lanes, operands, *options)
+        self._allocate(-lanes % FLOAT_LANES)
+        return cells
+
 
 def operations_of(network: n.Network, method: Method) -> Operations:
     plan, k = Plan(network, AieSettings(activations=method), VC1902, plain_ends=True), _Listing()
@@ -65,11 +72,13 @@ def operations_of(network: n.Network, method: Method) -> Operations:
             results[number] = _stage(k, work, first)
     for memory, source in states:
         k.store(memory, 0, results[source])
-    code = np.zeros((len(k.body), FIELDS), np.int64)
-    for row, (_, instruction) in enumerate(k.body):
+    outputs = results[plan.wire.source].cells
+    instructions = vectorised([instruction for _, instruction in k.body], k.pool, outputs)
+    code = np.zeros((len(instructions), FIELDS), np.int64)
+    for row, instruction in enumerate(instructions):
         code[row, : len(instruction)] = instruction
-    outputs = np.array(results[plan.wire.source].cells)
-    return Operations(code.ravel(), np.array(k.pool, np.int64), k.initial_cells(), inputs.size, outputs)
+    cells = np.pad(k.initial_cells(), (0, FLOAT_LANES))
+    return Operations(code.ravel(), np.array(k.pool, np.int64), cells, inputs.size, np.array(outputs))
 
 
 def _whole(pieces: Iterable[Vector]) -> Vector:
@@ -130,14 +139,8 @@ def run(operations: Operations, observation: n.Floats, outputs: n.Floats) -> Non
     for index in range(operations.inputs):
         cells[index] = observation[index]
     for at in range(0, len(code), FIELDS):
-        if code[at] == FLOAT_MAC and not (code[at + 4] or code[at + 5]):
-            # Nearly all the work, so it is spared the choice among operations for each lane.
-            result, lanes, first = code[at + 1], code[at + 2], code[at + 3]
-            for lane in range(lanes):
-                product = np.float32(cells[pool[first + lane]]) * np.float32(
-                    cells[pool[first + lanes + lane]]
-                )
-                cells[result + lane] = np.float32(cells[pool[first + 2 * lanes + lane]]) + product
+        if code[np.uint64(at)] >= FIRST_VECTOR_CODE:
+            execute_on_vectors(code, at, cells)
         else:
             execute(code, at, pool, 0, cells, 0)
     for index in range(len(outputs)):
