@@ -27,7 +27,7 @@ def bursting_rows():
     gain = base.controller.gain
     members = [base.with_values({"controller.gain": gain * (1 + number / 100)}) for number in range(MEMBERS)]
     setup = Setup(base)
-    bunch = base.beam.developed(setup).bunch
+    bunch = base.beam.warmed_up(setup).bunch
 
     def population():
         for _ in run_all(Setup(member, EVALUATION_EPISODE) for member in members):

@@ -22,12 +22,12 @@ from twin.models.part import Part, Setup, register
 from twin.models.settings import FileName
 from twin.models.vlasov import step
 from twin.models.vlasov.bunch import Physics, Station, check, coast
-from twin.models.vlasov.developing import Developed, develop
 from twin.models.vlasov.grid import Resolution
 from twin.models.vlasov.impedance import FreeSpace, Impedance, ParallelPlates
 from twin.models.vlasov.impedance_file import read_table
-from twin.models.vlasov.ring import Ring
+from twin.models.vlasov.ring import LongitudinalRing
 from twin.models.vlasov.state import HEALTHY, MOST_FURTHER_BANDS, Bunch
+from twin.models.vlasov.warm_up import WarmBunch, warm_up
 from twin.models.words import Quantity, WordType
 
 _SETTLING_DAMPING_TIMES = 4
@@ -158,13 +158,13 @@ class MicrobunchingBeam(Part):
             tuple(further_bands_hz),
         )
 
-    def developed(self, setup: Setup) -> Developed:
+    def warmed_up(self, setup: Setup) -> WarmBunch:
         """The beam at `current_ma`."""
-        return develop(self.physics(setup), self.resolution, self.settling_s(setup), self.start_spread)
+        return warm_up(self.physics(setup), self.resolution, self.settling_s(setup), self.start_spread)
 
     def build(self, setup: Setup) -> list[Block]:
-        ring, developed = ring_of(setup.machine), self.developed(setup)
-        bunch, current_ma = developed.bunch.copy(), self.episode_current_ma(setup)
+        ring, warm = ring_of(setup.machine), self.warmed_up(setup)
+        bunch, current_ma = warm.bunch.copy(), self.episode_current_ma(setup)
         bunch.state.current_a = current_ma * 1e-3
         # After a change of current the spread needs about a damping time to follow.
         damping_times = _SCATTER_DAMPING_TIMES * setup.generator("beam").random() + (
@@ -224,8 +224,8 @@ class MicrobunchingBeam(Part):
         return train_ma
 
 
-def ring_of(machine: Machine) -> Ring:
-    ring = Ring(
+def ring_of(machine: Machine) -> LongitudinalRing:
+    ring = LongitudinalRing(
         energy_ev=machine.energy_gev * 1e9,
         energy_spread=machine.energy_spread,
         rf_voltage_v=machine.rf_voltage_kv * 1e3,

@@ -102,7 +102,7 @@ class Kalypso(BunchDetector):
         return dict.fromkeys(of_kapture, "detector.kind = 'kalypso' has a read-out of its own")
 
     def takes(self, setup: Setup) -> WordType:
-        cells = int(setup.table("beam", MicrobunchingBeam).developed(setup).bunch.state.cells)
+        cells = int(setup.table("beam", MicrobunchingBeam).warmed_up(setup).bunch.state.cells)
         return WordType(*BUNCH_IN_DETAIL.fields, Quantity(self.shows, "share of the charge", (cells,)))
 
     def watched_noise(self, setup: Setup) -> float:
@@ -158,7 +158,7 @@ class Kalypso(BunchDetector):
         The cells sample a smooth density, so they are interpolated with all the waves that the grid resolves.
         """
         beam = setup.table("beam", MicrobunchingBeam)
-        state = beam.developed(setup).bunch.state
+        state = beam.warmed_up(setup).bunch.state
         sign = ring_of(setup.machine).compaction_sign if self.shows == "energy" else 1
         waves = (np.arange(_WAVENUMBERS) + 0.5) / _WAVENUMBERS * math.pi / state.cell
         pixel_sigmas = 2 * self.half_width_sigmas / self.pixels

@@ -95,9 +95,9 @@ class Schottky(Band, BunchDetector):
         given = [band.responsivity_mv_per_w for band in (self, *self.further_bands)]
         if all(given):
             return np.array(given)
-        developed = setup.table("beam", MicrobunchingBeam).developed(setup)
-        least_w = _LEAST_SHARE * developed.power_w
-        powers_w = (developed.band_power_w, *developed.further_power_w)
+        warm = setup.table("beam", MicrobunchingBeam).warmed_up(setup)
+        least_w = _LEAST_SHARE * warm.power_w
+        powers_w = (warm.band_power_w, *warm.further_power_w)
         ranged = [self.mean_mv / max(power_w, least_w) if least_w > 0 else 0.0 for power_w in powers_w]
         return np.array([each or otherwise for each, otherwise in zip(given, ranged, strict=True)])
 

@@ -10,9 +10,9 @@ from twin.models.errors import SimulationError
 from twin.models.jit import kernel
 from twin.models.numba_internals import address_of
 from twin.models.vlasov import tables
-from twin.models.vlasov.grid import Grid
+from twin.models.vlasov.grid import PhaseSpaceGrid
 from twin.models.vlasov.impedance import Floats, Impedance, ParallelPlates
-from twin.models.vlasov.ring import Ring
+from twin.models.vlasov.ring import LongitudinalRing
 from twin.models.vlasov.state import OUTGROWN, SHIFT_POINTS, UNRESOLVED, Bunch, empty_bunch, staggered_spread
 from twin.models.vlasov.stencil import LANES
 from twin.models.vlasov.step import advance, begin, turn
@@ -34,7 +34,7 @@ class Station:
 
 @dataclass(frozen=True)
 class Physics:
-    ring: Ring
+    ring: LongitudinalRing
     current_a: float
     radiation: Impedance | None
     other_impedance: Impedance | None = None
@@ -70,7 +70,7 @@ class History(NamedTuple):
     """A column for each further band."""
 
 
-def make_bunch(physics: Physics, grid: Grid, spread: float = 1.0) -> Bunch:
+def make_bunch(physics: Physics, grid: PhaseSpaceGrid, spread: float = 1.0) -> Bunch:
     """A bunch in Haissinski's equilibrium for an energy spread of `spread` natural ones."""
     ring, cells, axis, angle = physics.ring, grid.widest_cells, grid.axis, grid.angle(physics.ring)
     step_s = angle / (2 * math.pi * ring.synchrotron_hz)
@@ -121,7 +121,7 @@ def rf_force(physics: Physics, axis: Floats) -> Floats:
     return rows / (ring.focusing_voltage_v * ring.rf_phase_per_sigma)
 
 
-def wake_and_spectra(physics: Physics, grid: Grid) -> tuple[Floats, Floats]:
+def wake_and_spectra(physics: Physics, grid: PhaseSpaceGrid) -> tuple[Floats, Floats]:
     """The lines `wake` and `spectra` of the solver's state."""
     ring, cells = physics.ring, grid.widest_cells
     cell_s = grid.cell * ring.bunch_length_s

@@ -1,6 +1,6 @@
 """Longitudinal impedances per turn, in ohms. A positive real part takes energy.
 
-In a `Table` an inductance is positive imaginary. The radiation's formulas have the opposite sign, as published.
+In a table an inductance is positive imaginary. The radiation's formulas have the opposite sign, as published.
 """
 
 import math
@@ -70,7 +70,7 @@ class ParallelPlates:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TabulatedImpedance:
     """Linear between the rows, down to zero at zero frequency, and zero above the last row."""
 
     frequency_hz: Floats

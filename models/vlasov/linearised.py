@@ -14,11 +14,11 @@ from scipy import fft, linalg
 
 from twin.models.vlasov import tables
 from twin.models.vlasov.bunch import Physics, haissinski, rf_force, wake_and_spectra
-from twin.models.vlasov.developing import grid_for
 from twin.models.vlasov.impedance import Floats
 from twin.models.vlasov.realisation import continuous, modes_of
 from twin.models.vlasov.state import DAMPING_POINTS
 from twin.models.vlasov.stencil import LANES
+from twin.models.vlasov.warm_up import grid_for
 
 OUTPUTS = ("spread", "position", "length", "power", "band_power")
 """Any further bands follow. Position is in natural lengths, and the others are relative to the equilibrium."""

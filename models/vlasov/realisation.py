@@ -26,14 +26,14 @@ _HANKEL_ROWS = 150
 _NEGLIGIBLE = 1e-7
 
 
-class Modes(NamedTuple):
+class PulseModes(NamedTuple):
     """The response in sample k is `residues @ factors**k`."""
 
     factors: Complex
     residues: Complex
 
 
-def modes_of(advance: Operator, outputs: Operator, start: Floats, samples: int, most: int) -> Modes:
+def modes_of(advance: Operator, outputs: Operator, start: Floats, samples: int, most: int) -> PulseModes:
     """At most `most` modes of the response from `start`, each of a conjugate pair counted."""
     basis = np.zeros((0, len(start)))
     while True:
@@ -54,7 +54,7 @@ def modes_of(advance: Operator, outputs: Operator, start: Floats, samples: int, 
     followed = linalg.solve(vectors, rest.residues[count:]) / (rest.factors - factors[:, None])
     own = linalg.solve(vectors, coordinates[0]) - followed.sum(axis=1)
     residues = np.hstack([seen * own, rest.residues[:count] + seen @ followed])
-    return Modes(np.append(factors, rest.factors), residues)
+    return PulseModes(np.append(factors, rest.factors), residues)
 
 
 def _projected_response(
@@ -90,7 +90,7 @@ def _dominant_plane(advance: Operator, state: Floats, basis: Floats, most_sample
     return None
 
 
-def _realised(response: Floats, growth_per_sample: float, most: int) -> Modes:
+def _realised(response: Floats, growth_per_sample: float, most: int) -> PulseModes:
     samples, outputs = response.shape
     weighted = response / growth_per_sample ** np.arange(samples)[:, None]
     scales = np.linalg.norm(weighted, axis=0)
@@ -103,10 +103,10 @@ def _realised(response: Floats, growth_per_sample: float, most: int) -> Modes:
     left, roots, right = left[:, :most], np.sqrt(values[:most]), right[:most]
     factors, vectors = linalg.eig(left.T @ hankel[outputs:] @ right.T / np.outer(roots, roots))
     seen, fed = scales[:, None] * left[:outputs] * roots @ vectors, linalg.solve(vectors, roots * right[:, 0])
-    return Modes(factors * growth_per_sample, seen * fed)
+    return PulseModes(factors * growth_per_sample, seen * fed)
 
 
-def continuous(modes: Modes, sample_s: float) -> tuple[Floats, Floats, Floats]:
+def continuous(modes: PulseModes, sample_s: float) -> tuple[Floats, Floats, Floats]:
     """Real matrices a, b and c with that pulse response. `a` has a block for each mode, the least stable first."""
     blocks, inputs, columns = [], [], []
     for mode in np.argsort(-np.abs(modes.factors)):

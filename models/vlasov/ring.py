@@ -10,7 +10,7 @@ _ALFVEN_CURRENT_A = 17_045.09
 
 
 @dataclass(frozen=True)
-class Ring:
+class LongitudinalRing:
     energy_ev: float
     energy_spread: float
     rf_voltage_v: float

@@ -9,7 +9,7 @@ import pytest
 import twin
 from twin.engines.lockstep import obstacle
 from twin.envs.group import agent_loop
-from twin.envs.parking import parking_for
+from twin.envs.stepping import step_kernels_for
 from twin.envs.task import Task, as_actions
 from twin.models.block import CHUNK_TURNS
 
@@ -57,7 +57,9 @@ def test_twins_in_lockstep_lose_their_beams_and_start_again_each_on_its_own(rewa
 
 
 def test_episodes_that_differ_in_their_blocks_share_a_batch(monkeypatch):
-    monkeypatch.setattr("twin.envs.group.parking_for", lambda *arguments: parking_for(*arguments)._replace())
+    monkeypatch.setattr(
+        "twin.envs.group.step_kernels_for", lambda *arguments: step_kernels_for(*arguments)._replace()
+    )
     lost, finished = compare(3, LOSABLE, 300, 5, group_size=1)
     assert lost and finished
 
@@ -96,7 +98,7 @@ def test_threads_give_the_same_steps(monkeypatch):
         monkeypatch.setattr("twin.envs.batch._LEAST_WORK_FOR_THREADS", least_work)
         batch = batch_of(8, {"episode.steps": 50}, group_size=2)
         batch.reset(seed=0)
-        assert (batch._step_all is batch._groups[0].parking.step_all_on_threads) == (least_work == 0)
+        assert (batch._step_all is batch._groups[0].kernels.step_all_on_threads) == (least_work == 0)
         return [batch.step(np.linspace(-1, 1, 8))[0] for _ in range(80)]
 
     np.testing.assert_array_equal(samples(0), samples(10**9))
@@ -107,7 +109,7 @@ def test_a_forked_process_starts_no_threads(monkeypatch):
     monkeypatch.setattr("twin.envs.batch._FIRST_PROCESS", 0)
     batch = batch_of(8, {"episode.steps": 50}, group_size=2)
     batch.reset(seed=0)
-    assert batch._step_all is batch._groups[0].parking.step_all
+    assert batch._step_all is batch._groups[0].kernels.step_all
 
 
 def test_a_state_in_a_record_is_not_shared_between_twins():

@@ -11,13 +11,13 @@ from twin.bursting.signals import spectrum
 from twin.bursting.threshold import threshold_a
 from twin.models.errors import InputError, SimulationError
 from twin.models.vlasov.bunch import Physics, Station, coast, make_bunch, wake_and_spectra
-from twin.models.vlasov.developing import develop, grid_for
-from twin.models.vlasov.grid import Grid
-from twin.models.vlasov.impedance import FreeSpace, ParallelPlates, Table
-from twin.models.vlasov.ring import Ring
+from twin.models.vlasov.grid import PhaseSpaceGrid
+from twin.models.vlasov.impedance import FreeSpace, ParallelPlates, TabulatedImpedance
+from twin.models.vlasov.ring import LongitudinalRing
+from twin.models.vlasov.warm_up import grid_for, warm_up
 
 TURNS_PER_S = 2.716e6
-RING = Ring(1.3e9, 4.7e-4, 766e3, 184 * TURNS_PER_S, TURNS_PER_S, 6300, 10.4e-3, 5.559, 0.032)
+RING = LongitudinalRing(1.3e9, 4.7e-4, 766e3, 184 * TURNS_PER_S, TURNS_PER_S, 6300, 10.4e-3, 5.559, 0.032)
 PLATES = ParallelPlates(5.559, 0.032)
 STABLE = Physics(RING, 0.1e-3, PLATES)
 
@@ -27,7 +27,7 @@ def turns(milliseconds):
 
 
 def bunch_of(physics, settling_ms=0.0, spread=None, resolution="standard"):
-    return develop(physics, resolution, settling_ms * 1e-3, spread).bunch.copy()
+    return warm_up(physics, resolution, settling_ms * 1e-3, spread).bunch.copy()
 
 
 def test_natural_units_are_the_textbook_ones():
@@ -92,7 +92,7 @@ def test_a_tabulated_resonator_takes_the_energy_that_its_wake_does(quality, cent
     resistance, centre = 2e3 * quality, 2 * math.pi * centre_hz
     frequency_hz = np.geomspace(1e7, 5e12, 400_000)
     ratio = 2 * math.pi * frequency_hz / centre
-    table = Table(frequency_hz, resistance / (1 + 1j * quality * (ratio - 1 / ratio)))
+    table = TabulatedImpedance(frequency_hz, resistance / (1 + 1j * quality * (ratio - 1 / ratio)))
     decay = centre / (2 * quality)
     ringing = math.sqrt(centre**2 - decay**2)
 
@@ -116,7 +116,7 @@ def test_a_tabulated_resonator_takes_the_energy_that_its_wake_does(quality, cent
 
 def test_a_tabulated_wake_acts_only_behind_its_source():
     frequency_hz = np.linspace(1e8, 5e12, 50_000)
-    table = Table(frequency_hz, 1e3 / (1 + 1j * (frequency_hz / 4e10 - 4e10 / frequency_hz)))
+    table = TabulatedImpedance(frequency_hz, 1e3 / (1 + 1j * (frequency_hz / 4e10 - 4e10 / frequency_hz)))
     physics = Physics(RING, 1e-5, None, table)
     grid = grid_for(physics, "standard")
     wake, cells = wake_and_spectra(physics, grid)[0], grid.widest_cells
@@ -126,7 +126,7 @@ def test_a_tabulated_wake_acts_only_behind_its_source():
 
 def test_the_grid_makes_room_for_what_a_table_does_to_the_bunch():
     frequency_hz = np.linspace(1e9, 3e11, 300)
-    resonator = Table(frequency_hz, 2e4 / (1 + 1j * (frequency_hz / 6e10 - 6e10 / frequency_hz)))
+    resonator = TabulatedImpedance(frequency_hz, 2e4 / (1 + 1j * (frequency_hz / 6e10 - 6e10 / frequency_hz)))
     physics = Physics(RING, 0.12e-3, None, resonator)
     with pytest.raises(SimulationError, match="outgrew"):
         coast(make_bunch(physics, grid_for(physics, "realtime")), turns(15), every=100)
@@ -155,7 +155,7 @@ def test_slow_modulation_follows_the_equilibriums_change_with_voltage():
         # At a fixed momentum compaction the synchrotron frequency goes with the root of the voltage.
         voltage_v = math.hypot(RING.focusing_voltage_v * factor, RING.loss_per_turn_v)
         ring = replace(RING, rf_voltage_v=voltage_v, synchrotron_hz=6300 * factor**0.5)
-        return develop(replace(STABLE, ring=ring), "standard", 0.0).power_w
+        return warm_up(replace(STABLE, ring=ring), "standard", 0.0).power_w
 
     expected = math.log(equilibrium_w(1.01) / equilibrium_w(0.99)) / math.log(1.01 / 0.99)
     power_w = modulated(bunch_of(STABLE), 5, 0.01 * RING.focusing_voltage_v, 400).power_w
@@ -195,7 +195,7 @@ def test_a_bunch_that_outgrows_every_window_is_an_error():
 
 
 def test_structures_as_fine_as_the_cells_are_an_error():
-    bunch = make_bunch(replace(STABLE, current_a=1e-3), Grid(32, 10.0, 4, 1, 0), 1.8)
+    bunch = make_bunch(replace(STABLE, current_a=1e-3), PhaseSpaceGrid(32, 10.0, 4, 1, 0), 1.8)
     with pytest.raises(SimulationError, match="as fine as the grid"):
         coast(bunch, turns(30), every=100)
 

@@ -19,8 +19,8 @@ from twin.bursting.signals import Floats
 from twin.models.beams.microbunching import MicrobunchingBeam
 from twin.models.errors import SimulationError
 from twin.models.vlasov.bunch import Physics, coast
-from twin.models.vlasov.developing import develop
 from twin.models.vlasov.grid import Resolution
+from twin.models.vlasov.warm_up import warm_up
 from twin.results.running import Run
 
 Item = TypeVar("Item")
@@ -61,7 +61,7 @@ class Modulation(NamedTuple):
 
 
 class _Start(NamedTuple):
-    """The arguments of `develop`."""
+    """The arguments of `warm_up`."""
 
     physics: Physics
     resolution: Resolution
@@ -169,7 +169,7 @@ def _start_of(run: Run) -> _Start:
 
 @lru_cache(maxsize=64)
 def _free_beam(start: _Start, wait: float = 0.0) -> FreeBeam:
-    bunch, ring = develop(*start).bunch.copy(), start.physics.ring
+    bunch, ring = warm_up(*start).bunch.copy(), start.physics.ring
     every = int(bunch.state.turns_per_step)
     coast(bunch, start.turns(wait), every=every)
     history = coast(bunch, start.turns(_FREE_RECORD), every=every)
@@ -185,7 +185,7 @@ def _free_beam(start: _Start, wait: float = 0.0) -> FreeBeam:
 
 def _modulated(start: _Start, amplitude_v: Floats, phase_rad: Floats) -> tuple[float, float]:
     """The variances of power and energy spread, once the bunch has followed. Infinite if it leaves the grid."""
-    bunch = develop(*start).bunch.copy()
+    bunch = warm_up(*start).bunch.copy()
     every = int(bunch.state.turns_per_step)
     try:
         history = coast(bunch, len(amplitude_v), amplitude_v, every, phase_rad)

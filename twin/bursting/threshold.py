@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from twin.models.errors import InputError
 from twin.models.vlasov.bunch import Physics, coast
-from twin.models.vlasov.developing import develop
 from twin.models.vlasov.grid import Resolution
+from twin.models.vlasov.warm_up import warm_up
 
 _SATURATED = 1e-3
 _ROUNDING = 3e-5
@@ -17,7 +17,7 @@ _MOST_DOUBLINGS = 8
 def bursts(physics: Physics, resolution: Resolution = "standard") -> bool:
     """Whether a small disturbance of the equilibrium grows, once the other modes have died away."""
     ring = physics.ring
-    bunch = develop(physics, resolution, 2.5 * ring.damping_time_s, _START_SPREAD).bunch.copy()
+    bunch = warm_up(physics, resolution, 2.5 * ring.damping_time_s, _START_SPREAD).bunch.copy()
     turns = round(0.75 * ring.damping_time_s * ring.revolution_hz)
     # Looking once per damping hides its ripple.
     every = int(bunch.state.turns_per_step * bunch.state.steps_per_damping)

@@ -14,7 +14,7 @@ from twin.bursting.threshold import threshold_a
 from twin.models.beams.microbunching import MicrobunchingBeam
 from twin.models.part import Setup
 from twin.models.vlasov.bunch import Physics, coast
-from twin.models.vlasov.developing import develop
+from twin.models.vlasov.warm_up import warm_up
 from twin.results.published import Figure
 
 AREA = "microbunching"
@@ -67,7 +67,7 @@ def physics_of(setting: str, current_ma: float, fitted: bool = False) -> Physics
 
 
 def observe(physics: Physics) -> Observed:
-    ring, bunch = physics.ring, develop(physics, "standard", 0.04).bunch.copy()
+    ring, bunch = physics.ring, warm_up(physics, "standard", 0.04).bunch.copy()
     every = int(bunch.state.turns_per_step)
     history = coast(bunch, round(_RECORD_S * ring.revolution_hz), every=every)
     power_w, interval_s = history.power_w, every / ring.revolution_hz

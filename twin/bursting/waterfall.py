@@ -6,8 +6,8 @@ import numpy as np
 
 from twin.bursting.signals import Floats, spectrum
 from twin.models.vlasov.bunch import Physics, coast
-from twin.models.vlasov.developing import develop, grid_for
 from twin.models.vlasov.grid import Resolution
+from twin.models.vlasov.warm_up import grid_for, warm_up
 
 _ROWS = 32
 _RECORDED_PERIODS = 125
@@ -23,7 +23,7 @@ class Waterfall(NamedTuple):
 def waterfall(physics: Physics, lowest_a: float, resolution: Resolution = "realtime") -> Waterfall:
     """Step one bunch down from `physics.current_a`."""
     settling, recorded = _turns_per_row(physics)
-    bunch = develop(physics, resolution, 2 * physics.ring.damping_time_s).bunch.copy()
+    bunch = warm_up(physics, resolution, 2 * physics.ring.damping_time_s).bunch.copy()
     every = int(bunch.state.turns_per_step)
     currents_a, spectra = np.linspace(physics.current_a, lowest_a, _ROWS), []
     for current_a in currents_a:

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from twin.engines.driver import compiling
 from twin.engines.lockstep import changing_values
 from twin.envs.group import Group, agent_loop
-from twin.envs.parking import CHUNK_DONE, NOT_A_NUMBER
 from twin.envs.sharing import Sharing
+from twin.envs.stepping import CHUNK_DONE, NOT_A_NUMBER
 from twin.envs.task import Scorer, Task, as_actions, bad_action, no_sample
 from twin.formatting import Summary
 from twin.learning.rewards import Reward, Values
@@ -68,7 +68,7 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[np.generic]]):
         self.single_observation_space, self.single_action_space = self._task.spaces()
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self._shapes = (num_envs, self._task.actions), (num_envs, self._task.observed_values)
+        self._actions_shape = (num_envs, self._task.actions)
         self._seed: int | None = None
         self._episodes, self._last_steps = np.zeros((2, num_envs), np.int64)
         self._groups: list[Group] = []
@@ -86,7 +86,8 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[np.generic]]):
         return self._task.scenario
 
     def _adopt(self, task: Task) -> None:
-        size = 1 if self.num_envs == 1 and not self._chosen_size else self._chosen_size or GROUP_SIZE
+        """Take up a task, and choose for it how many twins share a schedule and whether threads pay."""
+        size = self._chosen_size or (GROUP_SIZE if self.num_envs > 1 else 1)
         sharing = Sharing(task) if size > 1 else None
         if sharing and sharing.obstacle and self._chosen_size:
             raise InputError(
@@ -101,8 +102,9 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[np.generic]]):
             )
         turns_per_step = task.scenario.resampling.samples_per_step(task.scenario.controller)
         work = self.num_envs * turns_per_step * changing_values(agent_loop(task, 0, 0).loop)
-        self._worth_threads, self._sharing, self._earlier = work >= _LEAST_WORK_FOR_THREADS, sharing, None
-        self._task, self.group_size, self._scorer = task, size, Scorer(task, self.num_envs)
+        self._task, self._sharing, self.group_size = task, sharing, size
+        self._worth_threads = work >= _LEAST_WORK_FOR_THREADS
+        self._scorer, self._earlier = Scorer(task, self.num_envs), None
 
     def reset(self, *, seed: int | None = None, options: Summary | None = None) -> tuple[Floats, Summary]:
         """`options` may hold scenario keys to change, from these episodes on."""
@@ -112,7 +114,8 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[np.generic]]):
         if seed is not None or self._seed is None:
             self._seed = int(self.np_random.integers(2**62)) if seed is None else seed
             self._episodes[:] = 0
-        self._groups, self._earlier, observations = [], None, np.empty(self._shapes[1], np.float32)
+        self._groups, self._earlier = [], None
+        observations = np.empty((self.num_envs, self._task.observed_values), np.float32)
         self._waiting = np.zeros(self.num_envs, np.bool_)
         self._restart(np.arange(self.num_envs), observations)
         self._earlier = observations.copy()
@@ -121,18 +124,18 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[np.generic]]):
     def step(self, actions: Floats) -> tuple[Floats, Values, Flags, Flags, Summary]:
         if (earlier := self._earlier) is None:
             raise ResetNeeded("Call reset() first: no episode is under way.")
-        values, observations = as_actions(actions, self._shapes[0]), np.empty_like(earlier)
+        values, observations = as_actions(actions, self._actions_shape), np.empty_like(earlier)
         self._earlier = None
         terminated, truncated = np.empty(self.num_envs, np.bool_), np.zeros(self.num_envs, np.bool_)
         events = self._step_all(self._addresses, self._events, values, earlier, observations, terminated)
         if events == NOT_A_NUMBER:
             self._earlier = earlier
-            raise bad_action(actions, self._shapes[0])
+            raise bad_action(actions, self._actions_shape)
         self._step += 1
         for number in np.flatnonzero(self._events & CHUNK_DONE) if events else ():
             if not self._next_chunk(group := self._groups[number], values, observations, terminated):
                 # Samples were dropped, so the episode has fewer steps.
-                twins = group.members.twin[group.members.twin >= 0]
+                twins = group.lanes.twin[group.lanes.twin >= 0]
                 truncated[twins], observations[twins] = True, earlier[twins]
         rewards, info = self._scorer.score(observations, values), {}
         if events or self._step == self._next_end:
@@ -166,8 +169,8 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[np.generic]]):
         staying = np.ones(self.num_envs + 1, np.bool_)
         staying[twins] = staying[-1] = False
         for group in self._groups:
-            group.members.twin[~staying[group.members.twin]] = -1
-        groups = [group for group in self._groups if group.members.twin.max() >= 0]
+            group.lanes.twin[~staying[group.lanes.twin]] = -1
+        groups = [group for group in self._groups if group.lanes.twin.max() >= 0]
         groups += self._started(twins, observations)
         self._episodes[twins] += 1
         self._last_steps[twins] = self._step + self._task.steps
@@ -182,12 +185,12 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[np.generic]]):
         assert self._seed is not None
         groups = []
         for first in range(0, len(twins), self.group_size):
-            members = twins[first : first + self.group_size].tolist()
-            seeds, episodes = [self._seed + each for each in members], self._episodes[members].tolist()
+            numbers = twins[first : first + self.group_size].tolist()
+            seeds, episodes = [self._seed + each for each in numbers], self._episodes[numbers].tolist()
             own = self._sharing.differences(seeds, episodes) if self._sharing else None
-            groups.append(Group(agent_loop(self._task, seeds[0], episodes[0]), members, own=own))
+            groups.append(Group(agent_loop(self._task, seeds[0], episodes[0]), numbers, own=own))
         observations[twins] = 0
-        resting, lost = np.zeros(self._shapes[0]), np.empty(self.num_envs, np.bool_)
+        resting, lost = np.zeros(self._actions_shape), np.empty(self.num_envs, np.bool_)
         # Most of a large group's start is drawing its noise, which does not hold the GIL.
         threads = numba.config.NUMBA_NUM_THREADS if len(twins) > self.group_size >= _LEAST_FOR_A_THREAD else 1
         with compiling(), ThreadPoolExecutor(threads) as pool:
@@ -197,11 +200,11 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[np.generic]]):
         return groups
 
     def _way_to_step(self) -> Callable[..., int]:
-        parking = self._groups[0].parking
-        if any(group.parking is not parking for group in self._groups):
+        kernels = self._groups[0].kernels
+        if any(group.kernels is not kernels for group in self._groups):
             return self._step_unlike_groups
         threaded = self._worth_threads and len(self._groups) > 1 and os.getpid() == _FIRST_PROCESS
-        return parking.step_all_on_threads if threaded else parking.step_all
+        return kernels.step_all_on_threads if threaded else kernels.step_all
 
     def _step_unlike_groups(
         self,
@@ -212,18 +215,18 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[np.generic]]):
         observations: Floats,
         lost: Flags,
     ) -> int:
-        """`Parking.step_all` for episodes that differ in their blocks, as bit errors make some do."""
+        """`StepKernels.step_all` for episodes that differ in their blocks, as bit errors make some do."""
         # With no groups, it only checks the actions and moves the observations on.
-        if self._groups[0].parking.step_all(addresses[:0], events[:0], actions, earlier, observations, lost):
+        if self._groups[0].kernels.step_all(addresses[:0], events[:0], actions, earlier, observations, lost):
             return NOT_A_NUMBER
         events[:] = [
-            each.parking.step_group(each.address, actions, observations, lost) for each in self._groups
+            each.kernels.step_group(each.address, actions, observations, lost) for each in self._groups
         ]
         return int(np.bitwise_or.reduce(events))
 
     def _next_chunk(self, group: Group, actions: Values, observations: Floats, lost: Flags) -> bool:
         """Go on until the group's controller has a sample; False if the episode ends first."""
         while group.next_chunk():
-            if not group.parking.step_group(group.address, actions, observations, lost) & CHUNK_DONE:
+            if not group.kernels.step_group(group.address, actions, observations, lost) & CHUNK_DONE:
                 return True
         return False

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.engines.lockstep import Lockstep
-from twin.envs.parking import Members, Parked, Parking, parking_for
+from twin.envs.stepping import GroupLanes, GroupState, StepKernels, step_kernels_for
 from twin.envs.task import Task
 from twin.models.block import CHUNK_TURNS, Block, Word
 from twin.models.jit import inlined
@@ -19,7 +19,9 @@ from twin.models.scheduling.schedule import Chunk, Schedule
 class AgentLoop(NamedTuple):
     loop: Loop
     sample: Floats
+    """Where the controller's block leaves the newest one."""
     lost_turn: NDArray[np.int64]
+    """Where the beam notes its loss; -1 until then."""
     gain: float
 
 
@@ -55,9 +57,9 @@ def scheduled(loop: Loop) -> Iterator[Chunk]:
 
 
 class Group:
-    """The twins of these numbers, on one schedule. Call `next_chunk`, then `parking` steps them at `address`."""
+    """The twins of these numbers, on one schedule. Call `next_chunk`, then `kernels` steps them at `address`."""
 
-    parking: Parking
+    kernels: StepKernels
     address: int
 
     def __init__(
@@ -67,27 +69,26 @@ class Group:
         """Of a twin that steps alone. A batch keeps its own."""
         lockstep = Lockstep(built.loop, len(twins), own.blocks if own else None)
         gains = np.array(own.gains, float) if own else np.full(len(twins), built.gain)
-        self.members = Members(
+        self.lanes = GroupLanes(
             np.array(twins), lockstep.lanes_of(built.sample), lockstep.lanes_of(built.lost_turn), gains
         )
         self._driver = lockstep.driver(pause_after=built.loop.controller)
         self._chunks = scheduled(built.loop)
-        self._parked: Parked | None = None
+        self._state: GroupState | None = None
 
     def next_chunk(self) -> bool:
         """False at the episode's end."""
         chunk = next(self._chunks, None)
         if chunk is None:
             return False
-        first, self._parked = (
-            self._parked is None,
-            Parked(self._driver.load(chunk), self.members, self.observation),
-        )
-        if first:
-            self.parking = parking_for(self._driver, self._parked)
-            self._cells = np.empty(self.parking.cells, np.int64)
-            self.address = self._cells.ctypes.data
-        self.parking.park(self.address, self._parked)
+        is_first = self._state is None
+        self._state = GroupState(self._driver.load(chunk), self.lanes, self.observation)
+        if is_first:
+            self.kernels = step_kernels_for(self._driver, self._state)
+            # Whole 64-bit words keep the address aligned.
+            self._storage = np.empty(self.kernels.state_bytes // 8 + 1, np.int64)
+            self.address = self._storage.ctypes.data
+        self.kernels.store(self.address, self._state)
         return True
 
 

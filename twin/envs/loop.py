@@ -8,7 +8,7 @@ import numpy as np
 
 from twin.engines.driver import compiling
 from twin.envs.group import Group, agent_loop
-from twin.envs.parking import CHUNK_DONE
+from twin.envs.stepping import CHUNK_DONE
 from twin.envs.task import Scorer, Task, as_actions, bad_action, no_sample
 from twin.formatting import Summary
 from twin.learning.rewards import Reward, Values
@@ -54,8 +54,8 @@ class LoopEnv(gymnasium.Env[Floats, Floats]):
         if seed is not None or self._seed is None:
             self._seed, self._episode = int(self.np_random.integers(2**63)) if seed is None else seed, 0
         self._group = Group(agent_loop(task, self._seed, self._episode), [0], task.observed_values)
-        self._observation, self._lost_turn = self._group.observation, self._group.members.lost_turn
-        self._gain, self._scalar = self._group.members.gain.item(), task.actions == task.sample_width == 1
+        self._observation, self._lost_turn = self._group.observation, self._group.lanes.lost_turn
+        self._gain, self._scalar = self._group.lanes.gain.item(), task.actions == task.sample_width == 1
         with compiling():
             if not self._next_chunk(np.zeros((1, task.actions))):
                 raise no_sample()
@@ -101,8 +101,8 @@ class LoopEnv(gymnasium.Env[Floats, Floats]):
         """Go on until the controller has a sample; False if the chunk ends first."""
         if self._scalar:
             return self._step(self._address, min(max(action.item(), -1.0), 1.0) * self._gain)
-        newest = np.empty((1, self._group.members.sample.shape[1]), np.float32)
-        if self._group.parking.step_group(self._address, action, newest, np.empty(1, np.bool_)) & CHUNK_DONE:
+        newest = np.empty((1, self._group.lanes.sample.shape[1]), np.float32)
+        if self._group.kernels.step_group(self._address, action, newest, np.empty(1, np.bool_)) & CHUNK_DONE:
             return False
         self._observation[:] = np.concatenate([newest[0], self._observation[: -newest.size]])
         return True
@@ -110,7 +110,7 @@ class LoopEnv(gymnasium.Env[Floats, Floats]):
     def _next_chunk(self, action: Values) -> bool:
         """Likewise through further chunks; False if the episode ends first."""
         while self._group.next_chunk():
-            self._step, self._address = self._group.parking.step_one, self._group.address
+            self._step, self._address = self._group.kernels.step_one, self._group.address
             if self._advance(action):
                 return True
         return False

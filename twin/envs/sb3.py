@@ -11,7 +11,15 @@ from twin.models.errors import InputError
 
 
 class BatchVecEnv(VecEnv):
-    """Takes the arguments of `BatchEnv`. Attributes and methods are those of the whole batch."""
+    """Many twins that step in one compiled call. Attributes and methods are those of the whole batch.
+
+    Example:
+        PPO("MlpPolicy", BatchVecEnv(8, overrides={"beam.tune": 0.23})).learn(10_000)
+
+    Args:
+        num_envs: How many twins.
+        arguments: `scenario`, `overrides`, `reward` and `group_size`, as for `gymnasium.make_vec`.
+    """
 
     def __init__(self, num_envs: int, **arguments: Any) -> None:
         self.batch = BatchEnv(num_envs, autoreset_mode="SameStep", **arguments)

@@ -18,6 +18,8 @@ from twin.scenario import Scenario, load
 
 
 class Task:
+    """A scenario that an agent can act in, with the sizes of its observation and action, and its reward."""
+
     def __init__(
         self,
         scenario: Scenario | str | Path,

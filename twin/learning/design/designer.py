@@ -163,14 +163,14 @@ def with_steps(scenario: RingScenario, steps: int) -> RingScenario:
     return scenario.model_copy(update={"episode": scenario.episode.model_copy(update={"steps": steps})})
 
 
-class Timing(NamedTuple):
+class LoopTiming(NamedTuple):
     run: Run
     """A short one, without faults."""
     latencies_ns: list[float]
     """From the ADC's edge to the latch edge. If the action only just makes the actuator's slot there are two."""
 
 
-def timing_of(scenario: RingScenario, elapsed_s: float) -> Timing:
+def timing_of(scenario: RingScenario, elapsed_s: float) -> LoopTiming:
     """Each episode has other clock phases."""
     short = with_steps(scenario.model_copy(update={"faults": {}}), _TIMED_STEPS)
     runs = list(run_all(Setup(short, episode, elapsed_s) for episode in range(_TIMED_EPISODES)))
@@ -185,7 +185,7 @@ def timing_of(scenario: RingScenario, elapsed_s: float) -> Timing:
     steady_ns = np.concatenate([each[_STARTING_STEPS:] for each in latencies_ns])
     shortest, longest = float(steady_ns.min()), float(steady_ns.max())
     slips = longest - shortest > 0.1 * scenario.machine.turn_s * 1e9
-    return Timing(runs[0], [longest, shortest] if slips else [longest])
+    return LoopTiming(runs[0], [longest, shortest] if slips else [longest])
 
 
 def sample_noise(scenario: RingScenario, channels: Sequence[int], noise_mv: float) -> Reals:

@@ -1,12 +1,13 @@
-"""A bunch that has forgotten its start, on the grid that suits it."""
+"""The warm-up: a bunch runs freely until it has forgotten its start, on the grid that suits it."""
 
 import math
 from dataclasses import dataclass
 from functools import lru_cache
 
+from twin.models.activity import busy
 from twin.models.errors import InputError, SimulationError
 from twin.models.vlasov.bunch import Physics, coast, make_bunch
-from twin.models.vlasov.grid import Grid, Resolution, choose_grid
+from twin.models.vlasov.grid import PhaseSpaceGrid, Resolution, choose_grid
 from twin.models.vlasov.state import MOST_CELLS, OUTGROWN, Bunch
 
 _MOST_STEPS_PER_TURN = 64
@@ -18,11 +19,11 @@ _OVER_THE_SCALING_LAW = 1.13
 
 
 @dataclass(frozen=True)
-class Developed:
+class WarmBunch:
     bunch: Bunch
     """Shared, so run only a copy."""
     power_w: float
-    """Its mean."""
+    """Each power is the mean over the second half of the warm-up."""
     band_power_w: float
     further_power_w: tuple[float, ...]
 
@@ -34,7 +35,9 @@ def expected_spread(physics: Physics) -> float:
     )
 
 
-def grid_for(physics: Physics, resolution: Resolution, start_spread: float = 1.0, room: float = 1.0) -> Grid:
+def grid_for(
+    physics: Physics, resolution: Resolution, start_spread: float = 1.0, room: float = 1.0
+) -> PhaseSpaceGrid:
     grid = choose_grid(
         physics.ring, room * expected_spread(physics), physics.shielding, resolution, start_spread
     )
@@ -50,9 +53,12 @@ def grid_for(physics: Physics, resolution: Resolution, start_spread: float = 1.0
 
 
 @lru_cache(maxsize=8)
-def develop(
+@busy("warming up the bunch")
+def warm_up(
     physics: Physics, resolution: Resolution, settling_s: float, start_spread: float | None = None
-) -> Developed:
+) -> WarmBunch:
+    """Start from Haissinski's equilibrium, and run freely for `settling_s`, on a wider grid if need be."""
+    # A start a little cooler than the bunch will be lets the instability grow at once.
     start = start_spread or 1 + 0.8 * (expected_spread(physics) - 1)
     turns = max(round(settling_s * physics.ring.revolution_hz), _TURNS_PER_NOTE)
     for room in _ROOM:
@@ -63,6 +69,10 @@ def develop(
         except SimulationError:
             if bunch.state.fault != OUTGROWN or room == _ROOM[-1]:
                 raise
-    power_w, band_power_w = (float(each[len(each) // 2 :].mean()) for each in history[:2])
-    further_power_w = history.further_power_w[len(history.power_w) // 2 :].mean(axis=0)
-    return Developed(bunch, power_w, band_power_w, tuple(further_power_w.tolist()))
+    second_half = slice(len(history.power_w) // 2, None)
+    return WarmBunch(
+        bunch,
+        float(history.power_w[second_half].mean()),
+        float(history.band_power_w[second_half].mean()),
+        tuple(history.further_power_w[second_half].mean(axis=0).tolist()),
+    )
