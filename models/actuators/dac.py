@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from twin.models.actuators.codes import nearest_code
 from twin.models.block import Block, Word
 from twin.models.clock import FS_PER_NS, Clock, to_fs
 from twin.models.errors import InputError
@@ -117,19 +118,21 @@ class _Kicker(NamedTuple):
     full_kick_urad: float
 
 
+_OUTPUT, _BASELINE = range(2)
+
+
 @inlined
 def _encode(encoder: _Encoder, turn: int, x: Word, y: Word) -> None:
-    code = np.floor(x[0] * FULL_SCALE + 0.5)
-    y[0] = min(max(code, -float(FULL_SCALE)), FULL_SCALE - 1.0) if code == code else 0.0
-    encoder.clipped[0] += not abs(code) < FULL_SCALE
+    y[0], clipped = nearest_code(x[0], BITS)
+    encoder.clipped[0] += clipped
 
 
 @inlined
 def _kick(kicker: _Kicker, turn: int, x: Word, y: Word) -> None:
     target = x[0] / FULL_SCALE
-    step = kicker.levels[0] - target
-    coupled = target + step * kicker.unsettled_at_passage - kicker.levels[1]
+    step = kicker.levels[_OUTPUT] - target
+    coupled = target + step * kicker.unsettled_at_passage - kicker.levels[_BASELINE]
     # The offset keeps a level that decays for ever out of the slow subnormal numbers.
-    kicker.levels[0] = target + step * kicker.unsettled_after_turn + 1e-30
-    kicker.levels[1] += coupled * kicker.droop_per_turn
+    kicker.levels[_OUTPUT] = target + step * kicker.unsettled_after_turn + 1e-30
+    kicker.levels[_BASELINE] += coupled * kicker.droop_per_turn
     y[0] = min(max(coupled * kicker.gain, -1.0), 1.0) * kicker.full_kick_urad

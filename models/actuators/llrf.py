@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from twin.models.actuators.codes import nearest_code
 from twin.models.block import Block, Outcome, Probe, Word
 from twin.models.clock import Clock, to_fs
 from twin.models.jit import inlined
@@ -87,6 +88,10 @@ class Llrf(Actuator):
     def station_v(self, setup: Setup) -> float:
         return (self.station_voltage_kv or setup.machine.rf_voltage_kv / 2) * 1e3
 
+    def filling_per_turn(self, setup: Setup) -> float:
+        """The share of the way to its set point that the cavity's field goes in a turn."""
+        return -math.expm1(-2 * math.pi * self.cavity_bandwidth_khz * 1e3 * setup.machine.turn_s)
+
     def bit_clock(self, setup: Setup) -> Clock:
         turn_clock = setup.machine.locked_clock("turn")
         return turn_clock.scaled("llrf.bit", self.bit_cycles_per_word, self.turns_per_word)
@@ -94,10 +99,21 @@ class Llrf(Actuator):
     def build(self, setup: Setup) -> list[Block]:
         controller = setup.scenario.controller
         both = isinstance(controller, Modulator) and controller.drives_both
-        amplitude, phase = (0, 1) if both else (0, -1) if self.modulates == "amplitude" else (-1, 0)
-        actions, clipped, errors, words, next_flip = np.zeros((5, 1), np.int64)
-        transmitter = Transmitter(amplitude, phase, self.keep_every, actions, clipped)
-        receiver = Receiver(np.zeros(2, np.int64), errors, words, next_flip, np.zeros((0, 2), np.int64))
+        driven = ["amplitude", "phase"] if both else [self.modulates]
+        transmitter = Transmitter(
+            amplitude_index=driven.index("amplitude") if "amplitude" in driven else -1,
+            phase_index=driven.index("phase") if "phase" in driven else -1,
+            keep_every=self.keep_every,
+            actions=np.zeros(1, np.int64),
+            clipped=np.zeros(1, np.int64),
+        )
+        receiver = Receiver(
+            codes=np.zeros(2, np.int64),
+            errors=np.zeros(1, np.int64),
+            words=np.zeros(1, np.int64),
+            next_flip=np.zeros(1, np.int64),
+            flips=np.zeros((0, 2), np.int64),
+        )
         fabric, synchronisers = setup.fabric_clock, setup.fabric.synchronisers
         # READY passes the synchronisers, and the receiver checks a word one edge after its last bit.
         answering = slots(self.bit_cycles_per_word, synchronisers + 1)
@@ -114,7 +130,7 @@ class Llrf(Actuator):
                 transmit,
                 transmitter,
                 outcome=lambda: {"actuator_saturations": int(transmitter.clipped[0])},
-                takes=vector("action", FULL_SCALE, 2 if both else 1),
+                takes=vector("action", FULL_SCALE, len(driven)),
                 gives=_SERIAL_WORD,
             ),
             Block(
@@ -136,7 +152,7 @@ class Llrf(Actuator):
             trips=np.array([0, 0]),
             volts_per_code=self.amplitude_swing_kv * 1e3 / 2**AMPLITUDE_BITS,
             radians_per_code=math.radians(self.phase_swing_deg) / 2**PHASE_BITS,
-            filling=-math.expm1(-2 * math.pi * self.cavity_bandwidth_khz * 1e3 * turn_s),
+            filling=self.filling_per_turn(setup),
             station_v=self.station_v(setup),
             trip_v=self.trip_kv * 1e3,
             trip_turns=math.ceil(self.trip_ms * 1e-3 / turn_s),
@@ -145,7 +161,7 @@ class Llrf(Actuator):
         def outcome() -> Outcome:
             return {
                 "rf_trips_in_all": int(cavity.trips[_COUNT]),
-                "rf_trip_margin_kv": self.trip_kv - math.sqrt(cavity.field[2]) / 1e3,
+                "rf_trip_margin_kv": self.trip_kv - math.sqrt(cavity.field[_MOST_REFLECTED]) / 1e3,
             }
 
         probes = (
@@ -180,6 +196,7 @@ class _Cavity(NamedTuple):
     field: NDArray[np.float64]
     """Its offsets in volts and radians, and the square of the largest reflected wave so far."""
     trips: NDArray[np.int64]
+    """How many there were, and the turn from which the station follows its modulation again."""
     volts_per_code: float
     radians_per_code: float
     filling: float
@@ -188,16 +205,15 @@ class _Cavity(NamedTuple):
     trip_turns: int
 
 
+_AMPLITUDE, _PHASE, _MOST_REFLECTED = range(3)
 _COUNT, _OFF_UNTIL = range(2)
 
 
 @inlined
 def to_code(value: float, bits: int) -> tuple[int, bool]:
-    """A value of full scale 1 as a signed integer, rounded half up, and whether it reached that scale."""
-    full_scale = float(1 << (bits - 1))
-    code = np.floor(value * full_scale + 0.5)
-    held = min(max(code, -full_scale), full_scale - 1) if code == code else 0.0
-    return int(held), not abs(code) < full_scale
+    """`nearest_code` as an integer, for logic that shifts and packs it."""
+    code, clipped = nearest_code(value, bits)
+    return int(code), clipped
 
 
 @inlined
@@ -221,13 +237,14 @@ def signed(field: int, bits: int) -> int:
 
 @inlined
 def transmit(transmitter: Transmitter, turn: int, x: Word, y: Word) -> None:
-    amplitude, high = to_code(
-        x[transmitter.amplitude_index] if transmitter.amplitude_index >= 0 else 0.0, AMPLITUDE_BITS
-    )
-    phase, wide = to_code(x[transmitter.phase_index] if transmitter.phase_index >= 0 else 0.0, PHASE_BITS)
+    amplitude = x[transmitter.amplitude_index] if transmitter.amplitude_index >= 0 else 0.0
+    phase = x[transmitter.phase_index] if transmitter.phase_index >= 0 else 0.0
+    amplitude_code, amplitude_clipped = to_code(amplitude, AMPLITUDE_BITS)
+    phase_code, phase_clipped = to_code(phase, PHASE_BITS)
     transmitter.actions[0] += 1
-    transmitter.clipped[0] += (high or wide) and transmitter.actions[0] % transmitter.keep_every == 0
-    y[0] = pack(amplitude, phase)
+    is_sent = transmitter.actions[0] % transmitter.keep_every == 0
+    transmitter.clipped[0] += is_sent and (amplitude_clipped or phase_clipped)
+    y[0] = pack(amplitude_code, phase_code)
 
 
 @inlined
@@ -239,25 +256,25 @@ def receive(receiver: Receiver, turn: int, x: Word, y: Word) -> None:
         receiver.next_flip[0] += 1
     receiver.words[0] += 1
     if word >> (WORD_BITS - 1) == 1 and _parity(word) == 1:
-        receiver.codes[0] = signed(word >> (PHASE_BITS + 1), AMPLITUDE_BITS)
-        receiver.codes[1] = signed(word >> 1, PHASE_BITS)
+        receiver.codes[_AMPLITUDE] = signed(word >> (PHASE_BITS + 1), AMPLITUDE_BITS)
+        receiver.codes[_PHASE] = signed(word >> 1, PHASE_BITS)
     else:
         receiver.errors[0] += 1
-    y[0], y[1] = receiver.codes[0], receiver.codes[1]
+    y[0], y[1] = receiver.codes[_AMPLITUDE], receiver.codes[_PHASE]
 
 
 @inlined
 def _follow(cavity: _Cavity, turn: int, x: Word, y: Word) -> None:
     on = turn >= cavity.trips[_OFF_UNTIL]
-    short_v = (x[0] * cavity.volts_per_code if on else 0.0) - cavity.field[0]
-    short_rad = (x[1] * cavity.radians_per_code if on else 0.0) - cavity.field[1]
-    reflected = short_v**2 + (cavity.station_v * short_rad) ** 2 if on else 0.0
-    cavity.field[2] = max(cavity.field[2], reflected)
+    lag_v = (x[0] * cavity.volts_per_code if on else 0.0) - cavity.field[_AMPLITUDE]
+    lag_rad = (x[1] * cavity.radians_per_code if on else 0.0) - cavity.field[_PHASE]
+    reflected = lag_v**2 + (cavity.station_v * lag_rad) ** 2 if on else 0.0
+    cavity.field[_MOST_REFLECTED] = max(cavity.field[_MOST_REFLECTED], reflected)
     if reflected > cavity.trip_v**2:
         cavity.trips[_COUNT] += 1
         cavity.trips[_OFF_UNTIL] = turn + cavity.trip_turns
     else:
         # Snapping to the set point keeps the decay out of the slow subnormal numbers.
-        cavity.field[0] += short_v * cavity.filling if abs(short_v) > 1e-9 else short_v
-        cavity.field[1] += short_rad * cavity.filling if abs(short_rad) > 1e-15 else short_rad
-    y[0], y[1], y[2] = cavity.field[0], cavity.field[1], cavity.trips[_COUNT]
+        cavity.field[_AMPLITUDE] += lag_v * cavity.filling if abs(lag_v) > 1e-9 else lag_v
+        cavity.field[_PHASE] += lag_rad * cavity.filling if abs(lag_rad) > 1e-15 else lag_rad
+    y[0], y[1], y[2] = cavity.field[_AMPLITUDE], cavity.field[_PHASE], cavity.trips[_COUNT]

@@ -174,6 +174,9 @@ class _Bunch(NamedTuple):
     aperture_mm: float
 
 
+_Z, _PER_TURN, _PER_URAD = range(3)
+
+
 class _SpreadBunch(NamedTuple):
     bunch: _Bunch
     motion: NDArray[np.complex128]
@@ -201,11 +204,11 @@ def _go_round(bunch: _Bunch, turn: int, x: Word, y: Word) -> None:
         return
     if turn % _TURNS_PER_OPTICS_UPDATE == 0:
         _update_optics(bunch, turn)
-    z = bunch.motion[0] * bunch.motion[1] + bunch.motion[2] * x[0]
+    z = bunch.motion[_Z] * bunch.motion[_PER_TURN] + bunch.motion[_PER_URAD] * x[0]
     z += complex(
         bunch.kick_mm if turn == bunch.kick_turn else 0.0, bunch.excitation_mm * draw(bunch.noise, turn)
     )
-    bunch.motion[0] = z
+    bunch.motion[_Z] = z
     in_septum = turn - bunch.septum_turn
     y[0] = z.real + (bunch.septum_mm[in_septum] if 0 <= in_septum < len(bunch.septum_mm) else 0.0)
     y[1], y[2] = bunch.current_ma[0], z.imag
@@ -219,10 +222,10 @@ def _go_round_spread(state: _SpreadBunch, turn: int, x: Word, y: Word) -> None:
     if turn % _TURNS_PER_OPTICS_UPDATE == 0:
         _update_optics(state.bunch, turn)
     particles.set_synchrotron_phase(state.spread, state.synchrotron_tune, turn)
-    push = motion[0] - state.centre[0]
-    state.centre[0] = particles.go_round(state.cloud, 0, state.spread, state.seeds, push, motion[1])
+    push = motion[_Z] - state.centre[0]
+    state.centre[0] = particles.go_round(state.cloud, 0, state.spread, state.seeds, push, motion[_PER_TURN])
     # The rigid bunch's turn then brings z to the particles' new centre, and adds the kicks.
-    motion[0] = state.centre[0] / motion[1]
+    motion[_Z] = state.centre[0] / motion[_PER_TURN]
     _go_round(state.bunch, turn, x, y)
     state.lost_turn[0] = state.bunch.lost_turn[0]
 
@@ -232,5 +235,7 @@ def _update_optics(bunch: _Bunch, turn: int) -> None:
     bunch.current_ma[0] = bunch.start_current_ma * math.exp(-turn * bunch.decay_per_turn)
     shift = bunch.tune_shift_per_ma * (bunch.current_ma[0] - bunch.start_current_ma)
     angle_rad = 2 * math.pi * (bunch.start_tune + shift + bunch.tune_drift_per_turn * turn)
-    bunch.motion[1] = cmath.rect(math.exp(-bunch.damping_rate_per_turn), -angle_rad)
-    bunch.motion[2] = cmath.rect(bunch.mm_per_urad, math.pi / 2 - (angle_rad - bunch.kicker_phase_rad))
+    bunch.motion[_PER_TURN] = cmath.rect(math.exp(-bunch.damping_rate_per_turn), -angle_rad)
+    bunch.motion[_PER_URAD] = cmath.rect(
+        bunch.mm_per_urad, math.pi / 2 - (angle_rad - bunch.kicker_phase_rad)
+    )

@@ -167,9 +167,8 @@ class MicrobunchingBeam(Part):
         bunch, current_ma = warm.bunch.copy(), self.episode_current_ma(setup)
         bunch.state.current_a = current_ma * 1e-3
         # After a change of current the spread needs about a damping time to follow.
-        damping_times = _SCATTER_DAMPING_TIMES * setup.generator("beam").random() + (
-            current_ma != self.current_ma
-        )
+        following = 1 if current_ma != self.current_ma else 0
+        damping_times = _SCATTER_DAMPING_TIMES * setup.generator("beam").random() + following
         wait_s = min(damping_times * ring.damping_time_s, self.settling_s(setup))
         coast(bunch, round(wait_s * ring.revolution_hz), every=_TURNS_PER_NOTE)
         step_s = bunch.state.angle / (2 * math.pi * ring.synchrotron_hz)

@@ -115,18 +115,17 @@ class Kalypso(BunchDetector):
     def build(self, setup: Setup) -> list[Block]:
         noise, turns_per_frame = UniformNoise(setup.generator("detector")), self.turns_per_frame(setup)
         noise.widen(CHUNK_TURNS, self.pixels)
-        light, frames = np.zeros(self.pixels, np.float32), np.zeros((2, self.pixels), np.float32)
         line = _Line(
-            self._response(setup),
-            light,
-            frames,
-            self._width_weights,
-            noise.draws,
-            np.array([-2, 0]),
-            np.zeros(2),
-            np.float32(self.noise),
-            np.float32(2**self.bits),
-            turns_per_frame,
+            response=self._response(setup),
+            light=np.zeros(self.pixels, np.float32),
+            frames=np.zeros((2, self.pixels), np.float32),
+            width_weights=self._width_weights,
+            draws=noise.draws,
+            counts=np.array([_NEVER_LIT, 0]),
+            widths=np.zeros(2),
+            noise=np.float32(self.noise),
+            codes=np.float32(2**self.bits),
+            turns_per_frame=turns_per_frame,
         )
 
         def prepare(first_turn: int, turns: int) -> None:
@@ -213,6 +212,7 @@ class _Line(NamedTuple):
     draws: NDArray[np.float32]
     """A row for each frame of the chunk."""
     counts: NDArray[np.int64]
+    """The solver's step that `light` belongs to, and how many frames were clipped."""
     widths: NDArray[np.float64]
     """Of the two frames."""
     noise: np.float32
@@ -222,6 +222,8 @@ class _Line(NamedTuple):
 
 _LIT_AT_STEP, _CLIPPED = range(2)
 _ON_ITS_WAY, _WHOLE = range(2)
+_NEVER_LIT = -2
+"""No step of the solver, and not the -1 of a lost bunch."""
 
 
 @inlined
