@@ -149,6 +149,15 @@ class Comparison:
         ]
         return list(map(max, *ratios))
 
+    def unfiltered_ratios_over_time(self, name: str, parts: int) -> list[float]:
+        """Of the mean square about the series' mean, in equal parts of the time."""
+        deviation = self.held[name] - self.held.mean(name)
+        free = self.free.variance(name)
+        return [
+            float(np.square(part, dtype=np.float64).mean()) / free
+            for part in np.array_split(deviation, parts)
+        ]
+
     @property
     def noise_share(self) -> float | None:
         """Of the free beam's detector signal, in the band that is aimed at."""

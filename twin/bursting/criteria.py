@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from twin.bursting import fair_test
 from twin.bursting.comparison import POWER, SPREAD, Comparison
 from twin.bursting.counterchecks import difference, free_beam_of, other_resolution
 from twin.bursting.fair_test import AIMS, HELD
+from twin.bursting.settling import settled
 from twin.models.errors import SimulationError
 from twin.results.criteria import BETTER, SETTLED, STABLE, Cause, Criteria, Evidence, Reading
 from twin.results.running import Run
@@ -18,9 +17,6 @@ from twin.scenario import Scenario
 BOTH_GRIDS = "both_grids"
 _CLAIMS = ("attenuation", "_ratio", "fair_test.valid")
 """How the keys end by which an expectation credits the controller with a calmer beam."""
-_PARTS = 5
-_GROWTH_FACTOR, _NEGLIGIBLE_RATIO = 2.0, 0.01
-_MOST_SATURATED_SHARE = 0.01
 # A result holds if the other grid's ratio is at most this much higher, as a factor plus a margin.
 _HOLDING_FACTOR, _HOLDING_MARGIN = 1.5, 0.02
 _WRECKED_SCORE = 100.0
@@ -96,9 +92,9 @@ class BurstingCriteria(Criteria):
                 return
         comparison, better = Comparison(run), _better(run)
         yield better
-        found = [_stable(comparison), _settled(comparison)]
-        yield from found
-        if better.holds and all(each.holds for each in found):
+        yield (stable := _stable(comparison))
+        yield (at_rest := settled(comparison, trial))
+        if better.holds and stable.holds and at_rest.holds:
             yield on_other_grid(comparison, trial)
 
     def cause(self, key: str, run: Run) -> Cause:
@@ -137,24 +133,6 @@ def _stable(comparison: Comparison) -> Evidence:
     state = "is held at" if ratio <= HELD else "goes on, with"
     text = f"The {aim} {state} {ratio:.2g} of the free beam's variance in its band; {HELD} is allowed."
     return Evidence(STABLE, ratio <= HELD, text, {"aimed_band_ratio": ratio})
-
-
-def _settled(comparison: Comparison) -> Evidence:
-    run = comparison.run
-    if comparison.worst_aimed_ratio is None:
-        return Evidence(SETTLED, None, "There was nothing to settle from, or the bunch was lost.")
-    *earlier, last = comparison.aimed_ratios_over_time(_PARTS)
-    saturated = float(np.mean(np.abs(run.action[-len(run.action) // (2 * _PARTS) :]) >= 1))
-    figures = {"last_ratio": last, "saturated_share": saturated}
-    at_the_end = f"In the last {comparison.judged_s / _PARTS * 1e3:.0f} ms"
-    if last > HELD or last > max(_GROWTH_FACTOR * float(np.median(earlier)), _NEGLIGIBLE_RATIO):
-        text = f"{at_the_end} the band has {last:.2g} of the free beam's variance, after {earlier[0]:.2g} at first."
-        return Evidence(SETTLED, False, text, figures)
-    if saturated > _MOST_SATURATED_SHARE:
-        return Evidence(SETTLED, False, f"{at_the_end} {saturated:.0%} of the actions saturate.", figures)
-    return Evidence(
-        SETTLED, True, f"{at_the_end} nothing grows, and the actuator is within its range.", figures
-    )
 
 
 def on_other_grid(comparison: Comparison, trial: Trial) -> Evidence:
