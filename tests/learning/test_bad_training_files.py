@@ -9,6 +9,7 @@ import pytest
 
 import twin
 from twin.learning.recording import load_recording
+from twin.learning.rewards import rescore
 from twin.seals import HDF5_SEAL_BYTES
 
 SCENARIO = {"episode.steps": 100, "training.episodes": 2}
@@ -134,3 +135,10 @@ def test_a_recordings_current_that_is_no_number_is_left_out(folder, tmp_path):
 def test_arguments_of_the_wrong_kind_are_explained(options, message):
     with pytest.raises(twin.InputError, match=message):
         twin.train("betatron", **options)
+
+
+def test_a_training_that_kept_no_episodes_says_so_when_rescored(folder):
+    assert len(rescore(folder, "l1")) == 1
+    (folder / "episode.h5").unlink()
+    with pytest.raises(twin.InputError, match="kept no episodes"):
+        rescore(folder, "l1")

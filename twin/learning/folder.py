@@ -4,6 +4,7 @@ import hashlib
 import re
 from pathlib import Path
 
+from twin.learning.checkpoint import CHECKPOINT
 from twin.learning.recording import Recording, load_recording
 from twin.models.errors import InputError
 from twin.models.part import Policy
@@ -20,6 +21,13 @@ class FolderSource:
         # A training's own folder keeps them one level down.
         episodes = folder / "episodes" if (folder / "episodes").is_dir() else folder
         found = [path for path in episodes.glob("*.[hH]5") if not path.name.startswith(".")]
+        if episodes == folder and (folder / CHECKPOINT).is_file():
+            found = [path for path in found if path.name not in (CHECKPOINT, "run.h5")]
+            if not found:
+                raise InputError(
+                    f"{folder} holds a training that kept no episodes. PPO, SAC and TD3 keep them with --out, or with "
+                    "out= unless report=False."
+                )
         self.files = sorted(
             found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
         )

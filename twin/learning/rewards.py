@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from twin.formatting import readable
-from twin.learning.folder import FolderSource
 from twin.learning.recording import Recording, load_recording
 from twin.models.errors import InputError, suggest
+from twin.progress import progress_bar
 from twin.scenario.kinds import import_user_module
 
 Values = NDArray[np.float64]
@@ -125,9 +125,17 @@ def rescore(folder: str | Path, reward: str | Reward, target: float = 0.0) -> ND
         reward: A name, as for `training.reward`, or a function `reward(sample, action)`.
         target: The sample's set point, for the named rewards.
     """
+    # Environments need the rewards, and should not wait for HDF5 to load.
+    from twin.learning.folder import FolderSource
+
     paths = FolderSource(folder).files
     function = find_reward(reward, target)
-    return np.array([score(load_recording(path), function).sum() for path in paths])
+    returns = []
+    with progress_bar(len(paths), "episode", "Scoring") as bar:
+        for path in paths:
+            returns.append(score(load_recording(path), function).sum())
+            bar.update()
+    return np.array(returns)
 
 
 def _with_means(name: str, target: float, sample: Values, action: Values) -> Values:
