@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import get_args
 
 from twin.models.activity import busy
-from twin.models.errors import InputError, SimulationError
+from twin.models.errors import InputError, SimulationError, suggest
 from twin.models.vlasov.bunch import Physics, coast, make_bunch
 from twin.models.vlasov.grid import PhaseSpaceGrid, Resolution, choose_grid
 from twin.models.vlasov.state import MOST_CELLS, OUTGROWN, Bunch
@@ -38,6 +39,8 @@ def expected_spread(physics: Physics) -> float:
 def grid_for(
     physics: Physics, resolution: Resolution, start_spread: float = 1.0, room: float = 1.0
 ) -> PhaseSpaceGrid:
+    if resolution not in get_args(Resolution):
+        raise InputError(f"resolution = {resolution!r}: {suggest(str(resolution), get_args(Resolution))}")
     grid = choose_grid(
         physics.ring, room * expected_spread(physics), physics.shielding, resolution, start_spread
     )

@@ -16,6 +16,7 @@ import numpy as np
 from twin.bursting import signals
 from twin.bursting.comparison import POWER, SPREAD, Comparison
 from twin.bursting.signals import Floats
+from twin.models.activity import busy
 from twin.models.beams.microbunching import MicrobunchingBeam
 from twin.models.errors import SimulationError
 from twin.models.vlasov.bunch import Physics, coast
@@ -86,15 +87,16 @@ def on_all_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> l
         pool.shutdown(cancel_futures=True)
 
 
+@busy("comparing the grids")
 def grid_disagreement(run: Run) -> str:
     """How the run's grid and the other one differ about the free beam, or "" if they agree."""
     start = _start_of(run)
     starts = start, start._replace(resolution=other_resolution(start.resolution))
     try:
+        if not difference(*on_all_cores(_free_beam, starts)):
+            return ""
         # Just above its onset a cycle takes long to develop, so a difference is given time to go away.
-        return difference(*on_all_cores(_free_beam, starts)) and difference(
-            *on_all_cores(partial(_free_beam, wait=_SLOW_ONSET), starts)
-        )
+        return difference(*on_all_cores(partial(_free_beam, wait=_SLOW_ONSET), starts))
     except SimulationError:
         return "one of them does not hold it"
 
@@ -125,6 +127,7 @@ def free_beam_of(comparison: Comparison) -> FreeBeam:
     return FreeBeam(resolution, free.bursting_hz, free.low_bursting_hz, *variances)
 
 
+@busy("trying fixed modulations")
 def best_fixed_modulation(comparison: Comparison) -> Modulation:
     """The least of each variance among modulations with the mean and the rms that the controller used.
 

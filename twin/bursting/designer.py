@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy import signal
@@ -30,16 +31,25 @@ from twin.models.errors import InputError
 from twin.models.part import Setup
 from twin.scenario import RingScenario
 
+
+class _Case(NamedTuple):
+    """Factors on the current, the loop's gain and the bunch's frequencies."""
+
+    current: float = 1
+    gain: float = 1
+    frequency: float = 1
+
+
 _CASES = (
-    (1, 1, 1),
-    (0.85, 0.2, 1),
-    (0.85, 1, 1),
-    (0.94, 1, 1),
-    (0.977, 1, 1),
-    (1.006, 1, 0.999),
-    (1.006, 1, 1.003),
+    _Case(),
+    _Case(current=0.85, gain=0.2),
+    _Case(current=0.85),
+    _Case(current=0.94),
+    _Case(current=0.977),
+    _Case(current=1.006, frequency=0.999),
+    _Case(current=1.006, frequency=1.003),
 )
-"""Factors on the current, the loop's gain and the frequencies, all of which one filter has to hold.
+"""One filter has to hold them all.
 
 A bunch that has just been caught is hot, and behaves like one of less current until it has cooled. While the action
 is clipped the loop has less gain, and must not lock onto the quadrupole mode. The last two cover the solver's grids.
@@ -53,7 +63,7 @@ _SPREAD_WEIGHT_AT_THE_LINE = 90.0
 """The fair test watches the spread in the bursting band by itself."""
 _BAND_QUALITY = 4.0
 _POWER_PER_KV = 5e-3
-"""The relative change of the power that costs as much as 1 kV, on the middle rung."""
+"""The relative change of the power that costs as much as 1 kV, in the middle one of the weightings."""
 _STIRRING_KV = 0.3
 """Noise that is assumed on the set point, so that the filter damps the bunch's other modes."""
 _TRIAL_S = 0.12
@@ -108,20 +118,17 @@ class BurstingDesigner(Designer):
             "actuator": llrf.model_copy(update={"keep_every": 1}),
             "beam": scenario.beam.model_copy(update={"aim": "bursting"}),
         }
-        steps = fair_steps(scenario.model_copy(update=tables))
-        own_steps = is_users_own(scenario, "episode.steps")
-        return (
-            tables
-            if own_steps
-            else tables | {"episode": scenario.episode.model_copy(update={"steps": steps})}
-        )
+        if not is_users_own(scenario, "episode.steps"):
+            steps = fair_steps(scenario.model_copy(update=tables))
+            tables["episode"] = scenario.episode.model_copy(update={"steps": steps})
+        return tables
 
     def adapted(self, scenario: RingScenario) -> Tables:
         """A preset's attenuator may leave room for the low-bursting's peaks. The fast bursting needs the signal."""
         detector = Setup(scenario).table("detector", Schottky)
         mean_mv = _MEAN_SHARE_OF_THE_ADC * scenario.digitiser.full_scale_mv
-        settled = is_users_own(scenario, "detector.mean_mv") or detector.responsivity_mv_per_w
-        if settled or detector.mean_mv >= mean_mv:
+        is_fixed = is_users_own(scenario, "detector.mean_mv") or detector.responsivity_mv_per_w
+        if is_fixed or detector.mean_mv >= mean_mv:
             return {}
         return {"detector": detector.model_copy(update={"mean_mv": mean_mv})}
 
@@ -135,14 +142,14 @@ class BurstingDesigner(Designer):
         channels = np.array([scenario.select.channel, *scenario.select.more_channels])
         per_mv = np.array(scenario.digitiser.channel_gains)[channels] / scenario.digitiser.full_scale_mv
         plants: list[Plant] = []
-        for delay_s, (of_current, gain, of_frequency) in product(delays_s, _CASES):
-            model = linear_model(scenario, current_ma=of_current * free.record.outcome["current_ma"])
+        for delay_s, case in product(delays_s, _CASES):
+            model = linear_model(scenario, current_ma=case.current * free.record.outcome["current_ma"])
             # The last signal also feeds the digitiser's remaining channels.
             signals_mv = model.detector_mv[np.minimum(channels, len(model.detector_mv) - 1)]
             plant = Plant(
-                _detuned(model.a, of_frequency),
+                _detuned(model.a, case.frequency),
                 model.b[:, 0] * llrf.full_scale_kv,
-                gain * signals_mv * per_mv[:, None] * scenario.scale.gain,
+                case.gain * signals_mv * per_mv[:, None] * scenario.scale.gain,
                 noise=sample_noise(scenario, channels.tolist(), detector.noise_mv),
                 watched=np.vstack([model.power, model.spread]),
                 disturbance=model.b,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import gymnasium
 import numpy as np
@@ -23,6 +23,7 @@ from twin.results.running import run
 from twin.scenario import Scenario
 
 Observation = Literal["samples", "statistics", "spectrum"]
+_WINDOW_STEPS = 128
 
 
 class MicrobunchingEnv(LoopEnv):
@@ -38,7 +39,7 @@ class MicrobunchingEnv(LoopEnv):
         overrides: Mapping[str, object] | None = None,
         reward: str | Reward | None = None,
         observation: Observation = "samples",
-        window: int = 128,
+        window: int = _WINDOW_STEPS,
         render_mode: None = None,
     ) -> None:
         super().__init__(scenario, overrides, reward, render_mode)
@@ -53,8 +54,10 @@ class MicrobunchingEnv(LoopEnv):
             )
         if not 4 <= window <= 2**20:
             raise InputError(f"window = {window}: use 4 to {2**20} steps.")
-        self._sort, self._history = observation, np.zeros((2, window))
+        self._observes, self._history = observation, np.zeros((2, window))
+        """Its rows are the latest powers and actions, oldest first."""
         self._free: tuple[float, float] | None = None
+        """The mean and the deviation of the free beam's power, with which the features compare."""
         if observation != "samples":
             most, count = np.finfo(np.float32).max, STATISTICAL + SPECTRAL * (observation == "spectrum")
             self.observation_space = gymnasium.spaces.Box(-most, most, (count,), np.float32)
@@ -62,7 +65,7 @@ class MicrobunchingEnv(LoopEnv):
     def reset(self, *, seed: int | None = None, options: Summary | None = None) -> tuple[Floats, Summary]:
         samples, info = super().reset(seed=seed, options=options)
         self._history[0], self._history[1] = self._power(samples.ravel()[:1])[0], 0.0
-        if self._sort != "samples" and (options or seed is not None or self._free is None):
+        if self._observes != "samples" and (options or seed is not None or self._free is None):
             free = run(resting(self.scenario)).sample
             power = self._power(free.reshape(len(free), -1)[:, 0])
             # One code is the least that the digitiser can show.
@@ -71,7 +74,7 @@ class MicrobunchingEnv(LoopEnv):
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, Summary]:
         samples, reward, terminated, truncated, info = super().step(action)
-        if self._sort != "samples":
+        if self._observes != "samples":
             self._history = np.roll(self._history, -1, axis=1)
             self._history[:, -1] = self._power(samples.ravel()[:1])[0], np.ravel(action)[0]
         return self._observed(samples), reward, terminated, truncated, info
@@ -85,18 +88,26 @@ class MicrobunchingEnv(LoopEnv):
         if self._free is None:
             return samples
         power, actions = self._history
-        return features(power, actions, *self._free, spectral=self._sort == "spectrum").astype(np.float32)
+        return features(power, actions, *self._free, spectral=self._observes == "spectrum").astype(np.float32)
 
 
 def batch(
     num_envs: int = 1,
+    scenario: Scenario | str | Path = "microbunching",
+    overrides: Mapping[str, object] | None = None,
+    reward: str | Reward | None = None,
     observation: Observation = "samples",
+    window: int = _WINDOW_STEPS,
+    group_size: int | None = None,
     autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
-    **arguments: Any,
+    render_mode: None = None,
 ) -> VectorEnv[Floats, Floats, NDArray[np.generic]]:
     """Features are worked out in Python, so twins that observe them step one by one."""
     if observation == "samples":
-        scenario = arguments.pop("scenario", "microbunching")
-        return BatchEnv(num_envs, scenario, autoreset_mode=autoreset_mode, **arguments)
-    single = partial(MicrobunchingEnv, observation=observation, **arguments)
+        return BatchEnv(num_envs, scenario, overrides, reward, group_size, autoreset_mode)
+    if group_size not in (None, 1):
+        raise InputError(
+            f"group_size = {group_size}: twins that observe '{observation}' step one by one. Use 1."
+        )
+    single = partial(MicrobunchingEnv, scenario, overrides, reward, observation, window)
     return SyncVectorEnv([single] * num_envs, autoreset_mode=autoreset_mode)

@@ -65,7 +65,8 @@ def _run_freely(run: Run) -> Run:
             return earlier
     result = run_episode(free, episode=setup.episode, elapsed_s=setup.elapsed_s)
     if setup.turns <= MOST_TURNS:
-        if setup.turns + sum(each.setup.turns for _, each in list(_RECENT_FREE_RUNS)) > _MOST_KEPT_TURNS:
+        kept_turns = sum(each.setup.turns for _, each in list(_RECENT_FREE_RUNS))
+        if kept_turns + setup.turns > _MOST_KEPT_TURNS:
             _RECENT_FREE_RUNS.clear()
         _RECENT_FREE_RUNS.append((inputs, result))
     return result

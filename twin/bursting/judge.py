@@ -38,7 +38,7 @@ class BurstingJudge(Judge):
         setup, steps = Setup(scenario), scenario.episode.steps
         # A policy may be trained on the coarsest grid, but not judged there.
         resolution = "fine" if setup.table("beam", MicrobunchingBeam).resolution == "fine" else "standard"
-        # A trial of a few episodes should not spend most of its time on being judged.
+        # A training of a few episodes should not spend most of its time on being judged.
         steps = max(steps, min(fair_test.fair_steps(scenario), steps * scenario.training.episodes))
         brief_steps = max(scenario.episode.steps, steps // _BRIEFER)
 

@@ -16,6 +16,8 @@ from twin.models.part import Setup
 from twin.models.vlasov.linearised import OUTPUTS, linearise
 from twin.scenario import RingScenario
 
+_LEAST_STATES = 2
+
 
 @dataclass(frozen=True)
 class LinearModel:
@@ -62,6 +64,10 @@ def linear_model(
         states: At most so many describe the bunch. The cavity adds one.
         current_ma: Another current than the scenario's, with the detector's attenuator left as it is.
     """
+    if turns_per_step < 1 or states < _LEAST_STATES:
+        raise InputError(
+            f"turns_per_step = {turns_per_step}, states = {states}: give at least 1 turn and {_LEAST_STATES} states."
+        )
     setup = Setup(scenario)
     llrf, detector = setup.table("actuator", Llrf), setup.table("detector", Schottky)
     if llrf.modulates != "amplitude":

@@ -6,12 +6,15 @@ from twin.models.errors import InputError
 from twin.models.vlasov.bunch import Physics, coast
 from twin.models.vlasov.grid import Resolution
 from twin.models.vlasov.warm_up import warm_up
+from twin.progress import progress_bar
 
+# Relative fluctuations of the power: that of bursting which has stopped growing, and that of the solver's rounding.
 _SATURATED = 1e-3
 _ROUNDING = 3e-5
 # A small mismatch, from which the least damped mode grows or decays.
 _START_SPREAD = 1.01
 _MOST_DOUBLINGS = 8
+_LEAST_TOLERANCE = 1e-6
 
 
 def bursts(physics: Physics, resolution: Resolution = "standard") -> bool:
@@ -27,8 +30,21 @@ def bursts(physics: Physics, resolution: Resolution = "standard") -> bool:
     return bool(later > _SATURATED or later > max(0.95 * earlier, _ROUNDING))
 
 
+@progress_bar(doing="Searching for the threshold")
 def threshold_a(physics: Physics, resolution: Resolution = "standard", tolerance: float = 2e-3) -> float:
-    """The threshold nearest to `physics.current_a`, by bisection."""
+    """The current in amperes at which a bunch starts to burst, by bisection.
+
+    Example:
+        scenario = twin.load("microbunching")
+        threshold_a(scenario.beam.physics(Setup(scenario)), tolerance=0.01)
+
+    Args:
+        physics: The ring and its impedance. The search starts at its current, and finds the nearest threshold.
+        resolution: The solver's grid, as for `beam.resolution`.
+        tolerance: The relative width at which the bisection stops.
+    """
+    if not tolerance >= _LEAST_TOLERANCE:
+        raise InputError(f"tolerance = {tolerance}: give a relative width of at least {_LEAST_TOLERANCE:g}.")
 
     def bursts_at(current_a: float) -> bool:
         return bursts(replace(physics, current_a=current_a), resolution)
@@ -36,6 +52,7 @@ def threshold_a(physics: Physics, resolution: Resolution = "standard", tolerance
     near_a = physics.current_a
     above = bursts_at(near_a)
     for doubling in range(_MOST_DOUBLINGS):
+        # The steps grow from 5 % to 50 %, away from the side that is known.
         far_a = near_a * min(1.05**2**doubling, 1.5) ** (-1 if above else 1)
         if bursts_at(far_a) != above:
             break

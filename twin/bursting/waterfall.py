@@ -8,6 +8,7 @@ from twin.bursting.signals import Floats, spectrum
 from twin.models.vlasov.bunch import Physics, coast
 from twin.models.vlasov.grid import Resolution
 from twin.models.vlasov.warm_up import grid_for, warm_up
+from twin.progress import progress_bar
 
 _ROWS = 32
 _RECORDED_PERIODS = 125
@@ -20,6 +21,7 @@ class Waterfall(NamedTuple):
     """Of the broadband power, a row for each current."""
 
 
+@progress_bar(doing="Scanning the spectrum against current")
 def waterfall(physics: Physics, lowest_a: float, resolution: Resolution = "realtime") -> Waterfall:
     """Step one bunch down from `physics.current_a`."""
     settling, recorded = _turns_per_row(physics)
@@ -44,6 +46,6 @@ def waterfall_cell_steps(physics: Physics, resolution: Resolution) -> float:
 def _turns_per_row(physics: Physics) -> tuple[int, int]:
     """The bunch follows a new current within a damping time, and is recorded after that."""
     ring = physics.ring
-    return round(ring.damping_time_s * ring.revolution_hz), round(
-        _RECORDED_PERIODS * ring.revolution_hz / ring.synchrotron_hz
-    )
+    settling = round(ring.damping_time_s * ring.revolution_hz)
+    recorded = round(_RECORDED_PERIODS * ring.revolution_hz / ring.synchrotron_hz)
+    return settling, recorded

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from itertools import product
+from numbers import Real
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def checked(scenario: RingScenario, ranges: Mapping[str, object]) -> Ranges:
         if key not in numbers:
             raise InputError(f"The range of {key}: this is no number of the loop. {suggest(key, numbers)}")
         pair = list(ends) if isinstance(ends, tuple | list | np.ndarray) else []
-        if len(pair) != 2 or not all(isinstance(end, int | float) and math.isfinite(end) for end in pair):
+        if len(pair) != 2 or not all(isinstance(end, Real) and math.isfinite(end) for end in pair):
             raise InputError(f"The range of {key} is {ends!r:.60}. Give its lowest and its highest value.")
         result[key] = (float(min(pair)), float(max(pair)))
     return result

@@ -26,9 +26,18 @@ EVALUATION_EPISODE = -1
 
 @dataclass(frozen=True)
 class Judgement:
+    """What a `Judge` found.
+
+    Example:
+        Judgement({"peak_action": 0.4}, {"trained policy": run, "no feedback": free_run})
+
+    Args:
+        summary: Figures that join the training's summary.
+        runs: By a label for the report. The first is the trained policy's, which gets the verdict and is stored.
+    """
+
     summary: Summary
     runs: dict[str, Run]
-    """By a label for the report. The first is the trained policy's, and is stored."""
 
     @property
     def trained(self) -> Run:
@@ -36,7 +45,14 @@ class Judgement:
 
 
 class Judge:
-    """Subclass it, and name your class as the `judge` of your beam."""
+    """How a training's policy is tried. Subclass it, and name your class as the `judge` of your beam.
+
+    Example:
+        class PeakJudge(Judge):
+            def judge(self, scenario, network, last_network, elapsed_s):
+                usual = super().judge(scenario, network, last_network, elapsed_s)
+                return Judgement({"peak_action": float(abs(usual.trained.action).max())}, usual.runs)
+    """
 
     paired: ClassVar[bool] = False
     """Whether each episode is followed by one without feedback, to tell learning from decaying current."""

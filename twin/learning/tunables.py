@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from twin.controllers.policy import PolicyController
 from twin.faults import Adjustments
@@ -23,7 +24,9 @@ MOST_NUMBERS = 20_000
 _FIRMWARE = ("controller.", "blocks.", "resampling.", "scale.")
 """A search that could change the beam or the detector would win by making the task easier."""
 _ARRAYS = ("coefficients", "b", "d")
+"""A controller that has one of these, or weights, is tuned by them alone unless `training.tuned` says otherwise."""
 _SAFEGUARDS = ("limit", "slew_limit_kv", "delta_limit", "noise_sigma")
+"""These are tuned only if `training.tuned` names them."""
 _SIZE_OF_A_BIAS = 0.1
 
 
@@ -98,16 +101,12 @@ class Tunables:
     def _of_setting(self, key: str, start: Reals) -> _Numbers:
         if key.endswith("_deg"):
             return _Numbers(start, 180.0)
-        *path, name = key.split(".")
-        table: object = self.scenario
-        for part in path:
-            table = table[part] if isinstance(table, dict) else getattr(table, part)
-        bounds = type(table).model_fields[name].metadata if hasattr(type(table), "model_fields") else ()  # type: ignore[attr-defined]
-        positive = (
-            any(getattr(each, "gt", getattr(each, "ge", -1)) >= 0 for each in bounds) and start.min() > 0
+        positive = _may_not_be_negative(self.scenario, key) and start.min() > 0
+        sums_to_zero = start.size > 2 and abs(start.sum()) < 1e-4 * np.abs(start).sum()
+        ignores_the_orbit = key.endswith(".coefficients") and sums_to_zero
+        return _Numbers(
+            start, _rms(start) or 1.0, by_factors=bool(positive), keeps_sum=bool(ignores_the_orbit)
         )
-        balanced = name == "coefficients" and start.size > 2 and abs(start.sum()) < 1e-4 * np.abs(start).sum()
-        return _Numbers(start, _rms(start) or 1.0, bool(positive), bool(balanced))
 
     def at(self, steps: Reals) -> Tuned:
         """Raises `InputError` if that passes a key's bounds."""
@@ -121,6 +120,16 @@ class Tunables:
                 layers[number] = replace(layers[number], **{name: values.astype(np.float32)})  # type: ignore[arg-type]
             network = replace(network, layers=tuple(layers))
         return Tuned(self.scenario.with_values(Adjustments(changes)).ring("A search"), network)
+
+
+def _may_not_be_negative(scenario: RingScenario, key: str) -> bool:
+    """By the bounds of its field."""
+    *path, name = key.split(".")
+    table: object = scenario
+    for part in path:
+        table = table[part] if isinstance(table, dict) else getattr(table, part)
+    bounds = type(table).model_fields[name].metadata if isinstance(table, BaseModel) else []
+    return any(getattr(each, "gt", getattr(each, "ge", -1)) >= 0 for each in bounds)
 
 
 def _is_real(value: object) -> bool:
@@ -145,11 +154,13 @@ def _of_network(network: Network, scenario: RingScenario, untrained: bool) -> di
         arrays = vars(layer).items() if isinstance(layer, Dense | Gru) else ()
         for name, values in ((name, each) for name, each in arrays if isinstance(each, np.ndarray)):
             start = values.astype(float)
-            size = max(_rms(start), _SIZE_OF_A_BIAS) if "bias" in name else _rms(start)
-            if "bias" not in name and (untrained or not size):
-                size = (scenario.training.observation_scale if number == 0 else 1) / math.sqrt(
-                    start.shape[-1]
-                )
+            if "bias" in name:
+                size = max(_rms(start), _SIZE_OF_A_BIAS)
+            elif untrained or not start.any():
+                input_scale = scenario.training.observation_scale if number == 0 else 1
+                size = input_scale / math.sqrt(start.shape[-1])
+            else:
+                size = _rms(start)
             found[number, name] = _Numbers(start, size)
     return found
 

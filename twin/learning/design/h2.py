@@ -6,7 +6,7 @@ range of plants or a fixed size, so this minimises the cost's integral over freq
 
 With K the filter, G the plant, and N the samples' response to all noises, the action's response is
 q = K N / (1 - K G). Every watched quantity is affine in q, so the cost is |q - ideal|^2 times a weight, plus a
-constant. An unstable plant is first tamed on a circle outside the unit one, which then shrinks.
+constant. An unstable plant is first stabilised on a circle outside the unit one, which then shrinks.
 """
 
 import math
@@ -24,10 +24,10 @@ _POINTS_PER_WIDTH = 4
 _LEAST_WIDTH_RAD = 1e-7
 _MOST_PHASE_STEP_RAD = 1.2
 """A faster turn of the characteristic polynomial means a pole that the grid does not resolve."""
-_MOST_STEPS, _STEPS_WHILE_TAMING = 30, 6
+_MOST_STEPS, _STEPS_WHILE_STABILISING = 30, 6
 _MOST_CIRCLES = 40
 _MOST_GRIDS = 8
-_MOST_BOLDNESS = 1000
+_MOST_SENSITIVITY_FACTOR = 1000
 _LEAST_GAP = 1e-4
 """Between a circle and the poles inside it."""
 _TOLERANCE = 1e-3
@@ -55,7 +55,10 @@ class Frequencies:
         # The arrays run over plants, outputs, inputs and frequencies, as far as each has them.
         responses = np.array([plant.responses(z) for plant in plants])
         self.to_samples, self.to_watched = responses[:, :values, 0], responses[:, values:, 0]
-        self._stirring_samples, self._stirring_watched = responses[:, :values, 1:], responses[:, values:, 1:]
+        self._disturbance_to_samples, self._disturbance_to_watched = (
+            responses[:, :values, 1:],
+            responses[:, values:, 1:],
+        )
         self._noise = np.array([np.diag(plant.noise) for plant in plants])[..., None] * np.ones(len(z))
         self._open_phase = np.exp(1j * np.array([np.angle(1 - p.poles[:, None] / z).sum(0) for p in plants]))
         self.basis = shape.basis(z)
@@ -79,9 +82,9 @@ class Frequencies:
 
     def noises(self, excitation: float | Reals) -> tuple[Complexes, Complexes]:
         """The responses of the samples and of the watched quantities to the disturbances and the samples' noise."""
-        samples = np.concatenate([excitation * self._stirring_samples, self._noise], axis=2)
+        samples = np.concatenate([excitation * self._disturbance_to_samples, self._noise], axis=2)
         quiet = ((0, 0), (0, 0), (0, self._noise.shape[2]), (0, 0))
-        return samples, np.pad(excitation * self._stirring_watched, quiet)
+        return samples, np.pad(excitation * self._disturbance_to_watched, quiet)
 
     def action(self, free: Reals, noises: Complexes) -> Complexes:
         answered = np.einsum("vf,pvnf->pnf", free @ self.basis, noises)
@@ -109,20 +112,23 @@ def _grid(features: Complexes, least_points: int) -> Reals:
     return np.array([*angles[:-1], math.pi - angles[0]])
 
 
-def improved(start: Filter, on: Frequencies, weighting: Weighting, urges: Reals | None = None) -> Filter:
+def improved(
+    start: Filter, on: Frequencies, weighting: Weighting, sensitivity_weights: Reals | None = None
+) -> Filter:
     """The nearest minimum of the cost. `start` must hold the plants, and every step on the way does.
 
-    `urges` add 1 / (1 - K G) to the cost, with these weights by plant and frequency. That pushes poles inwards.
+    `sensitivity_weights`, by plant and frequency, add the sensitivity 1 / (1 - K G) to the cost.
+    That pushes poles inwards.
     """
     noises, watched = on.noises(weighting.excitation)
     price = weighting.action_price**2 + (np.abs(on.to_watched) ** 2).sum(axis=1)
     ideal = -np.einsum("pwf,pwnf->pnf", on.to_watched.conj(), watched) / price[:, None]
     weights = np.broadcast_to((price * on.widths)[:, None], ideal.shape)
-    if urges is not None:
+    if sensitivity_weights is not None:
         # A noise that is added to the action gives q + 1 = 1 / (1 - K G).
         noises = np.concatenate([noises, on.to_samples[:, :, None]], axis=2)
         ideal = np.concatenate([ideal, -np.ones_like(ideal[:, :1])], axis=1)
-        pushing = (weighting.action_price * urges) ** 2 * on.widths
+        pushing = (weighting.action_price * sensitivity_weights) ** 2 * on.widths
         weights = np.concatenate([weights, pushing[:, None]], axis=1)
 
     def cost(free: Reals) -> float:
@@ -132,11 +138,11 @@ def improved(start: Filter, on: Frequencies, weighting: Weighting, urges: Reals 
 
     free = start.free
     least = cost(free)
-    for _ in range(_MOST_STEPS if urges is None else _STEPS_WHILE_TAMING):
+    for _ in range(_MOST_STEPS if sensitivity_weights is None else _STEPS_WHILE_STABILISING):
         action = on.action(free, noises)
-        slopes = (noises + on.to_samples[:, :, None] * action[:, None]) / (1 - on.loop_gain(free))[
-            :, None, None
-        ]
+        # The derivative of q = K N / (1 - K G) by K is (N + G q) / (1 - K G).
+        return_difference = (1 - on.loop_gain(free))[:, None, None]
+        slopes = (noises + on.to_samples[:, :, None] * action[:, None]) / return_difference
         weighted = slopes.conj() * weights[:, None]
         curvatures = np.einsum("pinf,pjnf->ijf", weighted, slopes)
         gradient = (np.einsum("pinf,pnf->if", weighted, action - ideal) @ on.basis.conj().T).real
@@ -169,29 +175,35 @@ def _projected(basis: Complexes, weights: Complexes) -> Reals:
     return np.asarray(np.ascontiguousarray(basis).view(float) @ (basis * weights).view(float).T)
 
 
-def tamed(start: Filter, plants: Sequence[Plant], weighting: Weighting) -> tuple[Filter, bool]:
+def stabilised(start: Filter, plants: Sequence[Plant], weighting: Weighting) -> tuple[Filter, bool]:
     """A filter that holds all plants, or else the nearest to that; and whether it does."""
-    boldness, earlier = 4.0, math.inf
+    factor, earlier = 4.0, math.inf
     for _ in range(_MOST_CIRCLES):
         poles = np.concatenate([start.closed_poles(plant) for plant in plants])
         growth = math.log(np.abs(poles).max())
         if growth < -_LEAST_WIDTH_RAD:
             return start, True
+        # Where the last circle gained little, push harder.
         if growth > 0.7 * earlier:
-            boldness *= 2
-        if boldness > _MOST_BOLDNESS:
+            factor *= 2
+        if factor > _MOST_SENSITIVITY_FACTOR:
             break
         earlier = growth
         radius = math.exp(1.1 * max(growth, 0) + _LEAST_GAP)
         circle = Frequencies(plants, start, radius, poles.tolist())
-        urges = np.array([boldness * _urge(plant, radius * np.exp(1j * circle.angles)) for plant in plants])
-        start = improved(start, circle, weighting, urges)
+        sensitivity_weights = np.array(
+            [factor * _sensitivity_weight(plant, radius * np.exp(1j * circle.angles)) for plant in plants]
+        )
+        start = improved(start, circle, weighting, sensitivity_weights)
     return start, False
 
 
-def _urge(plant: Plant, z: Complexes) -> Reals:
+def _sensitivity_weight(plant: Plant, z: Complexes) -> Reals:
     """Peaks at the plant's growing modes, at about the noise in the action that holding them takes anyway."""
     growing = plant.poles[np.abs(plant.poles) > 1 - _LEAST_GAP / 100]
     growth = abs(math.log(abs(plant.mode.pole))) + 10 * _LEAST_GAP
     size = growth**2 / max(float(np.linalg.norm(plant.mode.to_samples / plant.noise)), 1e-30)
     return np.asarray(size * np.linalg.norm(1 / (z - growing[:, None]), axis=0))
+
+
+tamed = stabilised

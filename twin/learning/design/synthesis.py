@@ -1,4 +1,7 @@
-"""From a scenario to its filter: the model gives a ladder of candidates, and runs of the whole loop choose one."""
+"""From a scenario to its filter: the model gives candidates, and runs of the whole loop choose one.
+
+A ladder holds one plane's candidates, from the gentlest weighting to the boldest. A rung takes one from each ladder.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from twin.controllers.linear import MOST_STATES
 from twin.formatting import flatten
 from twin.learning.design.designer import Designer, Request, Tables, TooSlow, designer_of, with_steps
 from twin.learning.design.filters import Filter
-from twin.learning.design.h2 import Frequencies, Weighting, improved, optimised, tamed
+from twin.learning.design.h2 import Frequencies, Weighting, improved, optimised, stabilised
 from twin.learning.design.margins import Margins, margins_of, reach_of
 from twin.learning.design.own_hdl import has_own_latency, with_latency_of
 from twin.learning.design.plant import Plant
@@ -32,7 +35,8 @@ _LEAST_TAPS = 4
 _PRICE_OF_NOISE = 0.2
 """A score sums over the kick, and hardly sees the noise that stays. So 5 % more of that counts as 1 % of score."""
 _ABOVE_THE_LEAST_PEAK = 1.4
-_HOPELESS = 10.0
+"""A peak sensitivity within this factor of the ladder's least is always allowed."""
+_FAR_OUT_OF_REACH = 10.0
 """No filter is sought once the least possible action is so many times the limit."""
 _FIRST_TRIAL_EPISODE = -1000
 """Apart from the episodes of trainings, their judges and verdicts."""
@@ -219,11 +223,13 @@ def _ladder(
     """The best filter for each weighting, if it also holds the plants that it was not fitted to."""
     reaches = [reach_of(plant, request.limit or 1) for plant in everywhere]
     if not all(np.abs(plant.mode.to_samples).any() for plant in everywhere) or any(
-        reach and reach.least_action_rms > _HOPELESS * (request.limit or 1) for reach in reaches
+        reach and reach.least_action_rms > _FAR_OUT_OF_REACH * (request.limit or 1) for reach in reaches
     ):
         return
     weightings = designer.weightings(fitted)[::stride]
-    fir, holds = tamed(Filter.of_taps(np.zeros((request.taps or 0, len(fitted[0].c)))), fitted, weightings[0])
+    fir, holds = stabilised(
+        Filter.of_taps(np.zeros((request.taps or 0, len(fitted[0].c)))), fitted, weightings[0]
+    )
     if not holds:
         return
     fir, on = optimised(fir, fitted, weightings[0])
@@ -244,7 +250,7 @@ def _in_state_space(
     fir: Filter, states: int, plants: Sequence[Plant], weighting: Weighting
 ) -> tuple[Filter, bool]:
     """The FIR filter's truncation gives the poles, and the rest is designed anew."""
-    reduced, holds = tamed(fir.reduced(states), plants, weighting)
+    reduced, holds = stabilised(fir.reduced(states), plants, weighting)
     return optimised(reduced, plants, weighting)[0] if holds else reduced, holds
 
 

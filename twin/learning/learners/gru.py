@@ -64,11 +64,11 @@ class ActorCritic(nn.Module):
 
     def forward(self, observations: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
         """The outputs for observations shaped (stretches, steps, inputs), from each stretch's first state."""
-        size, u = self.start.hidden, self.gru["hidden_weights"]
+        size, recurrent = self.start.hidden, self.gru["hidden_weights"]
         driven = nn.functional.linear(
             observations, self.gru["input_weights"].flatten(0, 1), self.gru["bias"].ravel()
         )
-        gate_weights, candidate_weights, states = u[:2].flatten(0, 1).T, u[2].T, []
+        gate_weights, candidate_weights, states = recurrent[:2].flatten(0, 1).T, recurrent[2].T, []
         for step in driven.unbind(1):
             to_gates, to_candidate = step.split([2 * size, size], 1)
             update, reset = self.sigmoid(torch.addmm(to_gates, state, gate_weights)).split(size, 1)
@@ -131,15 +131,14 @@ class GruLearner(TorchLearner):
         outputs = forward(Network(policy.network.layers[1:]), states)[1:]
         whole = recording.step == np.arange(len(recording.step))
         check_agreement(replace(recording, output=recording.output[whole]), outputs[whole], policy.sigma)
-        return states[:-1], whole | (
-            np.abs(outputs - recording.output).max(1) < _RECOVERED * policy.sigma.min()
-        )
+        recovered = np.abs(outputs - recording.output).max(1) < _RECOVERED * policy.sigma.min()
+        return states[:-1], whole | recovered
 
     def learn(self, recording: Recording, rewards: NDArray[np.float64]) -> None:
         states, known = self.replayed(recording)
-        situations = torch.tensor(np.hstack([recording.observation, states]))
+        critic_inputs = torch.tensor(np.hstack([recording.observation, states]))
         with torch.no_grad():
-            values = self.model.critic(situations).numpy().ravel()
+            values = self.model.critic(critic_inputs).numpy().ravel()
         rows, advantages = advantages_of(
             recording, rewards, values, self.training.discount, self.training.gae_lambda
         )
@@ -149,23 +148,15 @@ class GruLearner(TorchLearner):
         observations, actions, advantage, returns = (
             torch.tensor(array[stretches]) for array in (recording.observation, recording.action, *targets)
         )
-        first, situation, mask = (
-            torch.tensor(states[stretches[:, 0]]),
-            situations[stretches],
-            torch.tensor(counted),
-        )
+        first_states, critic_inputs = torch.tensor(states[stretches[:, 0]]), critic_inputs[stretches]
+        mask, stretches_in_a_batch = torch.tensor(counted), max(self.training.batch_size // _STRETCH_STEPS, 1)
         with torch.no_grad():
-            before = self.model.log_probability(observations, first, actions)
+            before = self.model.log_probability(observations, first_states, actions)
         for _ in range(self.training.epochs if len(stretches) else 0):
-            for batch in torch.randperm(len(stretches)).split(
-                max(self.training.batch_size // _STRETCH_STEPS, 1)
-            ):
-                use = mask[batch]
-                ratio = (
-                    self.model.log_probability(observations[batch], first[batch], actions[batch])
-                    - before[batch]
-                ).exp()
-                value_errors = self.model.critic(situation[batch][use]).ravel() - returns[batch][use]
+            for batch in torch.randperm(len(stretches)).split(stretches_in_a_batch):
+                now = self.model.log_probability(observations[batch], first_states[batch], actions[batch])
+                ratio, use = (now - before[batch]).exp(), mask[batch]
+                value_errors = self.model.critic(critic_inputs[batch][use]).ravel() - returns[batch][use]
                 self._descend(ratio[use], advantage[batch][use], value_errors)
 
     def _descend(self, ratio: torch.Tensor, advantage: torch.Tensor, value_errors: torch.Tensor) -> None:

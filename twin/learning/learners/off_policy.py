@@ -4,12 +4,14 @@ The board runs the actor's mean, squashed by tanh, and explores with noise of a 
 """
 
 import math
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from stable_baselines3 import SAC, TD3
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.logger import Logger
 
 from twin.learning.learners import State, TorchLearner, bounded_policy, live_tensors
@@ -24,7 +26,7 @@ _REPLAYED = ("observations", "next_observations", "actions", "rewards", "dones")
 _MOST_REPLAYED_VALUES = 10**8
 
 
-class OffPolicyLearner(TorchLearner):
+class OffPolicyLearner(TorchLearner, ABC):
     """A subclass makes the model and names its actor's layers."""
 
     def __init__(self, scenario: RingScenario) -> None:
@@ -62,11 +64,13 @@ class OffPolicyLearner(TorchLearner):
             copy_weights(stored, self.actor())
             self.actor_loaded()
 
+    @abstractmethod
     def make_model(self, **options: Any) -> SAC | TD3:
-        raise NotImplementedError
+        """With the options that both algorithms take."""
 
+    @abstractmethod
     def actor(self) -> list[torch.nn.Module]:
-        raise NotImplementedError
+        """The chain of modules that the board runs."""
 
     def actor_loaded(self) -> None:
         """Called when the actor has been given stored weights."""
@@ -102,7 +106,8 @@ class OffPolicyLearner(TorchLearner):
         buffer.pos, self.model._n_updates = map(int, state["counts"])
 
     @property
-    def _buffer(self) -> Any:
+    def _buffer(self) -> ReplayBuffer:
+        assert self.model.replay_buffer is not None
         return self.model.replay_buffer
 
 
@@ -124,9 +129,8 @@ def transitions(recording: Recording, rewards: NDArray[np.float64], discount: fl
         )
     worst = min(rewards[:last].min(), 0) if recording.beam_lost else 0.0
     padded = np.concatenate([rewards[:last], np.full(steps - 1, worst)])
-    returns = np.correlate(padded, discount ** np.arange(steps)) + done * worst * discount**steps / (
-        1 - discount
-    )
+    for_ever_after = done * worst * discount**steps / (1 - discount)
+    returns = np.correlate(padded, discount ** np.arange(steps)) + for_ever_after
     return {
         "observations": recording.observation[starts[usable]],
         "next_observations": recording.observation[ends[usable]],
