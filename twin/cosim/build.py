@@ -41,6 +41,8 @@ Simulator = Literal["verilator", "icarus"]
 Harness = Literal["cocotb", "program", "library"]
 """What runs the design: a user's cocotb tests, or kf_bench in a process of its own or in this one."""
 SHOWN_ERROR_LINES = 20
+_IDLE_UPKEEP = re.compile(r"vlSymsp->__Vm_deleter\.deleteAll\(\);|Verilated::endOfEval\(.*\);")
+"""On every edge, Verilator looks for objects to delete and for other threads' messages. Our own HDL has neither."""
 _REMEDIES = {
     "Cannot find include file|Include file .* not found": "Add its folder to `includes`.",
     "Cannot find file containing module|Unknown module type": (
@@ -137,7 +139,7 @@ def checked(
 @cache
 def _recipe(harness: Harness) -> str:
     """Of our own code that shapes a build."""
-    shaping = (BENCH_FOLDER / "harness.cpp", Path(__file__).with_name("verilog.py"))
+    shaping = (BENCH_FOLDER / "harness.cpp", Path(__file__), Path(__file__).with_name("verilog.py"))
     return digest([path.read_bytes() for path in shaping], harness == "cocotb" and version("cocotb"))
 
 
@@ -216,11 +218,7 @@ def _compile_verilator(
         _verilate(design, staged, [*flags, "main.cpp"], tool, scratch)
     else:
         _verilate(design, staged, flags, tool, scratch)
-        # In the model's own unit of compilation, it costs no second reading of Verilator's headers.
-        with (scratch / "Vtop.cpp").open("a", encoding="utf-8") as model:
-            model.write(f"#define KF_WAKE {WAKE}\n#define KF_MOST_EVENTS {MOST_EVENTS}\n")
-            model.write("#define KF_PROGRAM\n" if harness == "program" else "")
-            model.write((BENCH_FOLDER / "harness.cpp").read_text(encoding="utf-8"))
+        _add_the_harness(scratch / "Vtop.cpp", harness)
 
     # Verilator's own library takes most of a first build, and is the same for every design.
     library = cache_folder("builds") / f"verilated-{digest(tool, 'position independent')}"
@@ -228,9 +226,19 @@ def _compile_verilator(
     for compiled in library.glob("*.o"):
         shutil.copy(compiled, scratch)
     # Writing waveforms takes longer than anything that optimising saves.
-    optimisation = "-O0" if "--trace" in flags else "-O2" if harness == "library" else "-O1"
+    optimisation = "-O0" if "--trace" in flags else "-O2 -fno-semantic-interposition" if harness == "library" else "-O1"
     make = ["-f", "Vtop.mk", f"-j{min(os.cpu_count() or 1, 4)}", f"OPT_FAST={optimisation}", "OPT_GLOBAL=-O2"]
     checked(tool.run(make, scratch, program="make"), "Compiling Verilator's C++")
     for compiled in scratch.glob("verilated*.o"):
         if not (library / compiled.name).exists():
             _publish(compiled, library / compiled.name)
+
+
+def _add_the_harness(model: Path, harness: Harness) -> None:
+    """In the model's own unit of compilation, it costs no second reading of Verilator's headers."""
+    text = model.read_text(encoding="utf-8")
+    if harness == "library":
+        text = _IDLE_UPKEEP.sub("", text)
+    text += f"#define KF_WAKE {WAKE}\n#define KF_MOST_EVENTS {MOST_EVENTS}\n"
+    text += "#define KF_PROGRAM\n" if harness == "program" else ""
+    model.write_text(text + (BENCH_FOLDER / "harness.cpp").read_text(encoding="utf-8"), encoding="utf-8")

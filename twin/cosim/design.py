@@ -188,6 +188,7 @@ def is_file(path: Path) -> bool:
         return False
 
 
+@lru_cache(maxsize=4096)
 def is_ours(path: Path) -> bool:
     """Whether a file or a folder is bundled or generated."""
     bundled = (RTL_FOLDER, BENCH_FOLDER)

@@ -61,11 +61,21 @@ def runner(
 def entry_for(function: object, *examples: object) -> Callable[..., int]:
     """A kernel's machine code for such arguments. Working out their types in each call costs more than a step."""
     if is_compiled(function):
-        function = function.compile(tuple(map(numba.typeof, examples)))  # type: ignore[attr-defined]
+        function = function.compile(tuple(map(_type_of, examples)))  # type: ignore[attr-defined]
     assert callable(function)
     return function
 
 
+def _type_of(example: object) -> numba.types.Type:
+    """Every ledger has the same type, which takes numba longer to work out than a hundred turns take to simulate."""
+    if not isinstance(example, Ledger):
+        return numba.typeof(example)
+    if not _ledger_type:
+        _ledger_type.append(numba.typeof(example))
+    return _ledger_type[0]
+
+
+_ledger_type: list[numba.types.Type] = []
 _NAMES: dict[str, object] = {"plan": following.plan, "answer": following.answer, "np": np, **REDUCERS}
 
 
