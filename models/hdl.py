@@ -28,7 +28,7 @@ REGISTER_INPUTS = ("s_axil_awaddr", "s_axil_awvalid", "s_axil_wdata", "s_axil_wv
 REGISTER_OUTPUTS = ("s_axil_awready", "s_axil_wready", "s_axil_bvalid", "s_axil_bresp")
 
 
-class Module(Settings):
+class HdlModule(Settings):
     """A user's HDL module, which is used as it is."""
 
     sources: list[FileName] = Field(min_length=1)
@@ -71,14 +71,14 @@ class Module(Settings):
                 )
 
 
-class Replacement(Module):
+class Replacement(HdlModule):
     """Your own module in place of a bundled core."""
 
     instances: list[Pin] = Field(default=[])
     """The instances to replace, by their paths in kf_top, such as "gate_fifo" or "spy.copies". By default all."""
 
 
-class Programmable(Module):
+class Programmable(HdlModule):
     """A module with clocks and registers of its own."""
 
     clocks: dict[Pin, Annotated[float, Field(ge=0.1, le=5000)] | ClockName] = Field(default={})

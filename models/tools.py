@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
+from twin.models.activity import busy
 from twin.models.cache import cache_folder
 from twin.models.errors import InputError
 
@@ -107,7 +108,7 @@ def locate(name: str) -> Tool | None:
 def require(name: str) -> Tool:
     """Like `locate`, but a missing tool is installed, or else an error: a skipped simulation would look like a pass."""
     if missing([name]):
-        install([name], show_progress=sys.stderr.isatty())
+        install([name])
     if tool := locate(name):
         return tool
     raise absence(name)
@@ -130,17 +131,17 @@ def missing(names: Iterable[str] = REQUIREMENTS) -> list[str]:
     return [name for name in names if REQUIREMENTS[name].package and not locate(name)]
 
 
-def install(names: Iterable[str] = REQUIREMENTS, show_progress: bool = False) -> None:
+def install(names: Iterable[str] = REQUIREMENTS) -> None:
     """Install those that are missing from conda-forge into the cache, and redo an installation that was stopped."""
     by_folder: dict[Path, list[str]] = {}
     for name in names:
         by_folder.setdefault(install_folder(name), []).append(name)
     for folder, wanted in by_folder.items():
         with FileLock(folder.with_suffix(".lock")):
-            _install_into(folder, wanted, show_progress)
+            _install_into(folder, wanted)
 
 
-def _install_into(folder: Path, wanted: list[str], show_progress: bool) -> None:
+def _install_into(folder: Path, wanted: list[str]) -> None:
     if _lacks_a_package(folder):
         _unfinished_mark(folder).touch()
     if not (absent := missing(wanted)):
@@ -158,7 +159,7 @@ def _install_into(folder: Path, wanted: list[str], show_progress: bool) -> None:
         if _unfinished_mark(folder).exists():
             shutil.rmtree(folder, ignore_errors=True)
         _unfinished_mark(folder).touch()
-        _link(records, folder, show_progress)
+        _link(records, folder)
     except Exception as error:  # rattler's exceptions share no base class
         raise InputError(
             f"could not install {', '.join(packages)} from conda-forge: {error}\n"
@@ -184,6 +185,7 @@ def _lacks_a_package(folder: Path) -> bool:
     return any(not name.startswith("__") for name in needed - {record["name"] for record in records})
 
 
+@busy("choosing the packages to install")
 def _solve(packages: list[str]) -> "list[RepoDataRecord]":
     import asyncio
 
@@ -193,9 +195,10 @@ def _solve(packages: list[str]) -> "list[RepoDataRecord]":
     return asyncio.run(rattler.solve(["conda-forge"], packages, virtual_packages=platform))
 
 
-def _link(records: "list[RepoDataRecord]", folder: Path, show_progress: bool) -> None:
+@busy("downloading and unpacking the tools")
+def _link(records: "list[RepoDataRecord]", folder: Path) -> None:
     import asyncio
 
     import rattler
 
-    asyncio.run(rattler.install(records, target_prefix=folder, show_progress=show_progress))
+    asyncio.run(rattler.install(records, target_prefix=folder, show_progress=False))

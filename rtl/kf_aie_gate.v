@@ -30,6 +30,7 @@ module kf_aie_gate (
   wire pass = is_open && s_axis_tvalid && s_axis_tready;
   wire [31:0] next_step = step + 1'b1;
   wire last = stopping || samples != 0 && next_step == samples;
+  // Nothing changes otherwise, and simulators are faster if they need not find that out.
   wire busy = !aresetn || arm || stop || armed || pass || m_axis_tvalid;
 
   always @(posedge aclk)

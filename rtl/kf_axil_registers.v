@@ -36,6 +36,7 @@ module kf_axil_registers #(
   wire [31:0] write_index = {20'd0, s_axil_awaddr} >> 2;
   wire [31:0] read_index = {20'd0, s_axil_araddr} >> 2;
   wire write = s_axil_awready, read = s_axil_arready;
+  // Nothing changes otherwise, and simulators are faster if they need not find that out.
   wire busy = !aresetn || s_axil_awvalid || s_axil_arvalid || s_axil_bvalid || s_axil_rvalid;
   integer word, lane;
 

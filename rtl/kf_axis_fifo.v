@@ -35,6 +35,7 @@ module kf_axis_fifo #(
   assign m_axis_tvalid = fill != 0;
   assign m_axis_tdata = memory[read_address];
 
+  // Nothing changes otherwise, and simulators are faster if they need not find that out.
   wire busy = !aresetn || write || read;
 
   always @(posedge aclk)

@@ -11,7 +11,7 @@
 //
 //   0x00000                    shift, from 1 to 30
 //   0x00001                    downsampling, from 1 to 256
-//   0x00002                    mean_factor, 2^16 / downsampling
+//   0x00002                    mean_factor, 2^16 / downsampling rounded down
 //   0x00100 + 32 * bank + tap  a tap, signed; tap 0 multiplies the newest sample
 //   0x10000 + bunch            its bank in bits 17:16, and its signed gain in bits 15:0
 module kf_bunch_fir #(
@@ -30,8 +30,8 @@ module kf_bunch_fir #(
     output reg                m_axis_tvalid,
     output reg                m_axis_tlast
 );
-  localparam integer BunchBits = $clog2(BUNCHES);
-  localparam integer PastBits = 12 * (TAPS - 1);
+  localparam integer BUNCH_BITS = $clog2(BUNCHES);
+  localparam integer PAST_BITS = 12 * (TAPS - 1);
 
   reg [4:0] shift;
   reg [8:0] downsampling;
@@ -45,11 +45,11 @@ module kf_bunch_fir #(
       if (cfg_address == 20'h00001) downsampling <= cfg_data[8:0];
       if (cfg_address == 20'h00002) mean_factor <= cfg_data[16:0];
       if (cfg_address[19:7] == 13'h0002) taps[cfg_address[6:0]] <= cfg_data[15:0];
-      if (cfg_address[19:16] == 4'h1) settings[cfg_address[BunchBits-1:0]] <= cfg_data[17:0];
+      if (cfg_address[19:16] == 4'h1) settings[cfg_address[BUNCH_BITS-1:0]] <= cfg_data[17:0];
     end
 
   // Memories cannot be cleared at once, so they count as zero until the filter has first run.
-  reg [BunchBits-1:0] bunch;
+  reg [BUNCH_BITS-1:0] bunch;
   reg [8:0] turns_summed;
   reg has_run;
   wire runs = turns_summed + 9'd1 >= downsampling;
@@ -57,13 +57,13 @@ module kf_bunch_fir #(
   always @(posedge aclk)
     if (!aresetn) {bunch, turns_summed, has_run} <= 0;
     else if (s_axis_tvalid) begin
-      bunch <= s_axis_tlast ? {BunchBits{1'b0}} : bunch + 1'b1;
+      bunch <= s_axis_tlast ? {BUNCH_BITS{1'b0}} : bunch + 1'b1;
       if (s_axis_tlast) {turns_summed, has_run} <= runs ? 10'd1 : {turns_summed + 9'd1, has_run};
     end
 
   // A signal's suffix is the clock, counted from the bunch's entry, after which it is valid.
   reg [3:1] valid, last, running, remembers;
-  reg [BunchBits-1:0] bunch_1, bunch_2, bunch_3;
+  reg [BUNCH_BITS-1:0] bunch_1, bunch_2, bunch_3;
 
   always @(posedge aclk) begin
     {m_axis_tvalid, valid} <= aresetn ? {valid, s_axis_tvalid} : 4'b0000;
@@ -74,9 +74,9 @@ module kf_bunch_fir #(
   end
 
   // Clock 1 reads the bunch's memories, and clock 2 writes them back.
-  reg [PastBits-1:0] pasts[0:BUNCHES-1];
+  reg [PAST_BITS-1:0] pasts[0:BUNCHES-1];
   reg signed [19:0] sums[0:BUNCHES-1];
-  reg [PastBits-1:0] past_1;
+  reg [PAST_BITS-1:0] past_1;
   reg signed [19:0] sum_1;
   reg signed [11:0] code_1;
   reg continues_1;
@@ -88,13 +88,13 @@ module kf_bunch_fir #(
   wire signed [31:0] mean = sum * $signed({1'b0, mean_factor}) + 32'sh8000;
   wire unused = |cfg_data[31:18];
   /* verilator lint_on UNUSEDSIGNAL */
-  wire [12*TAPS-1:0] samples = {remembers[1] ? past_1 : {PastBits{1'b0}}, mean[27:16]};
+  wire [12*TAPS-1:0] samples = {remembers[1] ? past_1 : {PAST_BITS{1'b0}}, mean[27:16]};
 
   always @(posedge aclk) begin
     {past_1, sum_1, setting_1} <= {pasts[bunch], sums[bunch], settings[bunch]};
     {code_1, continues_1} <= {s_axis_tdata, turns_summed != 9'd0};
     if (valid[1]) sums[bunch_1] <= sum;
-    if (valid[1] && running[1]) pasts[bunch_1] <= samples[PastBits-1:0];
+    if (valid[1] && running[1]) pasts[bunch_1] <= samples[PAST_BITS-1:0];
     {samples_2, setting_2} <= {samples, setting_1};
   end
 

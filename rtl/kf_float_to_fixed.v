@@ -6,7 +6,7 @@
 // scale would be noticed on one side only.
 // Latency 1, two places, and a registered ready.
 module kf_float_to_fixed #(
-    parameter WIDTH = 16,         // 2 to 32
+    parameter WIDTH = 16,         // 2 to 62
     parameter FRACTION_BITS = 15  // 0 to 63
 ) (
     input  wire             aclk,

@@ -22,7 +22,7 @@
 namespace kf {
 
 constexpr uint64_t IDLE_HALF_PERIOD_FS = 2000000, NEVER = ~uint64_t{0};
-constexpr int MOST_CLOCKS = 16, EVENT_WORDS = 3;
+constexpr int MOST_CLOCKS = 16, EVENT_WORDS = 3, POINT_SHIFT = 40;
 
 // The same arithmetic as kf_bench_clock.sv.
 struct Clock {
@@ -74,7 +74,7 @@ public:
             if (is_live) next_instant();
             else next_idle_instant();
         } while (!top->asks && next_event < enough && !context.gotFinish());
-        report(now_fs - origin_fs, int64_t{KF_WAKE} << 40, top->has_finished);
+        report(now_fs - origin_fs, int64_t{KF_WAKE} << POINT_SHIFT, top->has_finished);
         return (next_event - events) / EVENT_WORDS;
     }
 
@@ -109,6 +109,7 @@ private:
 #endif
     }
 
+    // Before the episode, all clocks run at 250 MHz and in phase.
     void next_idle_instant() {
         levels = levels ? 0 : (1u << MOST_CLOCKS) - 1;
         evaluate(now_fs + IDLE_HALF_PERIOD_FS);

@@ -15,8 +15,6 @@ module kf_bench_adc #(
     output wire [191:0] tdata,
     output logic        tuser = 0,
     output logic        tvalid = 0,
-    output wire [47:0]  codes,  // of the watched bunch
-    output wire         watched,  // this beat has it
     output wire         lacks
 );
   localparam [47:0] EMPTY = {4{12'h800}};
@@ -25,8 +23,8 @@ module kf_bench_adc #(
   logic [31:0] turn = 0, beat = 0, shown_turn = 0, table_at;
   logic [3:0] shown_lane = 0;
 
-  assign codes = kf_bench.inbox[FIELD+1+shown_turn%RING_TURNS][47:0];
-  assign watched = tvalid && shown_lane != 0;
+  wire [47:0] codes = kf_bench.inbox[FIELD+1+shown_turn%RING_TURNS][47:0];  // of the watched bunch
+
   assign lacks = shown_lane != 0 && shown_turn >= kf_bench.inbox[FIELD];
   assign tdata = {
     shown_lane[3] ? codes : EMPTY, shown_lane[2] ? codes : EMPTY,

@@ -22,6 +22,8 @@ module kf_bench_player #(
 );
   localparam WORDS = (WIDTH + 63) / 64;
 
+  // `still` counts the clocks since anything moved. A block ends after `quiet` of them once all is answered,
+  // and is given up after `patience`.
   logic [63:0] played = 0;
   logic [64*WORDS-1:0] padded;
   logic [31:0] at, data_at, frame_beats = 1, period, patience, quiet;
@@ -48,6 +50,7 @@ module kf_bench_player #(
         beat <= last ? 0 : beat + 1;
       end
       if (answer_valid && answer_ready) {answered, still} = {answered + 32'd1, 32'd0};
+      // A linear congruential generator. Ready changes on 30 % of the clocks, and a frame starts on 70 %.
       dice = dice * 1664525 + 1013904223;
       if (stalls && dice[31:24] < 77) answer_ready <= !answer_ready;
       if (!valid || ready) begin

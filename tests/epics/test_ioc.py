@@ -1,7 +1,5 @@
 import json
-import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +10,7 @@ import pytest
 
 import twin
 from twin.epics.addresses import BEACON_PORT, LOOPBACK, Address, server_environment
-from twin.epics.board import Board
+from twin.epics.board import ServedBoard
 from twin.epics.client import Client
 from twin.epics.names import PvMap, load_map
 from twin.epics.packing import pack, unpack
@@ -20,6 +18,8 @@ from twin.epics.server import Ioc
 from twin.models.errors import InputError, SimulationError
 from twin.models.forward import forward
 from twin.models.network import Dense, Gru, LeakyRelu, Network
+
+from .control_room import libca_environment
 
 PREFIX = "SIM:KINGFISHER:"
 
@@ -33,7 +33,7 @@ def server(serving):
 @pytest.fixture(scope="module")
 def client(server):
     connected = Client([server.address])
-    connected.connect(Ioc(Board.of(twin.load("betatron"), None)).database(PvMap()))
+    connected.connect(Ioc(ServedBoard.of(twin.load("betatron"), None)).database(PvMap()))
     connected.everything = lambda: connected.read(set(connected._channels) - {f"{PREFIX}MESSAGE"})
     yield connected
     connected.close()
@@ -57,6 +57,10 @@ def test_defaults_are_loopback_without_broadcast_and_a_simulation_prefix(monkeyp
     assert load_map(defaults.pv_map, defaults.prefix).name("arm") == "SIM:KINGFISHER:ARM"
 
 
+def test_what_a_server_prints_is_explained(server, assert_explained):
+    assert_explained(server.summary)
+
+
 def test_the_beacon_names_loopback(server):
     server.beacons.settimeout(20)
     (beacon,) = caproto.Broadcaster(caproto.CLIENT).recv(*server.beacons.recvfrom(1024))
@@ -67,16 +71,8 @@ def test_pyepics_sets_a_gain_triggers_and_reads_the_waveform(serving):
     pytest.importorskip("epics")
     with (
         serving("betatron-fir", "--set", "controller.gain=0") as running,
-        socket.socket(type=socket.SOCK_DGRAM) as held,
+        libca_environment(running) as environment,
     ):
-        # libca starts a repeater, which binds every interface, unless that port is taken.
-        held.bind((LOOPBACK, 0))
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("EPICS")} | {
-            "EPICS_CA_ADDR_LIST": str(running.address),
-            "EPICS_CA_AUTO_ADDR_LIST": "NO",
-            "EPICS_CA_REPEATER_PORT": str(held.getsockname()[1]),
-            "PATH": "",
-        }
         script = Path(__file__).with_name("pyepics_session.py")
         session = subprocess.run(
             [sys.executable, script], env=environment, capture_output=True, text=True, timeout=200
@@ -193,12 +189,13 @@ def test_a_faulty_map_is_explained(cli, tmp_path, text, reason):
     assert status == 2 and reason in errors
 
 
-def test_a_map_saved_on_windows_renames(cli, tmp_path):
+def test_a_map_saved_on_windows_renames(cli, tmp_path, assert_explained):
     (tmp_path / "map.toml").write_bytes(
         b'\xef\xbb\xbfprefix = "LAB:"\r\n[names]\r\ncontroller.gain = "FB:K"\r\n'
     )
     listed = json.loads(cli("ioc", "betatron", "--list", "--json", "--pv-map", tmp_path / "map.toml")[1])
     assert {"FB:K", "LAB:TRIGGER"} <= {row["name"] for row in listed["process_variables"]}
+    assert_explained(listed)
 
 
 @pytest.mark.parametrize("as_pytorch", [False, True])

@@ -10,7 +10,8 @@ from cocotb.clock import Clock
 from cocotb.triggers import ClockCycles, FallingEdge
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
 
-from twin.cosim.build import RTL_FOLDER, Design, core
+from twin.cosim.build import core
+from twin.cosim.design import RTL_FOLDER, Design
 from twin.cosim.launch import run_tests
 from twin.cosim.streams import StreamBench, randomly
 from twin.models import timing

@@ -15,7 +15,7 @@ import twin
 from twin.cosim.build import core
 from twin.cosim.launch import run_tests
 from twin.cosim.stepping import stepper
-from twin.cosim.streams import Port, StreamBench, randomly
+from twin.cosim.streams import StreamBench, StreamPort, randomly
 from twin.models import timing
 from twin.models.hardware import kapture, pcg
 from twin.models.hardware.logic import GainOffset
@@ -211,7 +211,7 @@ async def kf_aie_gate_stops_on_command(dut):
 @cocotb.test()
 @cocotb.parametrize(dma_stalls=[0, 0.9, 1])
 async def kf_spy_feedthrough(dut, dma_stalls):
-    bench, dma = StreamBench(dut), Port(dut, "m_axis_dma", dut.aclk, dut.aresetn)
+    bench, dma = StreamBench(dut), StreamPort(dut, "m_axis_dma", dut.aclk, dut.aresetn)
     sink, drops = dma.driver(AxiStreamSink), [0]
     dut.start.value, dut.words.value, sink.pause = 0, 30, True
     await bench.reset()

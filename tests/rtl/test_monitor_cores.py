@@ -11,7 +11,7 @@ from cocotbext.axi import AxiStreamSink
 
 from twin.cosim.build import core
 from twin.cosim.launch import run_tests
-from twin.cosim.streams import Port, StreamBench, randomly
+from twin.cosim.streams import StreamBench, StreamPort, randomly
 from twin.models import timing
 from twin.models.clock import Clock
 from twin.models.graph import TIME, Graph
@@ -154,7 +154,7 @@ async def limiter_catches_up_after_gaps_and_ends_within_a_burst(dut):
 @cocotb.parametrize(dma_stalls=[0.0, 0.9])
 async def stamps_are_the_handshakes_edges(dut, dma_stalls):
     bench = StreamBench(dut, PERIOD_PS)
-    stream, dma = bench.output, Port(dut, "m_axis_dma", dut.aclk, dut.aresetn)
+    stream, dma = bench.output, StreamPort(dut, "m_axis_dma", dut.aclk, dut.aresetn)
     bench.ports.append(dma)
     sink = dma.driver(AxiStreamSink)
     dut.start.value, dut.words.value, sink.pause = 0, 50, True

@@ -1,5 +1,8 @@
 """The beam and link models from a user's own cocotb bench, and that bench's runner."""
 
+import re
+from pathlib import Path
+
 import cocotb
 import numpy as np
 import pytest
@@ -50,6 +53,38 @@ async def fails(dut):
 async def never_ends(dut):
     while True:
         await Timer(1, "ns")
+
+
+MY_BENCH = """
+import numpy
+from cocotb.queue import Queue
+from cocotb.triggers import Timer
+
+class MyBench:
+    taps = numpy.array([-1064, -110, 1034, 395, -925, -650, 746, 855, -510]) / 4096
+
+    @classmethod
+    async def started(cls, dut):
+        return cls()
+
+    def __init__(self):
+        self.samples, self.actions = numpy.zeros(9), Queue()
+
+    def send(self, beat):
+        self.samples = numpy.append((beat & 0xFFF) / 2048 - 1, self.samples[:-1])
+        self.actions.put_nowait(self.taps @ self.samples)
+
+    async def next_action(self):
+        action = await self.actions.get()
+        await Timer(100, "ns")
+        return action
+"""
+
+
+def test_the_manuals_example_damps_the_beam(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "rtl.md").read_text(encoding="utf-8")
+    (tmp_path / "bench.py").write_text(MY_BENCH + re.search(r"(?s)```py\n(.*?)```", page)[1])
+    assert run_tests(core("kf_bunch_select"), tmp_path / "bench.py") == ["damps"]
 
 
 def test_the_models_in_a_users_bench():

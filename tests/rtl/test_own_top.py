@@ -64,12 +64,13 @@ def sampler(tmp_path, ports=(), **parameters):
     return own(tmp_path, SAMPLER, table)
 
 
-def test_a_design_from_link_to_spi_is_go_with_a_page(cli, tmp_path):
+def test_a_design_from_link_to_spi_is_go_with_a_page(cli, tmp_path, assert_explained):
     status, output, _ = cli(
         "check", CASES / "top/top.toml", "--json", "--out", tmp_path / "out", "--budget-s=0"
     )
     summary = json.loads(output)
     assert (status, summary["verdict"], summary["dropped"]) == (0, "GO", 0)
+    assert_explained(summary)
     # Two clocks in the filter, one to load the frame, and sixteen bits less the edge that takes the beat.
     assert summary["blocks"]["controller"]["latency_ns"]["max"] == pytest.approx(18 * 6.4, abs=0.02)
     assert summary["damping_rate_per_turn"] > 0.004 and (tmp_path / "out" / "report.html").exists()

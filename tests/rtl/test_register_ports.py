@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import twin
+from twin.cosim import registers
 from twin.models.errors import InputError
 
 DATAPATH = """
@@ -78,3 +79,8 @@ def test_registers_are_written_at_the_start_and_between_two_steps(project, core,
 def test_a_write_that_would_be_cut_or_ignored_is_refused(project, values, message):
     with pytest.raises(InputError, match=message):
         twin.run(twin.load(project(STROBED, STREAMS + STROBE), values))
+
+
+def test_a_file_that_names_no_registers_is_refused():
+    with pytest.raises(InputError, match=r"Did you mean 'kf_modulator\.v'"):
+        registers.addresses("kf_modulator")

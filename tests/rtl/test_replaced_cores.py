@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import twin
-from twin.cosim.build import RTL_FOLDER
+from twin.cosim.design import RTL_FOLDER
 from twin.models.errors import InputError, SimulationError
 
 from .own_core import CORE, waveform_in

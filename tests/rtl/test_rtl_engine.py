@@ -50,8 +50,9 @@ def test_the_bundled_scenarios(name, values, simulator):
     assert_same(*both(twin.load(name, values | {"rtl.simulator": simulator} | length)))
 
 
-def test_python_wakes_once_a_turn_and_not_on_clock_edges():
+def test_python_wakes_once_a_turn_and_not_on_clock_edges(assert_explained):
     run = twin.run("betatron-fir", "rtl")
+    assert_explained(run.summary)
     assert len(run.action) == 2048 and run.summary["simulated_s"] * 250e6 == pytest.approx(188_500, rel=0.005)
     assert run.summary["rtl"]["wakes_per_turn"] == pytest.approx(1, abs=0.01)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import twin
-from twin.cosim.build import RTL_FOLDER
+from twin.cosim.design import RTL_FOLDER
 from twin.models.errors import SimulationError
 from twin.models.part import Setup
 

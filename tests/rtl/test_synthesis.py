@@ -1,11 +1,13 @@
 """Every core passes Verilator's -Wall and synthesises without a latch, and the manual lists it."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 from twin.cosim import synthesis
-from twin.cosim.build import RTL_FOLDER, Design, bundled_sources, core
+from twin.cosim.build import core
+from twin.cosim.design import RTL_FOLDER, Design, bundled_sources
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "cores.md").read_text()
 SOURCES = [*bundled_sources(), *(RTL_FOLDER / "examples").glob("*.v")]
@@ -43,3 +45,7 @@ def test_no_input_of_an_axi4_lite_slave_reaches_an_output_without_a_register(des
         design, "proc; opt_clean; tee -o output select -list i:* %co*:-$dff o:s_axil_* %i"
     )
     assert not reached.strip()
+
+
+def test_the_list_of_tools_is_explained(cli, assert_explained):
+    assert_explained(json.loads(cli("simulators", "icarus", "--no-install", "--json")[1]))

@@ -44,10 +44,11 @@ def ring(tmp_path, core=CORE):
     return twin.load("bunches", values | {"controller": controller})
 
 
-def test_a_delay_of_one_turn_for_each_bunch(tmp_path):
+def test_a_delay_of_one_turn_for_each_bunch(tmp_path, assert_explained):
     run = twin.run(ring(tmp_path))
     np.testing.assert_array_equal(run.action, [0, *run.sample[:-1]])
     assert run.action.any() and not run.summary["rtl"]["findings"] and not run.summary["dropped"]
+    assert_explained(run.summary)
     core = twin.budget(run.scenario, 1)["core"]
     assert (core["latency_cycles"], core["interval_cycles"]) == (1, 92)
 

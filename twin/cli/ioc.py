@@ -6,6 +6,7 @@ from pathlib import Path
 from twin.cli.options import add_engine, add_json, add_scenario, load_scenario, print_table
 from twin.epics.addresses import BEACON_PORT, LOOPBACK, Address
 from twin.formatting import to_json
+from twin.progress import progress_bar
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -33,7 +34,7 @@ def add_names(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from twin.epics.board import Board
+    from twin.epics.board import ServedBoard
     from twin.epics.channels import description
     from twin.epics.names import load_map
     from twin.epics.server import Ioc, serve
@@ -42,7 +43,7 @@ def execute(arguments: Namespace) -> int:
     pv_map = load_map(arguments.pv_map, arguments.prefix)
     listen = Address.parse(arguments.listen, "--listen")
     beacons = Address.parse(arguments.beacons, "--beacons", BEACON_PORT)
-    board = Board.of(scenario, arguments.engine)
+    board = ServedBoard.of(scenario, arguments.engine)
     database = Ioc(board).database(pv_map)
     if arguments.list:
         rows = [{"name": name} | description(channel) for name, channel in database.items()]
@@ -58,6 +59,7 @@ def execute(arguments: Namespace) -> int:
         print(to_json(facts) if arguments.json else text.format(**facts), flush=True)
 
     # The first episode compiles, which no client should have to wait for.
-    board.record()
+    with progress_bar(doing="Starting the server"):
+        board.record()
     serve(database, listen, beacons, ready)
     return 0

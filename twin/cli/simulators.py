@@ -1,11 +1,11 @@
 """`twin simulators`: install the HDL tools and the C++ compiler that are missing, and say which are used."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 
 from twin.cli.options import add_json, print_summary
 from twin.models import tools
 from twin.models.errors import InputError, suggest
+from twin.progress import progress_bar
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,7 +24,8 @@ def execute(arguments: Namespace) -> int:
         if name not in tools.REQUIREMENTS:
             raise InputError(f"There is no tool '{name}'. {suggest(name, tools.REQUIREMENTS)}")
     if not arguments.no_install:
-        tools.install(names, show_progress=sys.stderr.isatty())
+        with progress_bar(doing="Installing"):
+            tools.install(names)
     found = {name: tools.locate(name) for name in names}
     listing = {
         name: {"version": tool and tool.version, "path": tool and str(tool.path)}

@@ -13,8 +13,6 @@ from twin.models.part import Controller, Setup, register
 from twin.models.settings import FileName
 from twin.models.timing import Stage, delay, fifo
 
-__all__ = ["CoreState", "RegisterWrites", "RtlController"]
-
 INPUT_STAGE, CORE_STAGE, OUTPUT_STAGE = "controller.input", "controller", "controller.output"
 CONVERTER_PLACES = 2
 MARKERS = ("s_axis_tuser", "s_axis_tlast")

@@ -6,26 +6,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.cosim.failures import Failure
-from twin.cosim.plant import Plant
+from twin.cosim.rig import Rig
 from twin.engines import Options, compiled
 from twin.models.errors import InputError
 
 
-def check_against_compiled(plant: Plant) -> None:
-    record = plant.record
-    if plant.scenario.controller.engine == "rtl" or plant.scenario.rtl.top:
+def check_against_compiled(rig: Rig) -> None:
+    record = rig.record
+    if rig.scenario.controller.engine == "rtl" or rig.scenario.rtl.top:
         raise InputError(
             "rtl.match_compiled = true: the compiled engine cannot run your own controller or top level, so "
             "remove it. A core has controller.model instead."
         )
-    setup = replace(plant.setup)
-    model = compiled.simulate(plant.scenario.loop(setup), Options())
+    setup = replace(rig.setup)
+    model = compiled.simulate(rig.scenario.loop(setup), Options())
     # In the order of the data's flow, so that within one step the cause is named and not its effect.
     pairs: dict[str, tuple[NDArray[np.generic], NDArray[np.generic]]] = {
         "the turn that is sampled": (record.turns_of["controller"], model.turns_of["controller"]),
         **{
             f"the {probe.name}": (record.series[probe.name].values, model.series[probe.name].values)
-            for probe in plant.loop.probes(plant.loop.controller)
+            for probe in rig.loop.probes(rig.loop.controller)
             if not probe.reduce
         },
         "the latch time in fs": (record.applied_fs, model.applied_fs),
@@ -46,7 +46,7 @@ def check_against_compiled(plant: Plant) -> None:
             f"there are {len(record.applied_fs)} steps, but the compiled engine has {len(model.applied_fs)}"
         )
     turns = max(record.turns_of["controller"], model.turns_of["controller"], key=len)
-    turn = int(turns[first]) if problem else plant.loop.turns
+    turn = int(turns[first]) if problem else rig.loop.turns
     # What the actuator decoded shows in the series with a value a turn, long before it shows in a sample.
     for name, series in record.series.items():
         if series.block is None:
@@ -55,9 +55,10 @@ def check_against_compiled(plant: Plant) -> None:
                 turn = int(differing[0])
                 problem = f"{name} is {found[turn]}, but the compiled engine has {expected[turn]}"
     if problem:
-        suspects = ", ".join(module.top for module in plant.scenario.rtl.replace.values())
+        suspects = ", ".join(module.top for module in rig.scenario.rtl.replace.values())
         raise Failure(f"{problem}. Suspect {suspects}" if suspects else problem, turn)
 
 
 def _differing(found: NDArray[np.generic], expected: NDArray[np.generic]) -> NDArray[np.intp]:
+    """Their rows. Two NaNs are alike."""
     return np.nonzero((found != expected) & ((found == found) | (expected == expected)))[0]

@@ -8,7 +8,7 @@ from twin.cosim.modules import Prepared
 from twin.cosim.registers import Writes
 from twin.models.clock import Clock
 from twin.models.errors import InputError, suggest
-from twin.models.hdl import REGISTER_INPUTS, REGISTER_OUTPUTS, Module, Programmable
+from twin.models.hdl import REGISTER_INPUTS, REGISTER_OUTPUTS, HdlModule, Programmable
 from twin.models.part import Setup
 
 _REST_OF_AXI_LITE: dict[str, Value] = {
@@ -24,7 +24,7 @@ _ANY_WRITE_PORT = ("s_axil_awaddr", "s_axil_wdata", "s_axil_wvalid")
 class Pins:
     """Refuses a description that does not fit the module's ports, or that leaves an input floating."""
 
-    def __init__(self, module: Module, key: str, prepared: Prepared) -> None:
+    def __init__(self, module: HdlModule, key: str, prepared: Prepared) -> None:
         self.module, self.key, self.prepared, self.ports = module, key, prepared, prepared.ports
         self.names: dict[str, str] = {}
         """The module's own name for each standard port that it has."""
@@ -37,6 +37,10 @@ class Pins:
     def port(self, standard: str) -> str:
         """For messages."""
         return f"{self.prepared.name}.{self.names[standard]}"
+
+    def first_port(self, *standards: str) -> str:
+        """The first of these that it has."""
+        return self.port(next(name for name in standards if name in self))
 
     def width(self, standard: str) -> int:
         return self.ports[self.names[standard]].width
@@ -99,11 +103,8 @@ class Pins:
         for name, driver in self.module.tie.items():
             # A record's name stands for those of its fields that nothing else drives.
             fields = [own for own in self._inputs() if own.lower().startswith(f"{name.lower()}.")]
-            for own in (
-                [each for each in fields if each not in drivers]
-                if fields
-                else [self._require(name, "input", "tie")]
-            ):
+            undriven = [each for each in fields if each not in drivers]
+            for own in undriven if fields else [self._require(name, "input", "tie")]:
                 drivers[own] = self._packed(own, driver) if isinstance(driver, list) else driver
         defaults = {own: port.default for own, port in self.ports.items() if port.default is not None}
         drivers = {**defaults, **drivers}
@@ -168,6 +169,11 @@ class Pins:
         if key == "register_prefix":
             remedy = f"Correct the prefix, or name the register port's signals in {self.key}.ports."
         raise InputError(f"{self.key}.{key}: {self.prepared.name} has no {direction} '{name}'. {remedy}")
+
+
+def clock_ports(module: Programmable) -> dict[str, str]:
+    """The port of our wrapper for each further clock of the module."""
+    return {pin: f"own{number}_clk" for number, pin in enumerate(module.clocks)}
 
 
 def clock_of(given: float | str, setup: Setup) -> Clock:

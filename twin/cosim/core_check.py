@@ -16,12 +16,12 @@ from twin.controllers.rtl import RtlController
 from twin.cosim import waveforms
 from twin.cosim.build import Simulator, build
 from twin.cosim.connections import clock_of
-from twin.cosim.cores import Core, Words, core_of
+from twin.cosim.cores import UserCore, Words, core_of
 from twin.cosim.design import completed, digest, fingerprint
-from twin.cosim.exercise import QUIET_CYCLES, Exercise, Misbehaved, Played, Traffic
+from twin.cosim.exercise import QUIET_CYCLES, CoreTraffic, Exercise, Misbehaved, Played
 from twin.cosim.failures import FirmwareError
 from twin.cosim.remembering import Remembered, remembered
-from twin.cosim.session import GhdlCrash
+from twin.cosim.session import GhdlCrash, Hang
 from twin.models.activity import busy
 from twin.models.errors import InputError, SimulationError
 from twin.models.part import Setup
@@ -32,9 +32,10 @@ MOST_PERIOD_CYCLES = 4096
 MOST_CYCLES = 30_000
 """For which a run of this check should last. A slow core gets fewer words."""
 _REST_CYCLES = 4
+_GHDL_SLOWER = 8
 
 
-class Timing(NamedTuple):
+class CoreTiming(NamedTuple):
     """What the check has found out."""
 
     latency_cycles: int
@@ -47,7 +48,7 @@ class Timing(NamedTuple):
     """It has no ready, and needs its samples as far apart as they are in the loop."""
     simulator: Simulator
     """That can compile it. Icarus is preferred, as it has X and builds at once."""
-    needs_ghdl: bool
+    needs_ghdl: bool = False
     """Its netlist does not do what its VHDL does."""
     is_uncompared: bool = False
     """GHDL cannot simulate its VHDL, so that is not known."""
@@ -57,8 +58,8 @@ class Timing(NamedTuple):
 class Checked:
     """A core that keeps the stream's rules."""
 
-    core: Core
-    timing: Timing
+    core: UserCore
+    timing: CoreTiming
     setup: Setup
     """Of a fixed seed and episode, so that one check serves them all."""
     lanes: int
@@ -80,18 +81,20 @@ class Checked:
         """A core of the whole ring without a ready may count on every turn being as long as the one before."""
         return self.beats > 1 and "s_axis_tready" not in self.core.pins
 
-    def resting_traffic(self) -> Traffic:
+    def resting_traffic(self) -> CoreTraffic:
         """Each step comes once the one before it is answered."""
-        return Traffic(self.beats + self.timing.longest_cycles + _REST_CYCLES if self.is_paced else 0)
+        return CoreTraffic(self.beats + self.timing.longest_cycles + _REST_CYCLES if self.is_paced else 0)
 
-    def rough_traffic(self) -> Traffic:
+    def rough_traffic(self) -> CoreTraffic:
         """Bursts, pauses and stalls, as far as the ports allow."""
         if self.is_paced:
             return self.resting_traffic()
         pins, period = self.core.pins, self.period_cycles if self.timing.is_periodic else 0
-        return Traffic(period, "s_axis_tready" not in pins, pauses=True, stalls="m_axis_tready" in pins)
+        return CoreTraffic(
+            period, waits="s_axis_tready" not in pins, pauses=True, stalls="m_axis_tready" in pins
+        )
 
-    def exercise(self, traffic: Traffic) -> Exercise:
+    def exercise(self, traffic: CoreTraffic) -> Exercise:
         return Exercise(self.core, self.setup, traffic, self.lanes, 1 if self.is_paced else QUIET_CYCLES)
 
     def remembered(self, name: str, work: Callable[[], Remembered], *more: object) -> Remembered:
@@ -123,21 +126,21 @@ class Checked:
 def checked_core(controller: RtlController, setup: Setup, bunches: int = 0) -> Checked:
     """Raises unless the core keeps the stream's rules. In the whole ring, each step has so many `bunches`."""
     fixed = Setup(setup.scenario.model_copy(update={"seed": 0}))
-    unknown = Timing(0, 0, 0, False, "icarus", False)
+    unknown = CoreTiming(0, 0, 0, is_periodic=False, simulator="icarus")
     first = Checked(core_of(controller, setup), unknown, fixed, bunches or controller.channels)
-    timing = Timing(*first.remembered("passed", lambda: _check(first)))
+    timing = CoreTiming(*first.remembered("passed", lambda: _check(first)))
     core = replace(first.core, strobe_cycles=timing.latency_cycles)
     return replace(first, core=core.in_ghdl() if timing.needs_ghdl else core, timing=timing)
 
 
-def words_of_every_size(core: Core, shape: tuple[int, int], seed: int = 0) -> Words:
+def words_of_every_size(core: UserCore, shape: tuple[int, int], seed: int = 0) -> Words:
     """So that a core neither always saturates nor never does."""
     generator, half = np.random.default_rng(seed), core.samples.half
     return generator.integers(-half, half, shape) >> generator.integers(0, core.samples.bits, shape)
 
 
 @busy("checking the core on its own")
-def _check(checked: Checked) -> Timing:
+def _check(checked: Checked) -> CoreTiming:
     """A netlist must answer as its VHDL does, on every clock. If it does not, GHDL runs the VHDL itself."""
     core, vhdl = checked.core, checked.core.module.simulated_by_ghdl
     if not vhdl or core.module.design.native:
@@ -153,6 +156,7 @@ def _check(checked: Checked) -> Timing:
     netlist = replace(checked, core=core, timing=timing)
     steps = int(np.clip(MOST_CYCLES // 4 // timing.interval_cycles, LEAST_STEPS, 4 * WORDS))
     words, traffic = words_of_every_size(core, (steps, checked.lanes), seed=1), netlist.rough_traffic()
+    # The second half drives it into saturation.
     words[steps // 2 :] <<= core.samples.bits // 2
     words = np.clip(words, -core.samples.half, core.samples.half - 1)
     try:
@@ -164,7 +168,7 @@ def _check(checked: Checked) -> Timing:
     return timing if one == other else _measure(native)._replace(needs_ghdl=True)
 
 
-def _outcome(checked: Checked, traffic: Traffic, words: Words) -> bytes | None:
+def _outcome(checked: Checked, traffic: CoreTraffic, words: Words) -> bytes | None:
     """Its answers and their clocks, or None if it fails. The loop or the stress will then say more."""
     try:
         played = checked.exercise(traffic).once(words, checked.timing.simulator)
@@ -173,38 +177,41 @@ def _outcome(checked: Checked, traffic: Traffic, words: Words) -> bytes | None:
     return played.answers.tobytes() + played.answered.tobytes()
 
 
-def _measure(checked: Checked, shown: bool = True) -> Timing:
+def _measure(checked: Checked, shown: bool = True) -> CoreTiming:
     """Calm traffic, then fast and then rough traffic, each from a new start. All must give the same answers."""
     core, period = checked.core, checked.period_cycles
     has_ready = "s_axis_tready" in core.pins
     calm_traffic = (
-        Traffic(checked.beats + QUIET_CYCLES) if checked.is_paced else Traffic(period, waits=has_ready)
+        CoreTraffic(checked.beats + QUIET_CYCLES)
+        if checked.is_paced
+        else CoreTraffic(period, waits=has_ready)
     )
     simulator = _four_state_if_possible(checked.exercise(calm_traffic))
-    trial = _Trial(checked, simulator, shown)
+    attempt = _Attempt(checked, simulator, shown)
     if core.controller.is_strobed and core.controller.latency_cycles is None:
-        trial = replace(
-            trial, checked=replace(checked, core=replace(core, strobe_cycles=_settling_cycles(trial)))
+        attempt = replace(
+            attempt, checked=replace(checked, core=replace(core, strobe_cycles=_settling_cycles(attempt)))
         )
     words = words_of_every_size(core, (WORDS, checked.lanes))
-    first = trial.play(calm_traffic, words[:2])
+    first = attempt.play(calm_traffic, words[:2])
     step_cycles = max(int(first.answered[-1] - first.offered[0]) // 2, period)
-    words = words[
-        : max(LEAST_STEPS, (MOST_CYCLES // 8 if core.module.design.native else MOST_CYCLES) // step_cycles)
-    ]
-    calm = trial.play(calm_traffic, words)
+    most_cycles = MOST_CYCLES // _GHDL_SLOWER if core.module.design.native else MOST_CYCLES
+    words = words[: max(LEAST_STEPS, most_cycles // step_cycles)]
+    calm = attempt.play(calm_traffic, words)
     latencies, beats = calm.answered - calm.offered, checked.beats
     is_stream = has_ready or beats > 1
     try:
-        fast = trial.play(
-            Traffic(beats, waits=not is_stream), words, calm, "back to back", is_required=is_stream
+        fast = attempt.play(
+            CoreTraffic(beats, waits=not is_stream), words, calm, "back to back", is_required=is_stream
         )
     except Misbehaved:
         fast = None
     starts = (fast or calm).offered[::beats]
     interval = max(1, -(-int(starts[-1] - starts[1]) // (len(starts) - 2)))
-    timing = Timing(int(latencies.min()), int(latencies.max()), interval, not fast, simulator, False)
-    trial.play(replace(checked, timing=timing).rough_traffic(), words, calm, "under back-pressure")
+    timing = CoreTiming(
+        int(latencies.min()), int(latencies.max()), interval, is_periodic=not fast, simulator=simulator
+    )
+    attempt.play(replace(checked, timing=timing).rough_traffic(), words, calm, "under back-pressure")
     return timing
 
 
@@ -219,15 +226,15 @@ def _four_state_if_possible(exercise: Exercise) -> Simulator:
     return "icarus"
 
 
-def _settling_cycles(trial: "_Trial") -> int:
+def _settling_cycles(attempt: "_Attempt") -> int:
     """Of a core without a valid: the last clock after its strobe on which its output ever changed."""
-    checked = trial.checked
+    checked = attempt.checked
     core, beats = checked.core, checked.beats
     period = 2 * max(checked.period_cycles, beats)
     words = words_of_every_size(core, (WORDS if beats == 1 else LEAST_STEPS, checked.lanes))
     # Until its first answer is due, the output may be anything.
-    waiting = replace(trial, checked=replace(checked, core=replace(core, strobe_cycles=period - beats - 1)))
-    played = waiting.play(Traffic(period), words)
+    waiting = replace(attempt, checked=replace(checked, core=replace(core, strobe_cycles=period - beats - 1)))
+    played = waiting.play(CoreTraffic(period), words)
     changes = played.changed[played.changed >= played.offered[0]]
     starts = played.offered[::beats][np.searchsorted(played.offered[::beats], changes, side="right") - 1]
     cycles = int((changes - starts).max(initial=beats)) - beats + 1
@@ -240,7 +247,9 @@ def _settling_cycles(trial: "_Trial") -> int:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Attempt:
+    """Plays words into a core, and turns what goes wrong into a finding with a waveform."""
+
     checked: Checked
     simulator: Simulator
     shown: bool
@@ -248,7 +257,7 @@ class _Trial:
 
     def play(
         self,
-        traffic: Traffic,
+        traffic: CoreTraffic,
         words: Words,
         calm: Played | None = None,
         manner: str = "",
@@ -258,8 +267,8 @@ class _Trial:
         exercise, core = self.checked.exercise(traffic), self.checked.core
         try:
             played = exercise.once(words, self.simulator)
-            for step, lane in np.argwhere(played.answers != calm.answers)[:1] if calm else ():
-                assert calm
+            if calm and len(wrong := np.argwhere(played.answers != calm.answers)):
+                step, lane = wrong[0]
                 found, expected = (each.answers[step, lane] + core.actions.offset for each in (played, calm))
                 raise Misbehaved(
                     f"at sample {step}, {core.pins.port('m_axis_tdata')} is {found} {manner} but {expected} "
@@ -273,9 +282,9 @@ class _Trial:
                 with suppress(SimulationError):
                     exercise.once(words, simulator, path)
 
-            is_shown = self.shown and "stood still" not in str(error)
+            is_shown = self.shown and not isinstance(error, Hang)
             message = f"{core.module.name} failed its check before the loop ({self.simulator}): {error}."
             raise FirmwareError(
-                message, waveforms.kept("core", repeat, [self.simulator] * is_shown)
+                message, waveforms.kept("core", repeat, [self.simulator] if is_shown else [])
             ) from None
         return played

@@ -18,8 +18,8 @@ from twin.controllers.rtl import (
     RtlController,
 )
 from twin.cosim import crossings, registers
-from twin.cosim.connections import Pins, family_of, wire_of
-from twin.cosim.description import Bench, Value, module_text, words_for
+from twin.cosim.connections import Pins, clock_ports, family_of, wire_of
+from twin.cosim.description import Bench, Value, module_text, port_list, words_for
 from twin.cosim.design import Design, keep_generated, merged
 from twin.cosim.modules import Prepared, prepared
 from twin.models.errors import InputError
@@ -32,11 +32,12 @@ WRAPPER = "kf_user_core"
 REGISTER_WIRES = "s_axil_"
 
 
-class Format(NamedTuple):
+class PortFormat(NamedTuple):
     """Of the words on one data port."""
 
     bits: int
     point: int
+    """Bits below the binary point."""
     signed: bool
     padding_bits: int
     channels: int
@@ -76,7 +77,9 @@ class Format(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Core:
+class UserCore:
+    """A core as the scenario describes it, with the ports that were found."""
+
     controller: RtlController
     module: Prepared
     pins: Pins
@@ -84,32 +87,30 @@ class Core:
     """Of a core without a valid: after how many clocks its result is taken."""
 
     @property
-    def samples(self) -> Format:
+    def samples(self) -> PortFormat:
         own = self.controller
-        return Format(
+        return PortFormat(
             own.sample_bits, own.sample_point, own.sample_signed, own.sample_padding_bits, own.channels
         )
 
     @property
-    def actions(self) -> Format:
+    def actions(self) -> PortFormat:
         own = self.controller
-        return Format(
+        return PortFormat(
             own.action_bits, own.action_point, own.action_signed, own.action_padding_bits, own.channels
         )
 
-    def in_ghdl(self) -> "Core":
+    def in_ghdl(self) -> "UserCore":
         assert self.module.simulated_by_ghdl
         return replace(self, module=replace(self.module, design=self.module.simulated_by_ghdl))
 
     def design(self) -> Design:
+        """In a wrapper whose words are two's complement without padding, and which always has an output valid."""
         samples, actions, pins = self.samples, self.actions, self.pins
         widths = {"s_axis_tdata": samples.beat_bits, "m_axis_tdata": actions.beat_bits, "s_axil_bresp": 2}
         widths |= {"s_axil_awaddr": 32, "s_axil_wdata": 32}
-        inputs = (*INPUTS, *clock_ports(self.controller).values())
-        ports = ",\n    ".join(
-            f"{'input' if name in inputs else 'output'} wire [{widths.get(name, 1) - 1}:0] {name}"
-            for name in (*inputs, *OUTPUTS)
-        )
+        names = (*INPUTS, *clock_ports(self.controller).values(), *OUTPUTS)
+        ports = port_list({name: widths.get(name, 1) for name in names}, OUTPUTS)
         lines = [
             f"wire [{pins.width('s_axis_tdata') - 1}:0] sample;",
             f"wire [{pins.width('m_axis_tdata') - 1}:0] answer;",
@@ -143,7 +144,7 @@ class Core:
         }
         renamed |= {name: f"(offered && {name})" for name in MARKERS}
         lines.append(self.module.instance("core", pins.signals(renamed)))
-        wrapper = keep_generated(f"{WRAPPER}.sv", module_text(WRAPPER, f"\n    {ports}", lines))
+        wrapper = keep_generated(f"{WRAPPER}.sv", module_text(WRAPPER, ports, lines))
         return merged(Design(WRAPPER, (wrapper,)), [self.module.design])
 
     def place(
@@ -208,7 +209,7 @@ class Core:
         )
 
 
-def core_of(controller: RtlController, setup: Setup) -> Core:
+def core_of(controller: RtlController, setup: Setup) -> UserCore:
     module = prepared(controller, "controller", setup.scenario.rtl.simulator)
     pins = Pins(controller, "controller", module)
     optional = (*MARKERS, TURN_CLOCK)
@@ -219,15 +220,10 @@ def core_of(controller: RtlController, setup: Setup) -> Core:
             pins.check_width(standard, 1)
     pins.take_registers()
     pins.take_clocks(clock_ports(controller))
-    core = Core(controller, module, pins, controller.latency_cycles or 0)
+    core = UserCore(controller, module, pins, controller.latency_cycles or 0)
     for standard, words, key in (
         ("s_axis_tdata", core.samples, "sample"),
         ("m_axis_tdata", core.actions, "action"),
     ):
         pins.check_width(standard, (words.bits + words.padding_bits) * words.channels, f"{key}_bits")
     return core
-
-
-def clock_ports(controller: RtlController) -> dict[str, str]:
-    """The wrapper's port for each further clock of the core."""
-    return {pin: f"own{number}_clk" for number, pin in enumerate(controller.clocks)}

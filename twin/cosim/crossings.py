@@ -18,7 +18,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Literal, NamedTuple, Protocol, TypedDict
 
-from twin.cosim.description import Bench, Kept, Point, Role
+from twin.cosim.description import Bench, Kept, Role, TapPoint
 from twin.cosim.design import Design, completed, fingerprint
 from twin.cosim.remembering import remembered
 from twin.cosim.synthesis import yosys_output
@@ -98,7 +98,7 @@ def _place(watcher: Watcher, crossing: Crossing, scope: str) -> None:
                 f"{_PROBLEMS[crossing.kind].format(target=target)}. If it is safe, list it in rtl.safe_crossings."
             )
 
-    number = watcher.bench.point(Point(Role.KEEP, listener=report))
+    number = watcher.bench.point(TapPoint(Role.KEEP, listener=report))
     widths = {"SOURCE_BITS": crossing.source_bits, "TARGET_BITS": crossing.target_bits}
     watcher.bench.place(
         "kf_bench_crossing",

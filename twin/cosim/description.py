@@ -5,7 +5,7 @@ lays out the inbox and writes the Verilog. exchange.py reads the same descriptio
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -22,6 +22,9 @@ NEVER = 2**62
 """Ends a table of things that happen at rising numbers."""
 MOST_CLOCKS = 16
 MOST_EDGES = 2**62
+RECORD_HEAD = 2
+"""A record starts with the step's number and its sample."""
+LEAST_WARM_UP_CYCLES = 20
 LEAST_INBOX_WORDS = 1 << 16  # so that most scenarios share one build
 
 Value = int | str
@@ -40,6 +43,7 @@ class Role(IntEnum):
     NOTICE = 3
     """The run fails with `message`."""
     NOISE = 4
+    """The Verilog generator has drawn a number."""
     STARVED = 5
     """The ADC has run out of turns."""
 
@@ -54,18 +58,24 @@ class Kept(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Point:
+class TapPoint:
+    """A place in the bench that reports events. Its number in `Bench.points` is its name in them."""
+
     role: Role
     feeder: str = ""
+    """The stage that an item leaves here."""
     stage: str = ""
+    """And the one that it enters."""
     port: str = ""
     """For messages: the pins at which the item passes."""
     words: int = 0
+    """Of 64 bits, that each event carries as its data."""
     floats: int = 0
     """So many float32 values of the data are the input of a model further on."""
     renumbers: bool = False
     """The lowest 32 bits of the data are the item's number."""
     listener: Callable[[Kept], None] | None = None
+    """Is given its events, a few thousand turns at a time."""
     message: Callable[[int, int], str] | None = None
     """From the event's fill and data."""
 
@@ -103,7 +113,7 @@ class LatchField(NamedTuple):
 class Bench:
     """A bench being described. Describe taps in the order of the data's flow: that is their order in an instant."""
 
-    points: list[Point] = field(default_factory=list)
+    points: list[TapPoint] = field(default_factory=list)
     domains: dict[str, Domain] = field(default_factory=dict)
     answers: list[Answer] = field(default_factory=list)
     latch_fields: list[LatchField] = field(default_factory=list)
@@ -115,8 +125,8 @@ class Bench:
     """The episode starts once all of these are high."""
     concluded: list[str] = field(default_factory=list)
     """And the bench finishes once all of these are."""
-    head: list[int] = field(default_factory=lambda: [0, 20])
-    """The start of the inbox, which every message rewrites."""
+    head: list[int] = field(default_factory=lambda: [0, LEAST_WARM_UP_CYCLES])
+    """The start of the inbox, which every message rewrites. Its first words are at OVER_AT and WARM_UP_AT."""
     _tables: dict[int, list[int]] = field(default_factory=dict)
     _clock_tables: dict[str, list[int]] = field(default_factory=dict)
     _wires: dict[str, int] = field(default_factory=dict)
@@ -128,7 +138,10 @@ class Bench:
         return len(self.head) - words
 
     def table(self, numbers: Iterable[int]) -> int:
-        """Settings of one episode. Returns the address of the word that points to them."""
+        """Settings of one episode. Returns the address of the word that points to them.
+
+        A list is not copied, so its owner may fill it in until the first message is made.
+        """
         slot = self.new_field(1)
         self._tables[slot] = numbers if isinstance(numbers, list) else list(numbers)
         return slot
@@ -141,7 +154,8 @@ class Bench:
         if name not in self.domains:
             if len(self.domains) == MOST_CLOCKS:
                 raise InputError(f"The loop has more than {MOST_CLOCKS} clocks. Let some pins share one.")
-            self._clock_tables[name] = [*clock_numbers(clock), False]
+            uses_falling_edges = False
+            self._clock_tables[name] = [*clock_numbers(clock), uses_falling_edges]
             parameters = {"NUMBER": len(self.domains), "TABLE": self.table(self._clock_tables[name])}
             domain = self.domains[name] = Domain(clock, name, f"{name}_edge")
             self.wires(**{domain.edge: 64}, **({} if name == "aclk" else {name: 1}))
@@ -164,16 +178,16 @@ class Bench:
     ) -> None:
         self._lines.append(instance(module, name, parameters or {}, ports))
 
-    def point(self, point: Point) -> int:
+    def point(self, point: TapPoint) -> int:
         self.points.append(point)
         return len(self.points) - 1
 
     def notice(self, message: Callable[[int, int], str]) -> int:
-        return self.point(Point(Role.NOTICE, message=message))
+        return self.point(TapPoint(Role.NOTICE, message=message))
 
     def tap(
         self,
-        point: Point,
+        point: TapPoint,
         clock: str,
         moves: str,
         data: Value = 0,
@@ -236,6 +250,13 @@ def instance(module: str, name: str, parameters: Mapping[str, Value], ports: Map
     return f"{module} {f'#({settings}) ' if settings else ''}{name} (\n      {connections});"
 
 
+def port_list(widths: Mapping[str, int], outputs: Container[str]) -> str:
+    return ",".join(
+        f"\n    {'output' if name in outputs else 'input'} wire [{bits - 1}:0] {name}"
+        for name, bits in widths.items()
+    )
+
+
 def module_text(name: str, ports: str, lines: Iterable[str], timescale: str = "1ns / 1ps") -> str:
     body = "".join(f"  {line}\n" for line in lines)
     return (
@@ -253,12 +274,14 @@ def words_for(bits: int) -> int:
 
 
 def clock_numbers(clock: Clock) -> list[int]:
-    """The settings of kf_bench_clock."""
+    """The settings of kf_bench_clock: the phase, and the period as a whole part, a remainder and a denominator."""
     numerator, denominator = clock.period_fs.as_integer_ratio()
     if denominator > MOST_EDGES:
         # The largest fraction below the period whose denominator fits gives the same edges that far.
         numerator, denominator = clock.period_fs.limit_denominator(MOST_EDGES).as_integer_ratio()
         if numerator > clock.period_fs * denominator:
+            # The nearest fraction p/q lies above, so take its lower neighbour a/b in the Farey sequence: the one
+            # with p b - q a = 1 and the largest b that fits.
             below = MOST_EDGES - (MOST_EDGES - pow(numerator, -1, denominator)) % denominator
             numerator, denominator = (numerator * below - 1) // denominator, below
     return [clock.phase_fs, *divmod(numerator, denominator), denominator]

@@ -8,10 +8,12 @@ from pathlib import Path
 from twin.cosim import firmware, waveforms
 from twin.cosim.build import Build, Simulator
 from twin.cosim.comparing import check_against_compiled
+from twin.cosim.coverage import covered
 from twin.cosim.exchange import Exchange
 from twin.cosim.failures import Failure, FirmwareError, unsupported
-from twin.cosim.plant import Plant
-from twin.cosim.session import Window, start
+from twin.cosim.rig import Rig
+from twin.cosim.session import Hang, Window, start
+from twin.cosim.sources import gathered, modules_of
 from twin.engines import Options
 from twin.engines.record import Record
 from twin.models.errors import SimulationError
@@ -30,15 +32,15 @@ def simulate(loop: Loop, options: Options) -> Record:
     assert options.setup
     scenario = options.setup.scenario.ring("The rtl engine")
     if scenario.beam.wiring:
-        from twin.cosim import frames
+        from twin.cosim import frames  # with the parser, which a loop of bundled cores need not wait for
 
         return frames.simulate(loop, options)
-    plant, rtl = described(loop, options.setup, options.trace), scenario.rtl
+    rig, rtl = described(loop, options.setup, options.trace), scenario.rtl
     with ExitStack() as stack:
         window = (
             Window(stack.enter_context(waveforms.writing(options.waveform))) if options.waveform else None
         )
-        failure = _play(plant, plant.built(rtl.simulator, bool(window)), window, options.progress)
+        failure = _play(rig, rig.built(rtl.simulator, bool(window)), window, options.progress)
     if failure:  # raised only once the waveform is whole
         error, turn = failure
         if isinstance(error, FirmwareError):
@@ -46,23 +48,21 @@ def simulate(loop: Loop, options: Options) -> Record:
         when = f"In {error}" if isinstance(error, Failure) else f"After turn {turn}, {error}"
         message = f"{when} (seed {scenario.seed}, episode {options.setup.episode}, {rtl.simulator})."
         shown = options.waveform or (
-            None if "stood still" in message else waveform_around(options.setup, turn)
+            None if isinstance(error, Hang) else waveform_around(options.setup, turn)
         )
         raise FirmwareError(message if shown else f"{message} Add --vcd FILE to see it.", shown)
-    return plant.record
+    return rig.record
 
 
 def require_tools(scenario: Scenario) -> None:
     """Raise now if the rtl engine would miss a simulator for this scenario."""
     if isinstance(scenario, RingScenario):
-        from twin.cosim.sources import gathered, modules_of
-
         require(scenario.rtl.simulator)
         if any(gathered(module, key).vhdl for key, module in modules_of(scenario).items()):
             require("ghdl")
 
 
-def described(loop: Loop, setup: Setup, trace: bool = False) -> Plant:
+def described(loop: Loop, setup: Setup, trace: bool = False) -> Rig:
     """The loop with its bench."""
     scenario = setup.scenario
     if scenario.detector.readout:
@@ -82,14 +82,14 @@ def described(loop: Loop, setup: Setup, trace: bool = False) -> Plant:
         from twin.cosim import own_top
 
         return own_top.described(loop, setup, trace)
-    plant = Plant(loop, setup, Record(loop, trace))
+    rig = Rig(loop, setup, Record(loop, trace))
     if scenario.rtl.replace:
         from twin.cosim import replacing
 
-        replacing.describe(plant)
+        replacing.describe(rig)
     else:
-        firmware.describe(plant)
-    return plant
+        firmware.describe(rig)
+    return rig
 
 
 def waveform_around(setup: Setup, turn: int) -> Path | None:
@@ -101,9 +101,9 @@ def waveform_around(setup: Setup, turn: int) -> Path | None:
 
     def repeat(simulator: Simulator, path: Path) -> None:
         fresh = replace(setup)
-        plant = described(fresh.scenario.loop(fresh), fresh)
-        window = Window(path, first_fs, plant.beat_fs(turn + TURNS_AROUND[1], 0))
-        _play(plant, plant.built(simulator, waves=True), window, None, judged=False)
+        rig = described(fresh.scenario.loop(fresh), fresh)
+        window = Window(path, first_fs, rig.beat_fs(turn + TURNS_AROUND[1], 0))
+        _play(rig, rig.built(simulator, waves=True), window, None, judged=False)
 
     allowed = ("icarus", setup.scenario.rtl.simulator)
     simulators = [each for each, most in MOST_REPEATED_TURNS.items() if each in allowed and turn < most]
@@ -111,15 +111,15 @@ def waveform_around(setup: Setup, turn: int) -> Path | None:
 
 
 def _play(
-    plant: Plant,
+    rig: Rig,
     compiled: Build,
     window: Window | None,
     progress: Callable[[int], object] | None,
     judged: bool = True,
 ) -> tuple[Failure | SimulationError, int] | None:
     """Run the episode and complete its record. Returns what went wrong, if anything did, and in which turn."""
-    with start(compiled, plant.scenario.rtl.timeout_s, window) as session:
-        exchange = Exchange(plant, session)
+    with start(compiled, rig.scenario.rtl.timeout_s, window) as session:
+        exchange = Exchange(rig, session)
         try:
             exchange.run(progress)
             session.conclude()
@@ -133,28 +133,26 @@ def _play(
 
 
 def _conclude(exchange: Exchange) -> None:
-    plant, compiled = exchange.plant, exchange.session.compiled
-    for complete in plant.completions:
+    rig, compiled = exchange.rig, exchange.session.compiled
+    for complete in rig.completions:
         complete(exchange.tracks.counts)
-    record = plant.record.close(exchange.tracks.counts)
-    for outcome in plant.outcomes:
+    record = rig.record.close(exchange.tracks.counts)
+    for outcome in rig.outcomes:
         record.outcome |= outcome()
-    if plant.scenario.rtl.match_compiled:
-        check_against_compiled(plant)
+    if rig.scenario.rtl.match_compiled:
+        check_against_compiled(rig)
+    turns = rig.loop.turn_clock.edge_after(int(exchange.cursor["now_fs"]))
     report = record.outcome["rtl"] = {
         "simulator": compiled.simulator,
         "firmware_hash": compiled.firmware_hash,
-        "wakes_per_turn": int(exchange.cursor["wakes"])
-        / plant.loop.turn_clock.edge_after(int(exchange.cursor["now_fs"])),
+        "wakes_per_turn": int(exchange.cursor["wakes"]) / turns,
         "registers": {
-            name: None if f"rtl.registers.{name}" in plant.unmeasured else value
-            for name, value in plant.statuses.items()
+            name: None if f"rtl.registers.{name}" in rig.unmeasured else value
+            for name, value in rig.statuses.items()
         },
     }
     if compiled.design.folder:
-        from twin.cosim.coverage import covered
-
         coverage, unreached = covered(exchange.session.coverage, compiled)
-        report |= {"findings": plant.findings, "coverage": coverage}
-        report |= {"never_reached": plant.never_reached + unreached}
-        report |= {"unmeasured": [key for key in plant.unmeasured if not key.startswith("rtl.")]}
+        report |= {"findings": rig.findings, "coverage": coverage}
+        report |= {"never_reached": rig.never_reached + unreached}
+        report |= {"unmeasured": [key for key in rig.unmeasured if not key.startswith("rtl.")]}

@@ -10,7 +10,7 @@ from twin.cosim.events import DATA, Events, Fate, fates_of, fills_of, points_of
 from twin.cosim.failures import Failure
 from twin.cosim.ledger import KEPT_DATA, KEPT_POINT, KEPT_TIME, KEPT_TURN, NONE
 from twin.cosim.model_calls import entry_for, runner
-from twin.cosim.plant import Plant
+from twin.cosim.rig import Rig
 from twin.cosim.session import Session
 from twin.cosim.tracking import Tracks
 from twin.models.block import CHUNK_TURNS
@@ -28,10 +28,10 @@ PROBLEMS = {
 
 
 class Exchange:
-    def __init__(self, plant: Plant, session: Session) -> None:
-        self.plant, self.session, self.loop = plant, session, plant.loop
-        self._first_message = plant.bench.first_message()
-        self.tracks = Tracks(plant)
+    def __init__(self, rig: Rig, session: Session) -> None:
+        self.rig, self.session, self.loop = rig, session, rig.loop
+        self._first_message = rig.bench.first_message()
+        self.tracks = Tracks(rig)
         self.ledger = self.tracks.ledger
         self.cursor = self.ledger.cursors[0]
         self.cursor["address"], self.cursor["handle"] = session.address, session.handle
@@ -40,12 +40,12 @@ class Exchange:
 
     def run(self, progress: Callable[[int], object] | None) -> None:
         """Play the episode to its end, read the registers, and give the record its logs."""
-        plant, cursor = self.plant, self.cursor
-        if plant.noise:
-            plant.noise.external[0] = True
+        rig, cursor = self.rig, self.cursor
+        if rig.noise:
+            rig.noise.external[0] = True
         compile_it = self.loop.turns >= COMPILING_TURNS[self.session.compiled.harness]
-        uniforms = plant.noise.uniforms if plant.noise else None
-        drive = runner(self.ledger, plant.record, self.tracks.models, uniforms, compile_it)
+        uniforms = rig.noise.uniforms if rig.noise else None
+        drive = runner(self.ledger, rig.record, self.tracks.models, uniforms, compile_it)
         self._take(self.session.exchange(self._first_message))
         shown_turns = 0
         while (status := drive()) != following.OVER:
@@ -73,7 +73,7 @@ class Exchange:
         self._absorb()
 
     def turn_now(self) -> int:
-        return self.plant.turn_at(int(self.cursor["now_fs"]))
+        return self.rig.turn_at(int(self.cursor["now_fs"]))
 
     def _take(self, events: Events) -> None:
         """Icarus may send more than there is room for. Those of one instant must stay together."""
@@ -87,26 +87,26 @@ class Exchange:
         self._take_events(self.ledger, count)
 
     def _read_registers(self) -> None:
-        points, is_finished = self.plant.bench.points, False
+        points, is_finished = self.rig.bench.points, False
         while not is_finished:
             events = self.session.exchange(self.ledger.inbox)
             is_finished = bool(events[-1, DATA])
             columns = (points_of(events), fates_of(events), fills_of(events), events[:, DATA])
             for number, fate, fill, data in zip(*(column[:-1].tolist() for column in columns), strict=True):
-                if names := self.plant.status_points.get(number):
-                    self.plant.statuses[names[fill]] = None if fate else data
+                if names := self.rig.status_points.get(number):
+                    self.rig.statuses[names[fill]] = None if fate else data
                 elif message := points[number].message:
                     raise Failure(message(fill, data), self.turn_now())
 
     def _absorb(self) -> None:
         rows = self.ledger.kept[: self.cursor["kept_rows"]]
         self.cursor["kept_rows"] = 0
-        for number, point in enumerate(self.plant.bench.points):
+        for number, point in enumerate(self.rig.bench.points):
             if point.listener and len(own := rows[rows[:, KEPT_POINT] == number]):
                 words = own[:, KEPT_DATA : KEPT_DATA + point.words].astype(np.uint64)
                 point.listener(Kept(own[:, KEPT_TURN], own[:, KEPT_TIME], words))
         entered, left = self.tracks.take_logs()
-        record, counts = self.plant.record, self.tracks.counts
+        record, counts = self.rig.record, self.tracks.counts
         if "link" in counts and counts["link"].dropped and counts["link.fifo"].dropped:
             raise InputError(
                 "The rtl engine cannot place a link fault by its turn once link.fifo has overflowed. "
@@ -121,7 +121,7 @@ class Exchange:
 
     def _fault(self, status: int) -> Failure:
         cursor, ledger = self.cursor, self.ledger
-        point, number = self.plant.bench.points[cursor["fault_point"]], int(cursor["fault_track"])
+        point, number = self.rig.bench.points[cursor["fault_point"]], int(cursor["fault_track"])
         if status == following.COMPLAINT and point.message:
             return Failure(
                 point.message(int(cursor["fault_fill"]), int(cursor["fault_data"])), self.turn_now()
@@ -134,9 +134,9 @@ class Exchange:
             problem = "kf_pcg32_uniform.m_axis has not given this step's draws, which take 32 fabric clocks an action"
             return Failure(problem, turn)
         if status == following.SILENT:
-            point = next(each for each in self.plant.bench.points if each.feeder == name)
+            point = next(each for each in self.rig.bench.points if each.feeder == name)
             problem = (
-                f"has been silent for {self.plant.scenario.rtl.silence_turns} turns (rtl.silence_turns), while "
+                f"has been silent for {self.rig.scenario.rtl.silence_turns} turns (rtl.silence_turns), while "
                 f"'{name}' holds {held} of the {track['words']} words that it took"
             )
             if track["late_turn"] != NONE:
@@ -147,7 +147,7 @@ class Exchange:
             problem = "gave a word that no input accounts for. It must give one word for each that it takes"
         else:
             problem = PROBLEMS[Fate(cursor["fault_fill"])]
-        suspect = self.plant.suspects.get(name, "") if point.role != Role.NOISE else ""
+        suspect = self.rig.suspects.get(name, "") if point.role != Role.NOISE else ""
         return Failure(
             f"{point.port or f'The output of {name!r}'} {problem}{suspect and f'. {suspect}'}", turn
         )

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.cosim.build import Simulator, build
-from twin.cosim.cores import Core, Words
-from twin.cosim.description import Bench, Point, Role, joined, words_for
+from twin.cosim.cores import UserCore, Words
+from twin.cosim.description import Bench, Role, TapPoint, joined, words_for
 from twin.cosim.design import Design
 from twin.cosim.events import DATA, TIME_FS, Events, Fate, fates_of, fills_of, points_of
 from twin.cosim.session import Session, Window, start
@@ -24,7 +24,7 @@ MOST_BEATS = 1 << 15
 _NO_MESSAGE = np.zeros(0, np.int64)
 
 
-class Traffic(NamedTuple):
+class CoreTraffic(NamedTuple):
     """How the words come. With none of these, they follow each other as fast as the core takes them."""
 
     period_cycles: int = 0
@@ -53,9 +53,9 @@ class Misbehaved(SimulationError):
 class Exercise:
     """The bench. A step is one beat, or in the whole ring all of a turn's bunches."""
 
-    core: Core
+    core: UserCore
     setup: Setup
-    traffic: Traffic
+    traffic: CoreTraffic
     lanes: int
     """Words in a step."""
     quiet_cycles: int = QUIET_CYCLES
@@ -63,32 +63,34 @@ class Exercise:
     bench: Bench = field(default_factory=Bench)
 
     def __post_init__(self) -> None:
-        bench, core, traffic = self.bench, self.core, self.traffic
+        bench, core = self.bench, self.core
         self.beats = -(-self.lanes // core.samples.channels)
         self._blocks = self._steps = 0
         bench.clock("aclk", self.setup.fabric_clock)
         self._field = bench.new_field(2)
         core.place(bench, self.setup)
         bench.wires(cycle=32, player_lacks=1)
-        self._offer = tap_offers(bench, Point(Role.KEEP, port="s_axis_tready"), core, fill="cycle")
-        answer = Point(Role.KEEP, port="m_axis_tdata", words=words_for(core.actions.beat_bits))
+        self._offer = tap_offers(bench, TapPoint(Role.KEEP, port="s_axis_tready"), core, fill="cycle")
+        answer = TapPoint(Role.KEEP, port="m_axis_tdata", words=words_for(core.actions.beat_bits))
         moves, bits = "m_axis_tvalid && m_axis_tready", core.actions.beat_bits
         self._answer = bench.tap(answer, "aclk", moves, "m_axis_tdata", bits, fill="cycle")
-        shadow = {"shadow_valid": "m_axis_tvalid", "shadow_data": "m_axis_tdata"}
-        stream = {"valid": "m_axis_tvalid", "ready": "m_axis_tready", "data": "m_axis_tdata"}
-        bench.place(
-            "kf_bench_rules", "rules", {"POINT": self._answer, "WIDTH": bits}, clk="aclk", **stream, **shadow
-        )
+        watch_the_rules(bench, self._answer, bits)
         bench.add(f"logic [{bits - 1}:0] earlier;", "always @(posedge aclk) earlier <= m_axis_tdata;")
         changes = f"{core.controller.is_strobed:d} && m_axis_tdata !== earlier"
-        self._change = bench.tap(Point(Role.KEEP), "aclk", changes, fill="cycle")
-        self._done = bench.point(Point(Role.KEEP))
+        self._change = bench.tap(TapPoint(Role.KEEP), "aclk", changes, fill="cycle")
+        self._done = bench.point(TapPoint(Role.KEEP))
+        self._place_the_player()
+
+    def _place_the_player(self) -> None:
+        bench, core, traffic = self.bench, self.core, self.traffic
         turn_cycles = self.setup.turn_clock.period_fs / self.setup.fabric_clock.period_fs
         patience = round(self.setup.scenario.rtl.silence_turns * turn_cycles) + QUIET_CYCLES
-        clears = traffic.pauses and not core.controller.is_strobed
-        flags = traffic.waits << 3 | traffic.pauses << 2 | traffic.stalls << 1 | clears
-        self._settings = [0, traffic.period_cycles, patience, self.quiet_cycles, self.beats, flags]
-        parameters = {"FIELD": self._field, "TABLE": bench.table(self._settings), "DONE": self._done}
+        # A core that reads its data without looking at valid then gives other answers.
+        clears_in_pauses = traffic.pauses and not core.controller.is_strobed
+        flags = traffic.waits << 3 | traffic.pauses << 2 | traffic.stalls << 1 | clears_in_pauses
+        # In the order in which kf_bench_player reads them. The first is the address of the words, known below.
+        settings = [0, traffic.period_cycles, patience, self.quiet_cycles, self.beats, flags]
+        parameters = {"FIELD": self._field, "TABLE": bench.table(settings), "DONE": self._done}
         bench.place(
             "kf_bench_player",
             "player",
@@ -106,7 +108,7 @@ class Exercise:
             lacks="player_lacks",
         )
         bench.lacking.append("player_lacks")
-        self._settings[0] = len(bench.first_message())
+        settings[0] = len(bench.first_message())
         self._inbox = bench.first_message()
 
     def design(self) -> Design:
@@ -166,14 +168,15 @@ class Exercise:
         offers, answers, changes = (
             events[(points == each) & is_main] for each in (self._offer, self._answer, self._change)
         )
-        for complaint in self._complaints(events)[:1, None]:
-            raise self._complaint(complaint, int(np.searchsorted(answers[:, TIME_FS], complaint[0, TIME_FS])))
+        if len(first := self._complaints(events)[:1]):
+            raise self._complaint(first, int(np.searchsorted(answers[:, TIME_FS], first[0, TIME_FS])))
         early = np.flatnonzero(answers[: len(offers), TIME_FS] < offers[: len(answers), TIME_FS])
         if len(early) or len(answers) > len(offers):
             beat = int(early[0]) if len(early) else len(offers)
             raise self._error(beat, "m_axis_tvalid", "gave more answers than the core has taken samples")
         if len(answers) < steps * self.beats:
             raise self._silence(events[points == self._done], fills_of(offers), fills_of(answers))
+        # A wide answer's higher words are reported first, and its lowest last.
         words = np.roll(events[points == self._answer, DATA].reshape(len(answers), -1), 1, axis=1)
         given = self.core.actions.unpacked(words).reshape(steps, -1)[:, : self.lanes]
         return Played(given, fills_of(offers), fills_of(answers), fills_of(changes))
@@ -189,7 +192,8 @@ class Exercise:
         return self._error(beat, point.port.replace("tdata", "tvalid"), "is X or Z")
 
     def _silence(self, done: Events, offered: NDArray[np.int64], answered: NDArray[np.int64]) -> Misbehaved:
-        if done[0, DATA] and fills_of(done)[0] == len(answered):
+        still_offers, taken = done[0, DATA], fills_of(done)[0]
+        if still_offers and taken == len(answered):
             return self._error(
                 len(answered), "s_axis_tready", "stays low, so the core never takes the sample"
             )
@@ -203,12 +207,28 @@ class Exercise:
         return self._error(beat, "m_axis_tvalid", "stays low, so the core never answers")
 
     def _error(self, beat: int, standard: str, problem: str) -> Misbehaved:
-        pins = self.core.pins
-        port = pins.port(next(name for name in (standard, "m_axis_tvalid", "m_axis_tdata") if name in pins))
+        port = self.core.pins.first_port(standard, "m_axis_tvalid", "m_axis_tdata")
         return Misbehaved(f"at sample {self._steps + beat // self.beats}, {port} {problem}")
 
 
-def tap_offers(bench: Bench, point: Point, core: Core, fill: str = "0") -> int:
+def watch_the_rules(
+    bench: Bench, point: int, bits: int, shadow: tuple[str, str] = ("m_axis_tvalid", "m_axis_tdata")
+) -> None:
+    """Of the core's output stream. `shadow` has the valid and the data of a second copy, which must be the same."""
+    bench.place(
+        "kf_bench_rules",
+        "rules",
+        {"POINT": point, "WIDTH": bits},
+        clk="aclk",
+        valid="m_axis_tvalid",
+        ready="m_axis_tready",
+        data="m_axis_tdata",
+        shadow_valid=shadow[0],
+        shadow_data=shadow[1],
+    )
+
+
+def tap_offers(bench: Bench, point: TapPoint, core: UserCore, fill: str = "0") -> int:
     """A word enters the core when it is first on offer. One with `ap_ctrl` works on it long before it takes it."""
     bench.add(
         "logic offer_waits = 0;",

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from twin.cosim import registers
-from twin.cosim.description import Kept, Point, Role, Value, joined, words_for
+from twin.cosim.description import RECORD_HEAD, Kept, Role, TapPoint, Value, joined, words_for
 from twin.cosim.design import Design
 from twin.cosim.failures import Failure, unsupported
 from twin.cosim.faults import attachment_of, refuse_faults_in_verilog
-from twin.cosim.plant import RECORD_HEAD, Plant, Stream
+from twin.cosim.rig import Rig, Stream
 from twin.cosim.tracking import MOST_STEPS_AHEAD
 from twin.models.block import Outcome
 from twin.models.loop import Loop
@@ -32,10 +33,10 @@ _DMA = Stream("m_axis_dma_tvalid", "m_axis_dma_tready", "m_axis_dma_tdata", "kf_
 
 
 @dataclass
-class Firmware:
+class BundledTop:
     """What a part's `attachment` is called with. It describes the part's side of the bench, and its taps."""
 
-    plant: Plant
+    rig: Rig
     parameters: dict[str, Value] = field(default_factory=dict)
     """Of kf_top."""
     defines: dict[str, Value] = field(default_factory=dict)
@@ -50,30 +51,32 @@ class Firmware:
 
     def connect(self, **widths: int) -> None:
         """Ports of kf_top, to wires of the same names."""
-        self.plant.bench.wires(**widths)
+        self.rig.bench.wires(**widths)
         self.ports |= {name: name for name in widths}
 
     def connect_stream(self, stream: Stream, bits: int) -> None:
         self.connect(**{stream.valid: 1, stream.ready: 1, stream.data: bits})
 
 
-def describe(plant: Plant) -> Design:
+def describe(rig: Rig) -> Design:
     """Refuses, by name, whatever the bench cannot do as the other engines would. Returns kf_top as it is used."""
-    firmware, loop, bench = Firmware(plant), plant.loop, plant.bench
-    before, after = stages_around_the_controller(loop, plant.setup)
-    link, actuator = (_required(plant, table) for table in ("link", "actuator"))
-    logic = attachment_of(plant.setup, "controller")
+    firmware, loop, bench = BundledTop(rig), rig.loop, rig.bench
+    before, after = stages_around_the_controller(loop, rig.setup)
+    link, actuator = (_required(rig, table) for table in ("link", "actuator"))
+    logic = attachment_of(rig.setup, "controller")
     record_values = max(loop.controller.width, 0 if logic else LEAST_RECORD_VALUES)
     record_bits = 32 * (RECORD_HEAD + record_values)
 
     bench.wires(lacks_frame=1)
-    plant.play_adc("lacks_frame")
+    rig.play_adc("lacks_frame")
     firmware.connect(s_axis_adc_tdata=192, s_axis_adc_tuser=1, s_axis_adc_tvalid=1)
     link(firmware)
     filters = before[: -len(loop.controller.stages)]
-    modelled = [*(filters if logic else before), *after, "dma", *["link"] * firmware.link_takes_faults]
-    refuse_faults_in_verilog(loop, plant.setup, modelled)
-    _tap_the_sensing(plant)
+    modelled = [*(filters if logic else before), *after, "dma"]
+    if firmware.link_takes_faults:
+        modelled.append("link")
+    refuse_faults_in_verilog(loop, rig.setup, modelled)
+    _tap_the_sensing(rig)
     firmware.connect_stream(SAMPLES, 32)
     firmware.connect_stream(RECORDS, record_bits)
     firmware.connect_stream(ACTIONS, 32 * loop.actions)
@@ -82,23 +85,23 @@ def describe(plant: Plant) -> Design:
         if filters:
             firmware.samples = Stream("filtered_valid", "filtered_ready", "filtered")
             bench.wires(filtered=32, filtered_valid=1, filtered_ready=1)
-            plant.play_models(filters, SAMPLES, firmware.samples, 1)
+            rig.play_models(filters, SAMPLES, firmware.samples, 1)
         logic(firmware)
     else:
-        plant.play_models(before, SAMPLES, RECORDS, record_values, record=True)
+        rig.play_models(before, SAMPLES, RECORDS, record_values, record=True)
     _take_the_noise(firmware, is_modelled=not logic)
     made = loop.width_of(loop.maker_of_words_leaving(after[-1])) if after else loop.actions
-    plant.play_models(after, ACTIONS, TO_ACTUATOR, made)
+    rig.play_models(after, ACTIONS, TO_ACTUATOR, made)
     actuator(firmware)
     firmware.connect_stream(TO_ACTUATOR, 32 * max(made, int(firmware.parameters.get("ACTUATOR_ACTIONS", 1))))
     _record(firmware, record_bits)
     _control(firmware)
 
     parameters = firmware.parameters | {
-        f"{name.upper()}_FIFO_DEPTH": plant.stage(f"{name}.fifo").capacity
+        f"{name.upper()}_FIFO_DEPTH": rig.stage(f"{name}.fifo").capacity
         for name in ("link", "select", "gate", "spy")
     }
-    parameters |= {"SYNC_STAGES": plant.setup.fabric.synchronisers, "RECORD_VALUES": record_values}
+    parameters |= {"SYNC_STAGES": rig.setup.fabric.synchronisers, "RECORD_VALUES": record_values}
     # The second that the far end needs to see the link go down is not simulated.
     parameters |= {"ACTIONS": loop.actions, "PMA_INIT_CYCLES": 128}
     clocks = {name: name for name in ("aclk", "aresetn", "kapture_clk", "tx_clk", "rx_clk", "actuator_clk")}
@@ -108,10 +111,10 @@ def describe(plant: Plant) -> Design:
     return top
 
 
-def _required(plant: Plant, table: str) -> Callable[[Firmware], None]:
-    attach = attachment_of(plant.setup, table)
+def _required(rig: Rig, table: str) -> Callable[[BundledTop], None]:
+    attach = attachment_of(rig.setup, table)
     if attach is None:
-        kind = getattr(plant.scenario, table).kind
+        kind = getattr(rig.scenario, table).kind
         raise unsupported(f"{table}.kind = '{kind}'", "has no firmware that does what its blocks do")
     return attach
 
@@ -131,21 +134,21 @@ def stages_around_the_controller(loop: Loop, setup: Setup) -> tuple[list[str], l
     return between[:split], between[split:]
 
 
-def _tap_the_sensing(plant: Plant) -> None:
+def _tap_the_sensing(rig: Rig) -> None:
     """A FIFO that should drop, and holds its ready low instead, loses the word all the same."""
-    bench, samples = plant.bench, plant.setup.samples
+    bench, samples = rig.bench, rig.setup.samples
     passed = 0
 
     def check_tlast(kept: Kept) -> None:
         nonlocal passed
         numbers = passed + 1 + np.arange(len(kept.turns))
         lasts, passed = kept.words[:, 0] >> 32, int(numbers[-1])
-        for row in np.flatnonzero(lasts != (numbers == samples))[:1]:
+        if (row := _first(lasts != (numbers == samples))) is not None:
             problem = f"kf_aie_gate.m_axis_tlast is {lasts[row]} on sample {numbers[row]} of {samples}"
             raise Failure(problem, int(kept.turns[row]))
 
     bench.tap(
-        plant.entry("select.fifo", "kf_bunch_select.m_axis"),
+        rig.entry("select.fifo", "kf_bunch_select.m_axis"),
         "rx_clk",
         "dut.selected_valid",
         "dut.selected",
@@ -153,12 +156,12 @@ def _tap_the_sensing(plant: Plant) -> None:
         fate="dut.select_overflow || !dut.unused_select_ready",
         fill="dut.select_fill",
     )
-    point = plant.entry("scale", "kf_top.select_fifo.m_axis")
+    point = rig.entry("scale", "kf_top.select_fifo.m_axis")
     bench.tap(point, "aclk", "dut.code_valid && dut.code_ready", "dut.code", 12)
-    point, fate = plant.entry("gate", "kf_gain_offset.m_axis"), "dut.gate_open ? `KF_ENTERS : `KF_DISCARDED"
+    point, fate = rig.entry("gate", "kf_gain_offset.m_axis"), "dut.gate_open ? `KF_ENTERS : `KF_DISCARDED"
     bench.tap(point, "aclk", "dut.sample_valid && dut.sample_ready", "dut.sample", 32, fate=fate)
     bench.tap(
-        replace(plant.entry("gate.fifo", "kf_aie_gate.m_axis"), words=1, listener=check_tlast),
+        replace(rig.entry("gate.fifo", "kf_aie_gate.m_axis"), words=1, listener=check_tlast),
         "aclk",
         "dut.gated_valid && dut.gated_ready",
         "{dut.gated_last, dut.gated}",
@@ -168,32 +171,32 @@ def _tap_the_sensing(plant: Plant) -> None:
     )
 
 
-def _take_the_noise(firmware: Firmware, is_modelled: bool) -> None:
-    plant, bench = firmware.plant, firmware.plant.bench
-    explorer = getattr(plant.loop.controller.state, "explorer", None) if is_modelled else None
-    plant.noise = explorer.noise if explorer else None
-    draws = len(plant.noise.uniforms) if plant.noise else 0
+def _take_the_noise(firmware: BundledTop, is_modelled: bool) -> None:
+    rig, bench = firmware.rig, firmware.rig.bench
+    explorer = getattr(rig.loop.controller.state, "explorer", None) if is_modelled else None
+    rig.noise = explorer.noise if explorer else None
+    draws = len(rig.noise.uniforms) if rig.noise else 0
     bench.warm_up(2 * WARM_UP_STEPS * draws)
-    table = [plant.setup.steps * draws, draws, min(MOST_STEPS_AHEAD, plant.setup.steps) * draws]
-    point = Point(Role.NOISE, port="kf_pcg32_uniform.m_axis")
+    table = [rig.setup.steps * draws, draws, min(MOST_STEPS_AHEAD, rig.setup.steps) * draws]
+    point = TapPoint(Role.NOISE, port="kf_pcg32_uniform.m_axis")
     stream = {"uniform": "m_axis_noise_tdata", "valid": "m_axis_noise_tvalid", "ready": "m_axis_noise_tready"}
     parameters = {"TABLE": bench.table(table), "POINT": bench.point(point)}
     bench.place("kf_bench_noise", "noise", parameters, clk="aclk", steps=RECORDS.moves, **stream)
 
 
-def _record(firmware: Firmware, bits: int) -> None:
+def _record(firmware: BundledTop, bits: int) -> None:
     """The series show the controller's bus, and then, wherever a record arrived, what the spy sent."""
-    plant, bench, record = firmware.plant, firmware.plant.bench, firmware.plant.record
+    rig, bench, record = firmware.rig, firmware.rig.bench, firmware.rig.record
     lasts: list[Kept] = []
 
     def store(kept: Kept) -> None:
         fields = kept.words.view(np.uint32)
         steps, values = fields[:, 0], fields[:, 1:].view(np.float32)
-        for row in np.flatnonzero(steps >= len(record.recorded))[:1]:
+        if (row := _first(steps >= len(record.recorded))) is not None:
             raise Failure(
                 f"{_DMA.port} has a record of step {steps[row]}, which never was", int(kept.turns[row])
             )
-        for probe in plant.loop.probes(plant.loop.controller):
+        for probe in rig.loop.probes(rig.loop.controller):
             first = 0 if probe.of_input else 1 + probe.first
             if not probe.reduce:
                 record.series[probe.name].values[steps] = values[:, first : first + probe.columns]
@@ -202,10 +205,11 @@ def _record(firmware: Firmware, bits: int) -> None:
         """The DMA ends a transfer at TLAST, and without one it never completes it."""
         turns, _, words = joined(lasts)
         flags = words[:, 0]
-        is_whole = len(flags) + record.counts["spy.fifo"].dropped == plant.setup.steps
-        for row in np.flatnonzero(flags != (np.arange(len(flags)) == len(flags) - 1) * is_whole)[:1]:
+        is_whole = len(flags) + record.counts["spy.fifo"].dropped == rig.setup.steps
+        is_last = (np.arange(len(flags)) == len(flags) - 1) & is_whole
+        if (row := _first(flags != is_last)) is not None:
             problem = "comes before the last record" if flags[row] else "is missing on the last record"
-            suspect = plant.suspects.get("spy.fifo", "")
+            suspect = rig.suspects.get("spy.fifo", "")
             symptom = f"{_DMA.port}_tlast {problem}"
             raise Failure(f"{suspect}. As it is, {symptom}" if suspect else symptom, int(turns[row]))
         return {}
@@ -213,37 +217,43 @@ def _record(firmware: Firmware, bits: int) -> None:
     firmware.connect_stream(_DMA, bits)
     firmware.connect(m_axis_dma_tlast=1)
     bench.wires(stored=1, stored_record=bits)
-    point = replace(plant.entry("spy.fifo", firmware.answering_port), words=words_for(bits), listener=store)
-    fate = "dut.spy_overflow" + " || !dut.spy.unused_ready" * (
-        "kf_spy_feedthrough" not in plant.scenario.rtl.replace
-    )
+    point = replace(rig.entry("spy.fifo", firmware.answering_port), words=words_for(bits), listener=store)
+    fate = "dut.spy_overflow"
+    if "kf_spy_feedthrough" not in rig.scenario.rtl.replace:  # another spy need not have this wire
+        fate += " || !dut.spy.unused_ready"
     bench.tap(point, "aclk", RECORDS.moves, RECORDS.data, bits, fate=fate, fill="dut.spy_fill")
     memory = Stream("stored", "1'b1", "stored_record")
-    fate, _ = plant.play_stage(plant.stage("dma"), plant.fabric, plant.fabric, _DMA, memory, bits)
-    point = replace(plant.entry("dma", _DMA.port), words=1, listener=lasts.append)
+    fate, _ = rig.play_stage(rig.stage("dma"), rig.fabric, rig.fabric, _DMA, memory, bits)
+    point = replace(rig.entry("dma", _DMA.port), words=1, listener=lasts.append)
     bench.tap(point, "aclk", _DMA.moves, "m_axis_dma_tlast", fate=fate)
-    point = Point(Role.FOLLOW, "dma", port=_DMA.port, words=words_for(bits), renumbers=True, listener=store)
+    point = TapPoint(
+        Role.FOLLOW, "dma", port=_DMA.port, words=words_for(bits), renumbers=True, listener=store
+    )
     bench.tap(point, "aclk", memory.valid, memory.data, bits)
-    plant.outcomes.append(check_tlast)
+    rig.outcomes.append(check_tlast)
 
 
-def _control(firmware: Firmware) -> None:
+def _control(firmware: BundledTop) -> None:
     """The processor, and the trigger."""
-    plant, bench = firmware.plant, firmware.plant.bench
+    rig, bench = firmware.rig, firmware.rig.bench
     firmware.connect(trigger=1, aurora_reset_pb=1)
-    trigger_edge = plant.constant(plant.fabric.clock.edge_from(plant.stage("gate").opens_fs))
+    trigger_edge = rig.constant(rig.fabric.clock.edge_from(rig.stage("gate").opens_fs))
     down = bench.notice(lambda *_: "the link never came up: aurora_reset_pb stayed high")
     bench.add(
-        f"assign trigger = started && {plant.fabric.edge} == inbox[{trigger_edge}];",
+        f"assign trigger = started && {rig.fabric.edge} == inbox[{trigger_edge}];",
         "always @(posedge aclk)",
         f"  if (!started && idle_cycles == {LINK_START_CYCLES} && aurora_reset_pb !== 0) report({down}, 0, 0, 0);",
     )
-    writes = registers.episode_writes(plant.setup, *map(int, plant.noise.generator if plant.noise else ()))
+    writes = registers.episode_writes(rig.setup, *map(int, rig.noise.generator if rig.noise else ()))
     statuses = registers.status_addresses()
     permitted = f"idle_cycles >= {LINK_START_CYCLES}"
     result = registers.play_processor(
         bench, "top_", writes, reads=list(statuses.values()), permitted=permitted
     )
-    plant.status_points[result] = list(statuses)
+    rig.status_points[result] = list(statuses)
     firmware.ports |= registers.slave_ports("top_")
-    plant.outcomes.append(lambda: {"actuator_saturations": plant.statuses["actuator_saturations"]})
+    rig.outcomes.append(lambda: {"actuator_saturations": rig.statuses["actuator_saturations"]})
+
+
+def _first(is_wrong: NDArray[np.bool_]) -> int | None:
+    return int(is_wrong.argmax()) if is_wrong.any() else None

@@ -13,9 +13,10 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from twin.cosim.description import Role
+from twin.cosim.description import RECORD_HEAD, Role
 from twin.cosim.events import DATA, FATE_SHIFT, OVER_AT, POINT_SHIFT, TIME_FS, WAKE, WHAT, Fate
 from twin.cosim.ledger import KEPT_DATA, KEPT_POINT, KEPT_TIME, KEPT_TURN, NONE, RING_TURNS, Ledger
+from twin.models.graph import EMITTED, TIME, TURN, WORD
 from twin.models.hardware.kapture import BITS, CHANNELS
 from twin.models.jit import inlined, kernel
 from twin.models.scheduling.edges import edge_time_fs
@@ -25,7 +26,8 @@ GO_ON, READY, ASK, NEXT_CHUNK, LOGS_FULL, OVER = range(6)
 COMPLAINT, UNEXPECTED, SILENT, NO_DRAWS = range(6, 10)
 """Faults: of the bench, of an item that no input accounts for, of a stage that owes one, and of the generator."""
 
-_FOLLOW, _LATCH, _KEEP, _NOTICE, _NOISE, _STARVED = (int(role) for role in Role)
+# Numba takes plain numbers as constants.
+_LATCH, _NOTICE, _NOISE, _STARVED = int(Role.LATCH), int(Role.NOTICE), int(Role.NOISE), int(Role.STARVED)
 _ENTERS, _DROPPED, _DISCARDED = int(Fate.ENTERS), int(Fate.DROPPED), int(Fate.DISCARDED)
 _OTHER_BUNCH, _UNKNOWN, _MORE_DATA = int(Fate.OTHER_BUNCH), int(Fate.UNKNOWN_DATA), int(Fate.MORE_DATA)
 _LOW_HALF = 0xFFFFFFFF
@@ -82,7 +84,8 @@ def take_events(ledger: Ledger, count: int) -> None:
 
 @inlined
 def _log(rows: NDArray[np.int64], row: int, time_fs: int, turn: int, word: int, last: int) -> None:
-    rows[row, 0], rows[row, 1], rows[row, 2], rows[row, 3] = time_fs, turn, word, last
+    """`last` is whether an entry emits anything, or for an exit the time of the entry."""
+    rows[row, TIME], rows[row, TURN], rows[row, WORD], rows[row, EMITTED] = time_fs, turn, word, last
 
 
 @inlined
@@ -114,12 +117,13 @@ def _drop(ledger: Ledger, number: int, turn: int, time_fs: int) -> None:
 def _enter(
     ledger: Ledger, number: int, time_fs: int, emitted: bool, fill: int, turn: int, word: int, x_at: int
 ) -> int:
+    """An item enters a track, and becomes a group of items. Each gets a call of the stage's model, if it has one."""
     track, places, group = ledger.tracks[number], ledger.items.shape[1], 1
     if emitted:
         group = ledger.groups[track.groups_at + track.groups_done % track.groups_length]
         track.groups_done += 1
     ledger.cursors[0].fault_track = number
-    if track.coming - track.oldest + group > places:
+    if track.coming - track.oldest + group > places:  # more than any sound stage holds
         return SILENT
     for earlier in range(group):
         _log(ledger.entered[number], track.entered_rows, time_fs, turn, word, emitted)
@@ -151,9 +155,8 @@ def _pass_on(ledger: Ledger, number: int, time_fs: int, fate: int, fill: int) ->
     feeder.left_rows += 1
     feeder.last_left_fs, latency_fs = time_fs, time_fs - item.entered_fs
     feeder.least_fs = min(feeder.least_fs, latency_fs)
-    if 2 * (latency_fs - feeder.least_fs) < edge_time_fs(ledger.clocks[0], 1) - edge_time_fs(
-        ledger.clocks[0], 0
-    ):
+    turn_fs = edge_time_fs(ledger.clocks[0], 1) - edge_time_fs(ledger.clocks[0], 0)
+    if 2 * (latency_fs - feeder.least_fs) < turn_fs:
         feeder.late_turn = NONE
     elif feeder.late_turn == NONE:
         feeder.late_turn = item.turn
@@ -173,6 +176,7 @@ def _pass_on(ledger: Ledger, number: int, time_fs: int, fate: int, fill: int) ->
 
 @inlined
 def _take_in(ledger: Ledger, number: int, time_fs: int, fate: int, fill: int, data: int) -> int:
+    """One event of a point."""
     cursor, point = ledger.cursors[0], ledger.points[number]
     ledger.data[number, fill if fate == _MORE_DATA else 0] = data
     if fate == _MORE_DATA:
@@ -286,6 +290,7 @@ def _check_progress(ledger: Ledger) -> int:
 
 @inlined
 def _put_half(ledger: Ledger, field: int, index: int, bits: int) -> None:
+    """The inbox has words of 64 bits, which take two values each. They are written in order."""
     at = field + index // 2
     ledger.inbox[at] = ledger.inbox[at] & _LOW_HALF | bits << 32 if index % 2 else bits
 
@@ -306,6 +311,7 @@ def answer(ledger: Ledger) -> int:
             codes |= int(values[cursor.codes_at + turn % RING_TURNS * CHANNELS + channel]) << BITS * channel
         inbox[cursor.adc_field + 1 + turn % RING_TURNS] = codes
     cursor.packed_turns = made = cursor.made_turns
+    # After the last turn, the ADC is told that it has whatever it asks for.
     inbox[cursor.adc_field] = max(made, cursor.asked_turns) if made == cursor.turns else made
     for number in range(len(ledger.answers)):
         wanted = ledger.answers[number]
@@ -313,9 +319,10 @@ def answer(ledger: Ledger) -> int:
         if track.oldest < track.coming:
             item = ledger.items[wanted.track, track.oldest & (ledger.items.shape[1] - 1)]
             inbox[wanted.field], inbox[wanted.field + 1] = track.oldest + 1, item.word
-            for index in range(-wanted.is_record, wanted.floats):
-                bits = _as_bits(values[item.values_at + index])
-                _put_half(ledger, wanted.field + 1, index + 2 * wanted.is_record, bits)
+            # A record has the step's number, then the sample, which lies just before the values, and then those.
+            head = RECORD_HEAD if wanted.is_record else 0
+            for index in range(-1 if wanted.is_record else 0, wanted.floats):
+                _put_half(ledger, wanted.field + 1, head + index, _as_bits(values[item.values_at + index]))
     if not cursor.address:
         return ASK
     events = ledger.events

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
-from twin.cosim.build import Build, Design, Simulator, build
+from twin.cosim.build import Build, Simulator, build
+from twin.cosim.design import Design
 from twin.models.errors import InputError, SimulationError
 from twin.models.tools import require
 
@@ -87,13 +88,23 @@ def run_tests(
     waveform: Path | None = None,
     timeout_s: float = 600,
 ) -> list[str]:
-    """Run the cocotb tests in the file `module` whose names match the regular expression `only`.
+    """Build a design, and run your own cocotb tests on it.
 
     Example:
+        from twin.cosim.design import Design
         run_tests(Design("my_top", (Path("my_top.v"),)), "bench.py", "verilator")
 
-    `waveform` names a VCD file to write. Returns the names of the tests.
-    A failure, a crash, a hang and an empty run all raise.
+    Args:
+        design: The top module, its sources and its parameters.
+        module: A Python file with cocotb tests.
+        simulator: "icarus" or "verilator".
+        only: A regular expression. By default all tests run.
+        seed: Of cocotb's random numbers.
+        waveform: A VCD file to write.
+        timeout_s: For all tests together.
+
+    Returns:
+        The names of the tests. A failure, a crash, a hang and an empty run all raise.
     """
     module = Path(module).absolute()
     compiled = build(design, simulator, waves=waveform is not None)

@@ -43,26 +43,44 @@ TRACK = _fields(
     "left_rows",
 )
 """The watched items in one stage. Stages keep order, so the oldest is the one that leaves."""
-ITEM = _fields("turn", "word", "entered_fs", "values_at")
-POINT = _fields("role", "feeder", "track", "words", "floats", "floats_at", "passed", "renumbers", "keeps")
+ITEM = _fields(
+    "turn",  # in which it was sampled
+    "word",  # its number among the words of the block that made it
+    "entered_fs",
+    "values_at",  # where its data are in `values`, if Python has them
+)
+POINT = _fields(
+    "role",
+    "feeder",  # the track that an item leaves here, or NONE
+    "track",  # and the one that it enters
+    "words",
+    "floats",
+    "floats_at",  # of a ring in `values`, for the data that a model further on will read
+    "passed",  # the items put into that ring so far
+    "renumbers",
+    "keeps",  # whether it has a listener
+)
+"""A `TapPoint` of the description."""
 ANSWER = _fields("track", "field", "floats", "is_record")
+"""An `Answer` of the description."""
 LATCH_FIELD = np.dtype([("shift", np.int64), ("bits", np.int64), ("flip", np.int64), ("scale", np.float64)])
+"""A `LatchField` of the description. XOR with `flip` makes its code offset binary."""
 CALL = _fields("model", "turn", "row", "x_at", "y_at")
 """A data function that is due. Model NONE is the analogue blocks' turn, and row NONE a word that is thrown away."""
 CURSOR = _fields(
-    "events",
+    "events",  # in the latest batch from the bench
     "events_done",
-    "calls",
+    "calls",  # that are due
     "kept_rows",
     "now_fs",
     "wakes",
     "turns",
     "allowed_turns",  # for which the blocks are prepared
-    "made_turns",
-    "packed_turns",
+    "made_turns",  # whose ADC codes exist or are due
+    "packed_turns",  # whose codes are in the inbox
     "asked_turns",  # up to which the ADC has asked, which goes on after the last turn
-    "is_starved",
-    "lacks_frame",
+    "is_starved",  # the ADC waits for a turn
+    "lacks_frame",  # what the link's FIFO holds cannot leave until more comes
     "delay_fs",  # from the latch until the beam sees the word
     "first_watched_edge",
     "turn_edges",
@@ -75,8 +93,8 @@ CURSOR = _fields(
     "codes_at",
     "adc_field",
     "draws_seen",
-    "most_group",
-    "fault_point",
+    "most_group",  # the most items that one entry turns into
+    "fault_point",  # these four say where a fault was, and what the bench reported
     "fault_track",
     "fault_fill",
     "fault_data",
@@ -103,12 +121,15 @@ class Ledger(NamedTuple):
     left: NDArray[np.int64]
     """The same, but with the time of the item's entry as the last column."""
     kept: NDArray[np.int64]
+    """The events that listeners wait for, with the KEPT_ columns."""
     calls: NDArray[np.void]
     values: NDArray[np.float64]
+    """The words of the models, in rings whose starts the other arrays hold."""
     answers: NDArray[np.void]
     latches: NDArray[np.int64]
     """A ring of times and words."""
     latch_fields: NDArray[np.void]
     draws: NDArray[np.float32]
+    """A ring of the Verilog generator's numbers."""
     clocks: NDArray[np.void]
     """Those of the turns and of the source."""

@@ -117,7 +117,7 @@ def _one_call(out: Emitter, calls: tuple[ModelCall, ...], analogue: int) -> None
             _copy_in(out, number)
             _step(out, call, number, f"inputs[{number}]", probes[number])
             _copy_out(out, number)
-            out.add("values[y_at - 1] = values[x_at]")
+            out.add("values[y_at - 1] = values[x_at]")  # for the record, which has the sample too
 
 
 def _step(out: Emitter, call: ModelCall, number: int, x: str, probes: NumberedProbes) -> None:

@@ -7,12 +7,12 @@ from twin.cosim.build import Simulator, lint_errors
 from twin.cosim.description import Value, instance, module_text
 from twin.cosim.design import BENCH_FOLDER, Design, keep_generated, merged
 from twin.cosim.sources import Sources, gathered, names_in
-from twin.cosim.verilog import Instance, Port, elaborated
+from twin.cosim.verilog import HdlPort, Instance, elaborated
 from twin.cosim.vhdl.ghdl import Translation, translated
 from twin.cosim.vhdl.interfaces import Entity, entity_of
 from twin.cosim.vhdl.shells import Shell
 from twin.models.errors import InputError, suggest
-from twin.models.hdl import Module
+from twin.models.hdl import HdlModule
 
 _UNSET = -123_456_789
 """Stands for a generic that a Verilog instance leaves at its default."""
@@ -24,7 +24,7 @@ class Prepared:
     """As the user knows it."""
     design: Design
     """Its parameters are for whoever instantiates its top."""
-    ports: dict[str, Port]
+    ports: dict[str, HdlPort]
     simulated_by_ghdl: Design | None = None
     """Of a VHDL entity: the same, with a proxy in place of the netlist. It is `design` itself if there is none."""
     why_no_netlist: str = ""
@@ -36,7 +36,7 @@ class Prepared:
         return instance(f"\\{self.design.top} ", label, parameters, pins)
 
 
-def prepared(module: Module, key: str, simulator: Simulator) -> Prepared:
+def prepared(module: HdlModule, key: str, simulator: Simulator) -> Prepared:
     """`key` is the module's table, for messages. The simulator is asked only to name an error."""
     sources = gathered(module, key)
     verilog = _with_glbl(sources.design(module.top), sources)

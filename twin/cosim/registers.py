@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import cache
 from operator import itemgetter
 
-from twin.cosim.description import NEVER, Bench, Point, Role, Value
-from twin.cosim.design import RTL_FOLDER
+from twin.cosim.description import NEVER, Bench, Role, TapPoint, Value
+from twin.cosim.design import RTL_FOLDER, read
+from twin.models.errors import InputError, suggest
 from twin.models.part import Setup
 
 _TOP_MAP = "kf_register_map.vh"
@@ -17,14 +18,26 @@ Writes = list[tuple[int, int]]
 
 @cache
 def _constants(file: str = _TOP_MAP) -> dict[str, int]:
-    text = (RTL_FOLDER / file).read_text(encoding="utf-8")
+    files = [path.name for path in sorted(RTL_FOLDER.glob("kf_*")) if b"localparam REG_" in read(path)]
+    if file not in files:
+        raise InputError(f"'{file}' is no bundled file that names registers. {suggest(file, files)}")
+    text = read(RTL_FOLDER / file).decode()
     return {name: int(value) for name, value in re.findall(r"localparam (\w+) = (\d+);", text)}
 
 
 def addresses(file: str = _TOP_MAP) -> dict[str, int]:
-    """Every register's byte address, by its name in lower case. A core with registers of its own has its own file."""
+    """Every register's byte address, by its name in lower case.
+
+    Example:
+        addresses()["gain_q16"]
+
+    Args:
+        file: The bundled Verilog file that lists them, such as "kf_modulator.v". By default those of `kf_top`.
+    """
     return {
-        name[4:].lower(): 4 * index for name, index in _constants(file).items() if name.startswith("REG_")
+        name.removeprefix("REG_").lower(): 4 * index
+        for name, index in _constants(file).items()
+        if name.startswith("REG_")
     }
 
 
@@ -88,6 +101,7 @@ def play_processor(
 
     It writes `writes` before the episode, and each of `later` once the signal `step` has reached its number.
     """
+    # A moment is as kf_bench_registers.sv counts them.
     moments = [(0, writes), *((number + 1, each) for number, each in sorted(later, key=itemgetter(0)))]
     table = [
         word
@@ -100,7 +114,7 @@ def play_processor(
     parameters = {
         "WRITES": bench.table([*table, NEVER]),
         "READS": bench.table([len(reads), *reads]),
-        "RESULT": bench.point(Point(Role.KEEP, port=f"{prefix}rdata")),
+        "RESULT": bench.point(TapPoint(Role.KEEP, port=f"{prefix}rdata")),
         "REFUSED": bench.notice(
             lambda bresp, at: f"the write to register {at:#x} was refused: bresp is {bresp}"
         ),

@@ -5,17 +5,17 @@ from collections.abc import Mapping
 
 from twin.cosim import crossings, firmware
 from twin.cosim.connections import Pins
-from twin.cosim.description import Kept, Point, Role, identifier
+from twin.cosim.description import Kept, Role, TapPoint, identifier
 from twin.cosim.design import RTL_FOLDER, Design, bundled_sources, keep_generated, merged
 from twin.cosim.failures import Failure
-from twin.cosim.modules import by_parameters, prepared
-from twin.cosim.plant import Plant
+from twin.cosim.modules import Prepared, by_parameters, prepared
+from twin.cosim.rig import Rig
 from twin.cosim.verilog import Instance, elaborated, evaluated
 from twin.models.block import Outcome
 from twin.models.errors import InputError, suggest
 from twin.models.hdl import Replacement
 
-_CLOCKS = {
+_CLOCK_FAMILIES = {
     "aclk": "fabric",
     "kapture_clk": "rf",
     "tx_clk": "link",
@@ -35,13 +35,13 @@ _FIFO_STAGES = {
 """The stage that each of the firmware's FIFOs is."""
 
 
-def describe(plant: Plant) -> None:
+def describe(rig: Rig) -> None:
     """kf_top, as `firmware.describe` has it, with the scenario's replacements."""
-    bench, replacements = plant.bench, plant.scenario.rtl.replace
+    bench, replacements = rig.bench, rig.scenario.rtl.replace
     bundled = [source.stem for source in bundled_sources()]
     for name in replacements.keys() - set(bundled):
         raise InputError(f"rtl.replace.{name}: there is no such core. {suggest(name, bundled)}")
-    top = firmware.describe(plant)
+    top = firmware.describe(rig)
     hierarchy = elaborated(bench.design())
     parts = []
     renamed: dict[str, str] = {}
@@ -60,18 +60,14 @@ def describe(plant: Plant) -> None:
         chosen = {path: instances[path] for path in module.instances or instances}
         own_name = f"{name}_replaced" if module.instances else name
         renamed |= dict.fromkeys(module.instances, own_name)
-        parts.append(_replacement(plant, name, own_name, module, chosen))
+        parts.append(_replacement(rig, name, own_name, module, chosen))
     if renamed:
         modules = {_short(each.path): each.module for each in hierarchy.instances(bundled)}
-        parts.append(
-            Design(
-                "kf_top",
-                (keep_generated("kf_top.sv", _specialised("", "kf_top", renamed, modules, replacements)),),
-            )
-        )
+        text = _specialised("", "kf_top", renamed, modules, replacements)
+        parts.append(Design("kf_top", (keep_generated("kf_top.sv", text),)))
     bench.hdl += parts
     bench.use_falling_edges(*bench.domains)
-    crossings.watch(plant, merged(top, parts), "dut", _CLOCKS)
+    crossings.watch(rig, merged(top, parts), "dut", _CLOCK_FAMILIES)
 
 
 def _short(path: str) -> str:
@@ -79,23 +75,18 @@ def _short(path: str) -> str:
 
 
 def _replacement(
-    plant: Plant, name: str, own_name: str, module: Replacement, instances: dict[str, Instance]
+    rig: Rig, name: str, own_name: str, module: Replacement, instances: dict[str, Instance]
 ) -> Design:
     """A module with the bundled core's own header, and the user's inside it."""
-    key, simulator = f"rtl.replace.{name}", plant.scenario.rtl.simulator
+    key, simulator = f"rtl.replace.{name}", rig.scenario.rtl.simulator
     if module.top == name:
-        if (
-            module.ports
-            or module.tie
-            or module.parameters
-            or module.instances
-            or module.reset_active == "high"
-        ):
+        adaptations = (module.ports, module.tie, module.parameters, module.instances)
+        if any(adaptations) or module.reset_active == "high":
             raise InputError(
                 f"{key}.top = '{name}' takes that core's place as it is. To adapt it, give it another name."
             )
         if (found := prepared(module, key, simulator)).design.top == name:
-            _note_what_is_unseen(plant, module, name, instances, found.ports)
+            _note_what_is_unseen(rig, module, name, instances, found.ports)
             return found.design
     designs, variants = [], []
     for original in {tuple(each.parameters.items()): each for each in instances.values()}.values():
@@ -105,7 +96,7 @@ def _replacement(
         found = prepared(module.model_copy(update={"parameters": values}), key, simulator)
         if found.design.native:
             raise InputError(f"{key}: a replacement in VHDL must be synthesizable. {found.why_no_netlist}")
-        pins = _pins(module, key, Pins(module, key, found), original)
+        pins = _pins(module, key, found, original)
         outputs = [standard for standard, port in original.ports.items() if port.direction == "output"]
         fill = (
             [f"wire [{pins.width('fill') - 1}:0] own_fill;", "assign fill = own_fill;"]
@@ -115,7 +106,7 @@ def _replacement(
         body = [*pins.stand_ins(outputs), *fill, found.instance("core", pins.signals({"fill": "own_fill"}))]
         variants.append((original.parameters, body))
         designs.append(found.design)
-    _note_what_is_unseen(plant, module, name, instances, pins.names)
+    _note_what_is_unseen(rig, module, name, instances, pins.names)
     header = re.search(r"(?ms)^module \w+(.*?^\);)", (RTL_FOLDER / f"{name}.v").read_text(encoding="utf-8"))
     assert header
     lines = [
@@ -127,7 +118,8 @@ def _replacement(
     return merged(Design(own_name, (keep_generated(f"{own_name}.sv", text),)), designs)
 
 
-def _pins(module: Replacement, key: str, pins: Pins, original: Instance) -> Pins:
+def _pins(module: Replacement, key: str, found: Prepared, original: Instance) -> Pins:
+    pins = Pins(module, key, found)
     module.check_ports(key, original.ports)
     module.check_ties(key, [name for name, port in original.ports.items() if port.direction == "input"])
     for standard, port in original.ports.items():
@@ -148,7 +140,7 @@ def _substituted(value: int | str, parameters: Mapping[str, int | str]) -> int |
 
 
 def _note_what_is_unseen(
-    plant: Plant,
+    rig: Rig,
     module: Replacement,
     name: str,
     instances: Mapping[str, Instance],
@@ -159,9 +151,9 @@ def _note_what_is_unseen(
         stage, suspect = _FIFO_STAGES[path], f"rtl.replace.{name} has put {module.top} in place of {path}"
         register = f"rtl.registers.{stage.removesuffix('.fifo')}"
         if "fill" not in ports:
-            plant.unmeasured += [f"blocks.{stage}.peak_fill", f"{register}_peak"]
+            rig.unmeasured += [f"blocks.{stage}.peak_fill", f"{register}_peak"]
         if "overflow" not in ports:
-            plant.unmeasured.append(f"{register}_drops")
+            rig.unmeasured.append(f"{register}_drops")
         if path == "spy.copies":
             lack = "has no `fill`" if "fill" not in ports else "may count its `fill` otherwise"
             suspect += (
@@ -169,23 +161,24 @@ def _note_what_is_unseen(
                 f"clock after it is written until it is read. Correct that, or name the others in "
                 f"rtl.replace.{name}.instances"
             )
-        plant.suspects[stage] = suspect
+        rig.suspects[stage] = suspect
         if path == "link_fifo":
-            _count_every_beat(plant, suspect)
+            _count_every_beat(rig, suspect)
 
 
-def _count_every_beat(plant: Plant, suspect: str) -> None:
+def _count_every_beat(rig: Rig, suspect: str) -> None:
     """Other bunches' beats are not followed one by one, so a FIFO could lose them and say nothing."""
-    bench, missing = plant.bench, [0]
+    bench, missing = rig.bench, 0
 
     def note(kept: Kept) -> None:
-        missing[0] = int(kept.words[-1, 0])
+        nonlocal missing
+        missing = int(kept.words[-1, 0])
 
     def check() -> Outcome:
-        if missing[0]:
+        if missing:
             raise Failure(
-                f"{missing[0]} beats never left the link's FIFO, and it flagged no overflow. {suspect}",
-                plant.loop.turns - 1,
+                f"{missing} beats never left the link's FIFO, and it flagged no overflow. {suspect}",
+                rig.loop.turns - 1,
             )
         return {}
 
@@ -197,8 +190,8 @@ def _count_every_beat(plant: Plant, suspect: str) -> None:
     )
     # Once a turn, at a moment when nothing is on offer, after the last beat.
     is_idle = "!s_axis_adc_tvalid && !dut.quanta_valid && !m_axis_tx_tvalid && s_axis_adc_tuser"
-    bench.tap(Point(Role.KEEP, words=1, listener=note), "kapture_clk", is_idle, "beats_in - beats_out", 32)
-    plant.outcomes.append(check)
+    bench.tap(TapPoint(Role.KEEP, words=1, listener=note), "kapture_clk", is_idle, "beats_in - beats_out", 32)
+    rig.outcomes.append(check)
 
 
 def _specialised(

@@ -38,6 +38,10 @@ class GhdlCrash(InputError):
     """GHDL has met a fault of its own, which says nothing about the VHDL."""
 
 
+class Hang(SimulationError):
+    """Simulated time stands still. Repeating that for a waveform would take as long again."""
+
+
 class Window(NamedTuple):
     """The part of an episode whose waveforms go into a VCD file. The simulator ends with it."""
 
@@ -81,10 +85,14 @@ class Session(ABC):
 
 
 def start(compiled: Build, timeout_s: float, window: Window | None = None) -> Session:
-    return _Library(compiled) if compiled.harness == "library" else _Process(compiled, timeout_s, window)
+    return (
+        _InThisProcess(compiled)
+        if compiled.harness == "library"
+        else _InItsOwnProcess(compiled, timeout_s, window)
+    )
 
 
-class _Library(Session):
+class _InThisProcess(Session):
     """A bench in this process, which is fastest. It suits only HDL that can neither hang nor crash: our own."""
 
     def __init__(self, compiled: Build) -> None:
@@ -118,7 +126,7 @@ def _loaded(path: Path) -> ctypes.CDLL:
     return library
 
 
-class _Process(Session):
+class _InItsOwnProcess(Session):
     """A bench in a process of its own, with a pipe each way. GHDL runs beside it for VHDL that has no netlist."""
 
     def __init__(self, compiled: Build, timeout_s: float, window: Window | None) -> None:
@@ -168,7 +176,7 @@ class _Process(Session):
         while len(received) % _EVENT_BYTES or not _ends_in_a_wake(received):
             if not self._poller.poll(1000 * (self._timeout_s + self._allowance_s)):
                 self._processes[-1].kill()
-                raise SimulationError(
+                raise Hang(
                     f"simulated time stood still for {self._timeout_s:g} s (rtl.timeout_s), as it does in a "
                     "combinational loop"
                 )

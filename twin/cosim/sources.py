@@ -20,7 +20,7 @@ from twin.cosim.design import (
     read,
 )
 from twin.models.errors import InputError
-from twin.models.hdl import Module
+from twin.models.hdl import HdlModule
 from twin.scenario import RingScenario, Scenario
 
 VERILOG_SUFFIXES, VHDL_SUFFIXES = (".v", ".sv"), (".vhd", ".vhdl")
@@ -76,16 +76,16 @@ def hdl_digest(scenario: Scenario) -> str:
     return digest(designs, [path.read_bytes() for path in models if is_file(path)]) if modules else ""
 
 
-def modules_of(scenario: Scenario) -> dict[str, Module]:
+def modules_of(scenario: Scenario) -> dict[str, HdlModule]:
     """The scenario's own modules, by the keys of their tables."""
     if not isinstance(scenario, RingScenario):
         return {}
     tables: dict[str, object] = {"controller": scenario.controller, "rtl.top": scenario.rtl.top}
     tables |= {f"rtl.replace.{name}": module for name, module in scenario.rtl.replace.items()}
-    return {key: table for key, table in tables.items() if isinstance(table, Module)}
+    return {key: table for key, table in tables.items() if isinstance(table, HdlModule)}
 
 
-def gathered(module: Module, key: str) -> Sources:
+def gathered(module: HdlModule, key: str) -> Sources:
     """`key` is the module's table, for messages."""
     found = Sources(defines=dict(module.defines))
     for folder in map(Path, module.includes):

@@ -3,7 +3,7 @@
 import random
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import cocotb
 from cocotb.clock import Clock
@@ -14,6 +14,9 @@ from cocotbext.axi import AxiStreamBus, AxiStreamFrame, AxiStreamSink, AxiStream
 from twin.models.timing import UNBOUNDED, Stage
 
 RESET_CYCLES = 20
+Handle: TypeAlias = Any
+"""cocotb's for a module or a signal. Its attributes are the design's, which no type can say."""
+Driver = TypeVar("Driver", AxiStreamSource, AxiStreamSink)
 
 
 def randomly(chance: float) -> Iterator[bool]:
@@ -22,10 +25,10 @@ def randomly(chance: float) -> Iterator[bool]:
         yield random.random() < chance
 
 
-class Port:
+class StreamPort:
     """Everything that happened on one stream since the last reset. Times are in picoseconds."""
 
-    def __init__(self, dut: Any, prefix: str, clock: Any, resetn: Any) -> None:
+    def __init__(self, dut: Handle, prefix: str, clock: Handle, resetn: Handle) -> None:
         self.bus = AxiStreamBus.from_prefix(dut, prefix)
         self.clock, self.resetn = clock, resetn
         self.clear()
@@ -39,7 +42,7 @@ class Port:
         self.words: list[int] = []
         self.lasts: list[int] = []
 
-    def driver(self, kind: Any) -> Any:
+    def driver(self, kind: type[Driver]) -> Driver:
         """A cocotbext-axi source or sink that takes a whole word as one item."""
         return kind(self.bus, self.clock, self.resetn, reset_active_level=False, byte_lanes=1)
 
@@ -71,7 +74,7 @@ class StreamBench:
     A core with `s_aclk` and `m_aclk` gets two clocks. Set its other inputs, then await `reset`.
     """
 
-    def __init__(self, dut: Any, period_ps: int = 4000, output_period_ps: int = 4000) -> None:
+    def __init__(self, dut: Handle, period_ps: int = 4000, output_period_ps: int = 4000) -> None:
         crossing = hasattr(dut, "s_aclk")
         self.domains = [(dut.s_aclk, dut.s_aresetn), (dut.m_aclk, dut.m_aresetn)] if crossing else []
         self.domains = self.domains or [(dut.aclk, dut.aresetn)]
@@ -81,11 +84,11 @@ class StreamBench:
         self.source = self.sink = None
         self.ports = []
         if hasattr(dut, "s_axis_tdata"):
-            self.input = Port(dut, "s_axis", *self.domains[0])
+            self.input = StreamPort(dut, "s_axis", *self.domains[0])
             self.source = self.input.driver(AxiStreamSource)
             self.ports.append(self.input)
         if hasattr(dut, "m_axis_tdata"):
-            self.output = Port(dut, "m_axis", *self.domains[-1])
+            self.output = StreamPort(dut, "m_axis", *self.domains[-1])
             self.sink = self.output.driver(AxiStreamSink)
             self.ports.append(self.output)
 
@@ -94,7 +97,7 @@ class StreamBench:
         for clock, _ in self.domains:
             await ClockCycles(clock, count)
 
-    async def pulse(self, signal: Any) -> None:
+    async def pulse(self, signal: Handle) -> None:
         signal.value = 1
         await RisingEdge(self.domains[0][0])
         signal.value = 0

@@ -23,7 +23,7 @@ _MODULE_LEVEL = (
 )
 
 
-class Port(NamedTuple):
+class HdlPort(NamedTuple):
     direction: str
     width: int
     pin: str
@@ -38,7 +38,7 @@ class Instance(NamedTuple):
     path: str
     module: str
     parameters: dict[str, int | str]
-    ports: dict[str, Port]
+    ports: dict[str, HdlPort]
 
 
 class Elaborated:
@@ -174,7 +174,7 @@ def _errors(tree: syntax.SyntaxTree) -> int:
 
 def _instance(symbol: ast.InstanceSymbol) -> Instance:
     ports = {
-        port.name: Port(_DIRECTIONS[port.direction.name], int(port.type.bitWidth), port.name)
+        port.name: HdlPort(_DIRECTIONS[port.direction.name], int(port.type.bitWidth), port.name)
         for port in symbol.body.portList
         if port.kind == ast.SymbolKind.Port
     }

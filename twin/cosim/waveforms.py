@@ -10,18 +10,10 @@ from pathlib import Path
 from twin.cosim.build import Simulator
 from twin.models.cache import cache_folder
 from twin.models.errors import InputError
-from twin.models.part import Setup
 from twin.output import replacing
 
 KEPT_FILES = 100
 _FEMTOSECONDS = -15
-
-
-def around(setup: Setup, turn: int) -> Path | None:
-    """A small FST file in the cache, of the turns around this one. None if it would take too long to get there."""
-    from twin.cosim.engine import waveform_around
-
-    return waveform_around(setup, turn)
 
 
 def kept(
@@ -33,10 +25,8 @@ def kept(
         for old in sorted(folder.iterdir(), key=os.path.getmtime, reverse=True)[KEPT_FILES:]:
             old.unlink()
     for simulator in simulators:
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            suppress(InputError),
-        ):  # Icarus may not know the language
+        # Icarus may not know the language.
+        with tempfile.TemporaryDirectory() as scratch, suppress(InputError):
             vcd, fst = Path(scratch, "waves.vcd"), folder / f"{name}-{uuid.uuid4().hex[:12]}.fst"
             write(simulator, vcd)
             if vcd.exists() and convert(vcd, fst):
@@ -65,7 +55,7 @@ def convert(vcd: Path, fst: Path) -> bool:
     if writer == ffi.NULL:
         raise InputError(f"Cannot write {fst}. Free space or write elsewhere.")
     lib.fstWriterSetTimescale(writer, _FEMTOSECONDS)
-    signals: dict[bytes, tuple[int, int]] = {}
+    signals: dict[bytes, tuple[int, int]] = {}  # FST's handle and the width, by VCD's code
     try:
         with vcd.open("rb") as lines:
             for words in map(bytes.split, lines):
@@ -75,15 +65,12 @@ def convert(vcd: Path, fst: Path) -> bool:
                 elif first == b"$upscope":
                     lib.fstWriterSetUpscope(writer)
                 elif first == b"$var" and words[1] not in (b"real", b"string") and int(words[2]):
-                    bits, name, alias = (
-                        int(words[2]),
-                        b" ".join(words[4:-1]),
-                        signals.get(words[3], (0, 0))[0],
-                    )
+                    _, _, width, code, *name, _ = words
+                    bits, alias = int(width), signals[code][0] if code in signals else 0
                     handle = lib.fstWriterCreateVar(
-                        writer, lib.FST_VT_VCD_WIRE, lib.FST_VD_IMPLICIT, bits, name, alias
+                        writer, lib.FST_VT_VCD_WIRE, lib.FST_VD_IMPLICIT, bits, b" ".join(name), alias
                     )
-                    signals[words[3]] = handle, bits
+                    signals[code] = handle, bits
                 elif first.startswith(b"#") and first[1:].isdigit():
                     lib.fstWriterEmitTimeChange(writer, int(first[1:]))
                     has_time = True

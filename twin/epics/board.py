@@ -20,7 +20,7 @@ MOST_STEPS = 2**20
 
 
 @dataclass(frozen=True)
-class Board:
+class ServedBoard:
     """Every change gives a new board, or is refused whole."""
 
     scenario: RingScenario
@@ -30,19 +30,19 @@ class Board:
     """The next one. It sets the noise and the machine's time."""
 
     @classmethod
-    def of(cls, scenario: RingScenario, engine: str | None) -> "Board":
+    def of(cls, scenario: RingScenario, engine: str | None) -> "ServedBoard":
         controller = scenario.controller
         policy = controller.policy(Setup(scenario)) if isinstance(controller, PolicyController) else None
         return cls(scenario, engine, policy)._checked()
 
-    def with_setting(self, key: str, value: float) -> "Board":
+    def with_setting(self, key: str, value: float) -> "ServedBoard":
         scenario = self.scenario.with_values({key: value}).ring("A server")
         board = replace(self, scenario=scenario)
         if key == "controller.noise_sigma" and self.policy:
             board = board.with_sigma(np.full_like(self.policy.sigma, value))
         return board._checked()
 
-    def with_layers(self, layers: str) -> "Board":
+    def with_layers(self, layers: str) -> "ServedBoard":
         """Other layers start with zero weights."""
         network = self._policy.network
         if layers == pack(network)[0]:
@@ -54,7 +54,7 @@ class Board:
             )
         return replace(self, policy=replace(self._policy, network=other))._checked()
 
-    def with_weights(self, weights: Floats) -> "Board":
+    def with_weights(self, weights: Floats) -> "ServedBoard":
         if not np.isfinite(weights).all():
             raise InputError(
                 f"Weight {np.isfinite(weights).argmin()} is not a finite number. Upload a sound network."
@@ -63,12 +63,12 @@ class Board:
         layers = unpack(pack(network)[0], weights).layers
         return replace(self, policy=replace(self._policy, network=replace(network, layers=layers)))
 
-    def with_sigma(self, sigma: Floats) -> "Board":
+    def with_sigma(self, sigma: Floats) -> "ServedBoard":
         if sigma.shape != self._policy.sigma.shape or not (np.isfinite(sigma) & (sigma >= 0)).all():
             raise InputError(f"Sigma is {sigma[:8]}. Give one number for each action, none below zero.")
         return replace(self, policy=replace(self._policy, sigma=sigma))
 
-    def with_limits(self, limits: Floats) -> "Board":
+    def with_limits(self, limits: Floats) -> "ServedBoard":
         """The lowest of each action, then the highest."""
         low, high = np.array_split(limits, 2)
         if (
@@ -129,7 +129,7 @@ class Board:
         assert self.policy is not None, "only a board with a network has these process variables"
         return self.policy
 
-    def _checked(self) -> "Board":
+    def _checked(self) -> "ServedBoard":
         if self.scenario.episode.steps > MOST_STEPS:
             raise InputError(
                 f"episode.steps = {self.scenario.episode.steps}: a waveform holds at most {MOST_STEPS}. Lower it."

@@ -11,7 +11,8 @@ from twin.models.network import Activation, Dense, Floats, Gru, Layer, LeakyRelu
 
 MOST_WEIGHTS = 2**20
 _LEAKY = r"leaky_relu\((0?\.\d+|\d(?:\.\d+)?e-\d+)\)"
-_LAYER = rf"dense:\d{{1,7}}:(?:{'|'.join(get_args(Activation))}|{_LEAKY})|gru:\d{{1,7}}:[01]:[01]"
+_SIZE = r"[1-9]\d{0,6}"
+_LAYER = rf"dense:{_SIZE}:(?:{'|'.join(get_args(Activation))}|{_LEAKY})|gru:{_SIZE}:[01]:[01]"
 
 
 def pack(network: Network) -> tuple[str, Floats]:
@@ -37,19 +38,13 @@ def pack(network: Network) -> tuple[str, Floats]:
 
 def unpack(layers: str, weights: Floats | None = None) -> Network:
     """Without weights, all are zero."""
-    if not re.fullmatch(rf"[1-9]\d{{0,6}}( ({_LAYER}))+", layers) or re.search(r"[a-z]:0", layers):
+    if not re.fullmatch(rf"{_SIZE}( ({_LAYER}))+", layers):
         raise InputError(f"'{layers}' describes no network. Write it as in '8 dense:16:relu dense:1:linear'.")
     first, *words = layers.split()
     plan, inputs = [], int(first)
     for kind, width, *rest in (word.split(":") for word in words):
         size = int(width)
-        recurrent: list[Shape] = [
-            (3, size, inputs),
-            (3, size, size),
-            (3, size),
-            *[(size,)] * (rest[0] == "1"),
-        ]
-        plan.append((kind, rest, [(size, inputs), (size,)] if kind == "dense" else recurrent))
+        plan.append((kind, rest, _shapes(kind, size, inputs, has_hidden_bias=rest[0] == "1")))
         inputs = size
     count = sum(math.prod(shape) for *_, shapes in plan for shape in shapes)
     if count > MOST_WEIGHTS:
@@ -76,3 +71,11 @@ def unpack(layers: str, weights: Floats | None = None) -> Network:
                 Gru(arrays[0], arrays[1], arrays[2], extra, update_keeps_state=rest[1] == "1", name=name)
             )
     return Network(tuple(built))
+
+
+def _shapes(kind: str, size: int, inputs: int, has_hidden_bias: bool) -> list[Shape]:
+    """Of a layer's arrays, in the order of `pack`. A GRU has three gates."""
+    if kind == "dense":
+        return [(size, inputs), (size,)]
+    shapes: list[Shape] = [(3, size, inputs), (3, size, size), (3, size)]
+    return [*shapes, (size,)] if has_hidden_bias else shapes

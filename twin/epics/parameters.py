@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from twin.models.part import Kind
 from twin.scenario import RingScenario
@@ -31,7 +32,7 @@ _UNITS = {
 
 
 @dataclass(frozen=True)
-class Parameter:
+class ServedNumber:
     key: str
     value: float
     whole: bool
@@ -42,7 +43,7 @@ class Parameter:
     meaning: str
 
 
-def parameters(scenario: RingScenario) -> Iterator[Parameter]:
+def parameters(scenario: RingScenario) -> Iterator[ServedNumber]:
     for name in (*_WRITABLE, *_FIRMWARE):
         table: BaseModel | Kind = getattr(scenario, name)
         meanings = _meanings(type(table))
@@ -52,20 +53,33 @@ def parameters(scenario: RingScenario) -> Iterator[Parameter]:
             whole = isinstance(value, int) and "float" not in str(field.annotation)
             if not isinstance(value, int | float) or (whole and abs(value) > LARGEST_INTEGER):
                 continue
-            bounds = {
-                kind: getattr(rule, kind) for rule in field.metadata for kind in dir(rule) if len(kind) == 2
-            }
-            widest = 1 if isinstance(value, bool) else LARGEST_INTEGER if whole else math.inf
-            yield Parameter(
+            low, high = _limits(field, value, whole)
+            yield ServedNumber(
                 key=f"{name}.{key}",
                 value=value,
                 whole=whole,
                 unit=next((unit for ending, unit in _UNITS.items() if key.endswith(f"_{ending}")), ""),
-                low=0 if widest == 1 else max(bounds.get("ge", bounds.get("gt", -math.inf) + whole), -widest),
-                high=min(bounds.get("le", bounds.get("lt", math.inf) - whole), widest),
+                low=low,
+                high=high,
                 writable=name in _WRITABLE and not key.endswith(_BUILT_IN),
                 meaning=_plain(f"{name}.{key}. {meanings.get(key, '')}"),
             )
+
+
+def _limits(field: FieldInfo, value: float, whole: bool) -> tuple[float, float]:
+    """The lowest and the highest that the key allows. Channel Access cannot exclude an end of a real range."""
+    if isinstance(value, bool):
+        return 0, 1
+    bounds = {
+        kind: getattr(rule, kind)
+        for rule in field.metadata
+        for kind in ("ge", "gt", "le", "lt")
+        if hasattr(rule, kind)
+    }
+    widest, step = (LARGEST_INTEGER, 1) if whole else (math.inf, 0)
+    low = bounds.get("ge", bounds.get("gt", -math.inf) + step)
+    high = bounds.get("le", bounds.get("lt", math.inf) - step)
+    return max(low, -widest), min(high, widest)
 
 
 def _plain(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The input/output controller: process variables over a `Board`."""
+"""The input/output controller: process variables over a `ServedBoard`."""
 
 import asyncio
 import ipaddress
@@ -15,7 +15,7 @@ from caproto.asyncio.server import Context
 from numpy.typing import NDArray
 
 from twin.epics.addresses import LOOPBACK, Address, server_environment
-from twin.epics.board import MOST_STEPS, Board
+from twin.epics.board import MOST_STEPS, ServedBoard
 from twin.epics.channels import Channel, Floats, Numbers, Real, State, Text, Whole, Writer
 from twin.epics.fields import record_type
 from twin.epics.names import PvMap
@@ -54,7 +54,7 @@ _MEANINGS = {
 class Ioc:
     """The process variables by role, and what writing to each of them does."""
 
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: ServedBoard) -> None:
         self.board = board
         self._writing = asyncio.Lock()
         self.channels: dict[str, Channel] = {}
@@ -124,7 +124,7 @@ class Ioc:
             )
 
     def _add_policy(self) -> None:
-        def uploader(change: Callable[[Board, NDArray[np.float32]], Board]) -> Writer:
+        def uploader(change: Callable[[ServedBoard, NDArray[np.float32]], ServedBoard]) -> Writer:
             return lambda values: self._become(change(self.board, values.astype(np.float32)))
 
         async def lay_out(text: Numbers) -> None:
@@ -135,9 +135,9 @@ class Ioc:
             "policy.layers", Text(value=self._posted["policy.layers"], max_length=_LONGEST_TEXT), lay_out
         )
         for role, change, length in (
-            ("policy.weights", Board.with_weights, MOST_WEIGHTS),
-            ("policy.sigma", Board.with_sigma, _MOST_ACTIONS),
-            ("policy.limits", Board.with_limits, 2 * _MOST_ACTIONS),
+            ("policy.weights", ServedBoard.with_weights, MOST_WEIGHTS),
+            ("policy.sigma", ServedBoard.with_sigma, _MOST_ACTIONS),
+            ("policy.limits", ServedBoard.with_limits, 2 * _MOST_ACTIONS),
         ):
             self._add(
                 role, Floats(value=self._posted[role], max_length=length, precision=6), uploader(change)
@@ -177,7 +177,7 @@ class Ioc:
         await self._become(replace(self.board, episode=self.board.episode + 1))
         await self._post({"status": IDLE, "message": ""})
 
-    async def _become(self, board: Board) -> None:
+    async def _become(self, board: ServedBoard) -> None:
         readings = board.readings()
         changed = {
             role: value for role, value in readings.items() if not np.array_equal(value, self._posted[role])

@@ -51,9 +51,10 @@ class EpicsSource:
             )
         rows, actions = len(record["step"]), len(policy.sigma)
         width = np.size(record["sample"]) // max(rows, 1)
+        sample_shape = (rows, width) if width > 1 else (rows,)
         return Recording(
             record["step"].astype(np.int64),
-            self._shaped(record, "sample", rows, *[width] * (width > 1)),
+            self._shaped(record, "sample", *sample_shape),
             self._shaped(record, "observation", rows, math.prod(policy.network.input_shape)),
             self._shaped(record, "output", rows, actions),
             self._shaped(record, "noise", rows, actions),

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from twin.cosim.description import NEVER, Domain, Point
-from twin.cosim.firmware import Firmware
-from twin.cosim.plant import Plant, Stream
+from twin.cosim.description import NEVER, Domain, TapPoint
+from twin.cosim.firmware import BundledTop
+from twin.cosim.rig import Rig, Stream
 from twin.faults.bit_errors import Impostors
 from twin.models.loop import Loop
 
@@ -15,18 +15,18 @@ SENT = Stream("m_axis_tx_tvalid", "m_axis_tx_tready", "m_axis_tx_tdata", "kf_top
 RECEIVED = Stream("s_axis_rx_tvalid", "1'b1", "s_axis_rx_tdata", "The link's s_axis_rx")
 
 
-def attach(firmware: Firmware) -> None:
-    play(firmware.plant, "dut.", firmware.plant.entry("select"))
+def attach(firmware: BundledTop) -> None:
+    play(firmware.rig, "dut.", firmware.rig.entry("select"))
     firmware.connect_stream(SENT, BEAT_BITS)
     firmware.connect(s_axis_rx_tdata=BEAT_BITS, s_axis_rx_tvalid=1)
-    firmware.plant.bench.add("assign lacks_frame = 0;")
+    firmware.rig.bench.add("assign lacks_frame = 0;")
     firmware.link_takes_faults = True
 
 
-def play(plant: Plant, sender: str, arrival: Point) -> Domain:
+def play(rig: Rig, sender: str, arrival: TapPoint) -> Domain:
     """From the FIFO that `sender` has before the link to the wires of RECEIVED. Returns their clock."""
-    bench, line = plant.bench, plant.stage("link")
-    graph = plant.loop.graph
+    bench, line = rig.bench, rig.stage("link")
+    graph = rig.loop.graph
     sending, receiving = (
         bench.clock("tx_clk", line.clock),
         bench.clock("rx_clk", graph.exit[graph.index["link"]].clock),
@@ -34,7 +34,7 @@ def play(plant: Plant, sender: str, arrival: Point) -> Domain:
     arriving = Stream("arrives", "1'b1", "arriving")
     bench.wires(arrives=1, arriving=BEAT_BITS, **{RECEIVED.valid: 1, RECEIVED.data: BEAT_BITS})
     bench.tap(
-        plant.entry("link.fifo", "kf_quanta_packer.m_axis"),
+        rig.entry("link.fifo", "kf_quanta_packer.m_axis"),
         "kapture_clk",
         f"{sender}quanta_valid",
         f"{sender}quanta",
@@ -43,12 +43,12 @@ def play(plant: Plant, sender: str, arrival: Point) -> Domain:
         fate=f"{sender}link_overflow || !{sender}unused_link_ready",
         fill=f"{sender}link_fill",
     )
-    fate, _ = plant.play_stage(line, sending, receiving, SENT, arriving, BEAT_BITS, is_watched(SENT.data))
+    fate, _ = rig.play_stage(line, sending, receiving, SENT, arriving, BEAT_BITS, is_watched(SENT.data))
     moves = f"{SENT.moves} && {is_watched(SENT.data)}"
-    bench.tap(plant.entry("link", SENT.port), sending.clk, moves, SENT.data, BEAT_BITS, fate=fate)
+    bench.tap(rig.entry("link", SENT.port), sending.clk, moves, SENT.data, BEAT_BITS, fate=fate)
     moves = f"arrives && {is_watched('arriving')}"
     bench.tap(replace(arrival, port=RECEIVED.port), receiving.clk, moves, "arriving", BEAT_BITS)
-    if impostors := _impostor_numbers(plant.loop):
+    if impostors := _impostor_numbers(rig.loop):
         bench.place(
             "kf_bench_impostors",
             "impostors",

@@ -1,9 +1,9 @@
 """The Ethernet adapters in Verilog, with the MACs, the PHYs and the cable as a delay of their bytes."""
 
-from twin.cosim.description import Point, Role
+from twin.cosim.description import Role, TapPoint
 from twin.cosim.failures import unsupported
-from twin.cosim.firmware import Firmware
-from twin.cosim.plant import Stream
+from twin.cosim.firmware import BundledTop
+from twin.cosim.rig import Stream
 from twin.models.links.ethernet import Ethernet
 from twin.models.timing import delay
 
@@ -11,14 +11,14 @@ ADAPTER_CYCLES = 3
 """Of `link.mac_latency_cycles`, those that pass in the adapters' registers."""
 
 
-def attach(firmware: Firmware) -> None:
-    plant, bench = firmware.plant, firmware.plant.bench
-    link, stage = plant.setup.table("link", Ethernet), plant.stage("link")
+def attach(firmware: BundledTop) -> None:
+    rig, bench = firmware.rig, firmware.rig.bench
+    link, stage = rig.setup.table("link", Ethernet), rig.stage("link")
     if link.mac_latency_cycles <= ADAPTER_CYCLES:
         raise unsupported(
             f"link.mac_latency_cycles = {link.mac_latency_cycles}", "is less than the adapters' own latency"
         )
-    quanta = firmware.defines["KF_ETHERNET_FRAME_QUANTA"] = link.frame_quanta(plant.setup.machine)
+    quanta = firmware.defines["KF_ETHERNET_FRAME_QUANTA"] = link.frame_quanta(rig.setup.machine)
     flags = (
         "tx_r_data_rdy",
         "tx_r_rd",
@@ -32,14 +32,14 @@ def attach(firmware: Firmware) -> None:
     firmware.connect(tx_r_data=8, rx_w_data=8, **dict.fromkeys(flags, 1))
     sending, receiving = (
         bench.clock("tx_clk", stage.clock),
-        bench.clock("rx_clk", plant.stage("select").clock),
+        bench.clock("rx_clk", rig.stage("select").clock),
     )
     ends = "tx_r_valid && tx_r_eop"
     bench.place(
         "kf_bench_ethernet", "mac", clk=sending.clk, frame_waits="tx_r_data_rdy", ends=ends, reads="tx_r_rd"
     )
     bench.add(f"assign lacks_frame = dut.link_fill < {quanta} && dut.transmitter.taken == 0;")
-    plant.play_stage(
+    rig.play_stage(
         delay("link", stage.clock, link.mac_latency_cycles - ADAPTER_CYCLES, stage.delay_fs),
         sending,
         receiving,
@@ -48,10 +48,10 @@ def attach(firmware: Firmware) -> None:
         bits=10,
         watched="1'b0",
     )
-    whole = Point(Role.KEEP, listener=lambda kept: plant.frames_fs.extend(kept.times_fs.tolist()))
+    whole = TapPoint(Role.KEEP, listener=lambda kept: rig.frames_fs.extend(kept.times_fs.tolist()))
     bench.tap(whole, "kapture_clk", "dut.transmitter.completes")
     bench.tap(
-        plant.entry("link.fifo", "kf_quanta_splitter.m_axis"),
+        rig.entry("link.fifo", "kf_quanta_splitter.m_axis"),
         "kapture_clk",
         "dut.link_offered",
         "dut.quantum",
@@ -70,4 +70,4 @@ def attach(firmware: Firmware) -> None:
         ),
         ("select", "kf_ethernet_receiver.m_axis", receiving, "dut.received_valid", "dut.received"),
     ):
-        bench.tap(plant.entry(name, port), clock.clk, f"{moves} && {data}[55:48] == bunch", data, 64)
+        bench.tap(rig.entry(name, port), clock.clk, f"{moves} && {data}[55:48] == bunch", data, 64)

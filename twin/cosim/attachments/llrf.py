@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from twin.cosim.attachments.dac import tap_the_path
-from twin.cosim.description import NEVER, Kept, LatchField, Point, Role
+from twin.cosim.description import NEVER, Kept, LatchField, Role, TapPoint
 from twin.cosim.failures import unsupported
-from twin.cosim.firmware import Firmware
-from twin.cosim.plant import Plant
+from twin.cosim.firmware import BundledTop
+from twin.cosim.rig import Rig
 from twin.models.actuators.llrf import (
     AMPLITUDE_BITS,
     DATA_BITS,
@@ -19,11 +19,11 @@ from twin.models.actuators.llrf import (
 from twin.models.loop import find_block
 
 
-def attach(firmware: Firmware) -> None:
-    plant = firmware.plant
+def attach(firmware: BundledTop) -> None:
+    rig = firmware.rig
     llrf, transmitter = (
-        plant.setup.table("actuator", Llrf),
-        find_block(plant.loop.blocks, "transmitter").state,
+        rig.setup.table("actuator", Llrf),
+        find_block(rig.loop.blocks, "transmitter").state,
     )
     assert isinstance(transmitter, Transmitter)
     actions = 2 if transmitter.phase_index == 1 else 1
@@ -42,15 +42,15 @@ def attach(firmware: Firmware) -> None:
         firmware, "codes", "word", DATA_BITS, "kf_llrf_path", "dut.actuator.keep ? `KF_ENTERS : `KF_ABSORBED"
     )
     play(
-        plant,
-        Point(Role.LATCH, "actuator", port="kf_llrf_transmitter.line"),
+        rig,
+        TapPoint(Role.LATCH, "actuator", port="kf_llrf_transmitter.line"),
         "actuator_pins[0]",
         "actuator_frame",
     )
 
 
-def play(plant: Plant, latch: Point, line: str, ready_toggle: str) -> None:
-    bench, llrf, receiver = plant.bench, plant.setup.table("actuator", Llrf), plant.loop.actuator.state
+def play(rig: Rig, latch: TapPoint, line: str, ready_toggle: str) -> None:
+    bench, llrf, receiver = rig.bench, rig.setup.table("actuator", Llrf), rig.loop.actuator.state
     assert isinstance(receiver, Receiver)
     if (receiver.flips[:, 1] >> (WORD_BITS - 1)).any():
         raise unsupported("A fault in the LLRF's start bit", "would make timing depend on data")
@@ -62,7 +62,7 @@ def play(plant: Plant, latch: Point, line: str, ready_toggle: str) -> None:
         if latch.listener:
             latch.listener(kept)
 
-    domain = bench.clock("actuator_clk", llrf.bit_clock(plant.setup))
+    domain = bench.clock("actuator_clk", llrf.bit_clock(rig.setup))
     table = bench.table([llrf.bit_cycles_per_word, *receiver.flips.ravel().tolist(), NEVER])
     bench.wires(llrf_word=DATA_BITS + 1, llrf_complete=1)
     ports = {"line": line, "ready_toggle": ready_toggle, "complete": "llrf_complete", "word": "llrf_word"}
@@ -75,4 +75,4 @@ def play(plant: Plant, latch: Point, line: str, ready_toggle: str) -> None:
         DATA_BITS + 1,
     )
     bench.latch_fields += [LatchField(PHASE_BITS, AMPLITUDE_BITS, True), LatchField(0, PHASE_BITS, True)]
-    plant.outcomes.append(lambda: {"parity_errors": errors})
+    rig.outcomes.append(lambda: {"parity_errors": errors})

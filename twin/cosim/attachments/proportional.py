@@ -1,22 +1,22 @@
 """kf_modulator as the controller: proportional or delayed feedback, or sinusoids."""
 
 from twin.cosim import registers
-from twin.cosim.firmware import RECORDS, Firmware
+from twin.cosim.firmware import RECORDS, BundledTop
 from twin.models.hardware.slow_feedback import Feedback, Synthesiser
 
 LEAST_DELAY_BITS = 10  # so that most scenarios share one build
 
 
-def attach(firmware: Firmware) -> None:
+def attach(firmware: BundledTop) -> None:
     """Only the core's ports are used, so a user's module can replace it."""
-    plant, bench, samples = firmware.plant, firmware.plant.bench, firmware.samples
-    core = plant.loop.controller.state
+    rig, bench, samples = firmware.rig, firmware.rig.bench, firmware.samples
+    core = rig.loop.controller.state
     assert isinstance(core, Feedback | Synthesiser)
     delay_actions = len(core.history) if isinstance(core, Feedback) else 0
     statuses = {"controller_saturations": _addresses()["saturations"]} if isinstance(core, Feedback) else {}
     result = registers.play_processor(bench, "core_", register_writes(core), reads=list(statuses.values()))
-    plant.status_points[result] = list(statuses)
-    plant.outcomes.append(lambda: {name: plant.statuses[name] for name in statuses})
+    rig.status_points[result] = list(statuses)
+    rig.outcomes.append(lambda: {name: rig.statuses[name] for name in statuses})
     bench.place(
         "kf_modulator",
         "modulator",
@@ -29,11 +29,11 @@ def attach(firmware: Firmware) -> None:
     )
     bench.add(
         "logic [31:0] samples_seen = 0;",
-        f"wire sample_yields = samples_seen + 1 == inbox[{plant.constant(core.samples_per_action)}];",
+        f"wire sample_yields = samples_seen + 1 == inbox[{rig.constant(core.samples_per_action)}];",
         f"always @(posedge aclk) if (running && {samples.moves}) samples_seen <= sample_yields ? 0 : samples_seen + 1;",
     )
     fate = "sample_yields ? `KF_ENTERS : `KF_ABSORBED"
-    bench.tap(plant.entry("controller", samples.port), "aclk", samples.moves, samples.data, 32, fate=fate)
+    bench.tap(rig.entry("controller", samples.port), "aclk", samples.moves, samples.data, 32, fate=fate)
     firmware.answering_port = "kf_modulator.m_axis"
 
 

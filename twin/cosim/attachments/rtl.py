@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 
 from twin.controllers.rtl import CORE_STAGE, INPUT_STAGE, OUTPUT_STAGE, CoreState, RtlController
 from twin.cosim.core_check import Checked, checked_core
-from twin.cosim.cores import WRAPPER, Core, Words
+from twin.cosim.cores import WRAPPER, UserCore, Words
 from twin.cosim.description import Kept, Value, instance, joined, words_for
-from twin.cosim.exercise import tap_offers
+from twin.cosim.exercise import tap_offers, watch_the_rules
 from twin.cosim.failures import Failure
-from twin.cosim.firmware import RECORDS, Firmware
-from twin.cosim.plant import Plant
+from twin.cosim.firmware import RECORDS, BundledTop
+from twin.cosim.rig import Rig
 from twin.cosim.stress import stressed
 from twin.models.block import Outcome
 
@@ -21,16 +21,16 @@ _CORE_INPUT = {
 _CORE_OUTPUT = {"s_axis_core_tvalid": "m_axis_tvalid", "s_axis_core_tready": "m_axis_tready"}
 
 
-def attach(firmware: Firmware) -> None:
-    plant, bench, samples = firmware.plant, firmware.plant.bench, firmware.samples
-    controller = plant.setup.table("controller", RtlController)
-    checked = checked_core(controller, plant.setup)
-    core, pins, state = checked.core, checked.core.pins, plant.loop.controller.state
-    plant.stage(CORE_STAGE).latency_cycles = checked.timing.latency_cycles
+def attach(firmware: BundledTop) -> None:
+    rig, bench, samples = firmware.rig, firmware.rig.bench, firmware.samples
+    controller = rig.setup.table("controller", RtlController)
+    checked = checked_core(controller, rig.setup)
+    core, pins, state = checked.core, checked.core.pins, rig.loop.controller.state
+    rig.stage(CORE_STAGE).latency_cycles = checked.timing.latency_cycles
     assert isinstance(state, CoreState)
     for _, writes in state.reloads:
         pins.check_writes("faults", writes)
-    inputs = core.place(bench, plant.setup, state.reloads, step=f"{RECORDS.data}[31:0]")
+    inputs = core.place(bench, rig.setup, state.reloads, step=f"{RECORDS.data}[31:0]")
     bits = {"SAMPLE": core.samples, "ACTION": core.actions}
     bench.wires(sample=core.samples.bits, sample_saturated=1)
     bench.place(
@@ -55,29 +55,29 @@ def attach(firmware: Firmware) -> None:
         f"<< {core.samples.bits * controller.channel};",
         "assign s_axis_tuser = 1, s_axis_tlast = 1, turn_clock = running && s_axis_tvalid && s_axis_tready;",
     )
-    seen = _Seen(checked, plant, min((step for step, _ in state.reloads), default=plant.setup.steps))
-    point = replace(plant.entry(INPUT_STAGE, samples.port), words=1, listener=seen.converted)
+    seen = _Seen(checked, rig, min((step for step, _ in state.reloads), default=rig.setup.steps))
+    point = replace(rig.entry(INPUT_STAGE, samples.port), words=1, listener=seen.converted)
+    # The sample's parity goes along only so that an X in it is seen.
     fill = "adapter.unused_converter_fill"
     bench.tap(point, "aclk", samples.moves, f"{{^{samples.data}, sample_saturated}}", 2, fill=fill)
-    taking = pins.port(
-        next(name for name in ("s_axis_tready", "s_axis_tvalid", "s_axis_tdata") if name in pins)
-    )
+    taking = pins.first_port("s_axis_tready", "s_axis_tvalid", "s_axis_tdata")
     point = replace(
-        plant.entry(CORE_STAGE, taking), words=words_for(core.samples.beat_bits), listener=seen.offers.append
+        rig.entry(CORE_STAGE, taking), words=words_for(core.samples.beat_bits), listener=seen.offers.append
     )
     tap_offers(bench, point, core)
-    point = plant.entry(OUTPUT_STAGE, pins.port("m_axis_tdata"))
+    point = rig.entry(OUTPUT_STAGE, pins.port("m_axis_tdata"))
     point = replace(point, words=words_for(core.actions.beat_bits), listener=seen.answers.append)
     number = bench.tap(
         point, "aclk", "m_axis_tvalid && m_axis_tready", "m_axis_tdata", core.actions.beat_bits
     )
-    _watch_the_output(plant, core, inputs, number)
-    core.watch_crossings(plant)
-    plant.outcomes.append(seen.outcome)
+    _watch_the_output(rig, core, inputs, number)
+    core.watch_crossings(rig)
+    rig.outcomes.append(seen.outcome)
 
 
-def _watch_the_output(plant: Plant, core: Core, inputs: dict[str, Value], point: int) -> None:
-    bench, bits = plant.bench, core.actions.beat_bits
+def _watch_the_output(rig: Rig, core: UserCore, inputs: dict[str, Value], point: int) -> None:
+    """Verilator has no X, so there a second copy of the core, with other random values, must give the same."""
+    bench, bits = rig.bench, core.actions.beat_bits
     bench.wires(shadow_valid=1, shadow_data=bits)
     same = "assign shadow_valid = m_axis_tvalid, shadow_data = m_axis_tdata;"
     shadow = instance(
@@ -87,9 +87,7 @@ def _watch_the_output(plant: Plant, core: Core, inputs: dict[str, Value], point:
     bench.add(
         *([same] if core.module.design.native else ["`ifdef VERILATOR", *untraced, "`else", same, "`endif"])
     )
-    stream = {"valid": "m_axis_tvalid", "ready": "m_axis_tready", "data": "m_axis_tdata"}
-    copies = {name: name for name in ("shadow_valid", "shadow_data")}
-    bench.place("kf_bench_rules", "rules", {"POINT": point, "WIDTH": bits}, clk="aclk", **stream, **copies)
+    watch_the_rules(bench, point, bits, shadow=("shadow_valid", "shadow_data"))
 
 
 @dataclass
@@ -97,7 +95,7 @@ class _Seen:
     """What went into the core and what came out."""
 
     checked: Checked
-    plant: Plant
+    rig: Rig
     modelled_steps: int
     """The model knows only the first registers, so it holds until a reload."""
     saturations: int = 0
@@ -108,7 +106,7 @@ class _Seen:
         self.saturations += int((kept.words & 1).sum())
 
     def outcome(self) -> Outcome:
-        core, plant = self.checked.core, self.plant
+        core, rig = self.checked.core, self.rig
         if self.answers:
             samples = core.samples.unpacked(joined(self.offers).words)
             answers = core.actions.unpacked(joined(self.answers).words)
@@ -116,15 +114,15 @@ class _Seen:
             if steps and (wrong := core.difference(samples[:steps], answers[:steps])):
                 raise Failure(wrong[1], int(joined(self.offers).turns[wrong[0]]))
             if core.controller.model and steps < len(answers):
-                plant.never_reached.append(uncompared(steps, "new registers were written"))
-            plant.never_reached += unsaturated(core, answers[:, core.controller.channel])
+                rig.never_reached.append(uncompared(steps, "new registers were written"))
+            rig.never_reached += unsaturated(core, answers[:, core.controller.channel])
         findings, untried = stressed(self.checked)
-        plant.findings += findings
-        plant.never_reached += untried
+        rig.findings += findings
+        rig.never_reached += untried
         return {"sample_saturations": self.saturations}
 
 
-def unsaturated(core: Core, answers: Words) -> list[str]:
+def unsaturated(core: UserCore, answers: Words) -> list[str]:
     """A sentence, unless the beam drove the core to both ends of its range."""
     half, lowest, highest = core.actions.half, int(answers.min()), int(answers.max())
     if lowest <= 1 - half and highest == half - 1:

@@ -14,7 +14,7 @@ from twin.cosim.build import checked, lint_errors
 from twin.cosim.description import module_text
 from twin.cosim.design import Design, NativeVhdl, digest, fingerprint, keep_generated, read
 from twin.cosim.sources import Sources
-from twin.cosim.verilog import Port
+from twin.cosim.verilog import HdlPort
 from twin.cosim.vhdl import netlists, shells
 from twin.models.cache import cache_folder
 from twin.models.errors import InputError
@@ -32,7 +32,7 @@ _OPEN_VECTOR_PORT = re.compile(
 class Translation:
     """Both ways in which an entity can run. Their modules have the same ports."""
 
-    ports: dict[str, Port]
+    ports: dict[str, HdlPort]
     netlist: Design | None
     why_no_netlist: str
     proxy: Design
@@ -44,14 +44,14 @@ def translated(shell: shells.Shell, sources: Sources, verilog_modules: Collectio
     recipe = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     content = digest(fingerprint(sources.design(shell.entity.name)), shell.probe(), recipe)
     folder = cache_folder("builds") / f"ghdl-{digest(content, files, require('ghdl'))}"
-    library, prefix = _Library(folder, shell, sources), f"kf_vhdl_{content[:8]}_"
+    library, prefix = _WorkFolder(folder, shell, sources), f"kf_vhdl_{content[:8]}_"
     with FileLock(f"{folder}.lock"):
         if not (folder / "result.json").exists():
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             write_text(folder / "result.json", json.dumps(library.translate(prefix, verilog_modules)))
     listed, netlist, problem = json.loads((folder / "result.json").read_text(encoding="utf-8"))
-    ports, top = {name: Port(*port) for name, port in listed.items()}, f"{prefix}kf_shell"
+    ports, top = {name: HdlPort(*port) for name, port in listed.items()}, f"{prefix}kf_shell"
     command = (str(require("ghdl").path), "-r", *library.flags(), "kf_served", "--ieee-asserts=disable")
     return Translation(
         ports,
@@ -62,7 +62,7 @@ def translated(shell: shells.Shell, sources: Sources, verilog_modules: Collectio
 
 
 @dataclass(frozen=True)
-class _Library:
+class _WorkFolder:
     """GHDL's work folder for one shell."""
 
     folder: Path
@@ -73,7 +73,7 @@ class _Library:
         work = library or self.shell.entity.library
         return [*_DIALECT, f"--workdir={self.folder}", f"-P{self.folder}", f"--work={work}"]
 
-    def translate(self, prefix: str, foreign: Collection[str]) -> tuple[dict[str, Port], str, str]:
+    def translate(self, prefix: str, foreign: Collection[str]) -> tuple[dict[str, HdlPort], str, str]:
         """The shell's ports, and its netlist or else why there is none."""
         for library in dict.fromkeys(each.library for each in self.sources.vhdl):
             paths = [self._readable(each.path) for each in self.sources.vhdl if each.library == library]
@@ -145,7 +145,7 @@ class _Library:
         return copy
 
 
-def _proxy(name: str, ports: dict[str, Port]) -> Path:
+def _proxy(name: str, ports: dict[str, HdlPort]) -> Path:
     """Whenever an input changes, it sends all of them to GHDL and waits for the outputs."""
     sides = {
         side: [port for port in ports.values() if port.direction == side] for side in ("input", "output")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from twin.cosim.verilog import Port
+from twin.cosim.verilog import HdlPort
 from twin.cosim.vhdl.interfaces import Declared, Entity, Leaf
 from twin.models.errors import InputError, suggest
 
@@ -56,13 +56,13 @@ class Shell:
             reports.append(f'report "kf_leaf {number} " & {sizes} & " "{default};')
         return self._unit("kf_probe", "", ["process begin", *reports, "wait; end process;"])
 
-    def ports(self, probed: str) -> dict[str, Port]:
+    def ports(self, probed: str) -> dict[str, HdlPort]:
         """From what the probe has reported."""
         leaves, ports = self.leaves, {}
         for number, elements, bits, default in re.findall(r"kf_leaf (\d+) (\d+) (\d+) (\S*)", probed):
             leaf = leaves[int(number)]
             if width := int(elements) * int(bits):
-                ports[leaf.path] = Port(
+                ports[leaf.path] = HdlPort(
                     "input" if leaf.port.mode == "in" else "output",
                     width,
                     f"p{number}_{re.sub(r'[^a-z0-9]+', '_', leaf.path.lower())}",
@@ -71,7 +71,7 @@ class Shell:
                 )
         return ports
 
-    def flat(self, ports: Mapping[str, Port]) -> str:
+    def flat(self, ports: Mapping[str, HdlPort]) -> str:
         """The entity kf_shell, whose ports are all vectors."""
         statements = []
         for leaf in (leaf for leaf in self.leaves if leaf.path in ports):
@@ -137,7 +137,7 @@ class Shell:
         return spellings.get(shape, f"{int(value)}.0" if base == "real" else str(int(value)))
 
 
-def server(ports: Mapping[str, Port]) -> str:
+def server(ports: Mapping[str, HdlPort]) -> str:
     """The entity kf_served. It reads a line of the shell's inputs, lets them act, and writes a line of its outputs."""
     widths, connections = {"input": 0, "output": 0}, []
     for port in ports.values():

@@ -1,15 +1,27 @@
-"""A loop and its bench, as both are being described: the parts that every top level is surrounded with."""
+"""The rig is a loop with its bench, as both are being described. It has the parts that surround every top level."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from twin.cosim.build import Build, Harness, Simulator, build
-from twin.cosim.description import NEVER, Answer, Bench, Domain, Point, Role, Value, identifier, words_for
+from twin.cosim.description import (
+    NEVER,
+    RECORD_HEAD,
+    Answer,
+    Bench,
+    Domain,
+    Role,
+    TapPoint,
+    Value,
+    identifier,
+    words_for,
+)
 from twin.cosim.failures import unsupported
 from twin.cosim.ledger import RING_TURNS
 from twin.engines.record import Record
 from twin.models.block import Outcome
+from twin.models.errors import InputError
 from twin.models.graph import Counts
 from twin.models.hardware import pcg
 from twin.models.hardware.kapture import PACKER_CYCLES
@@ -19,8 +31,8 @@ from twin.models.timing import Pause, Source, Stage, Windows, decimation
 
 LEAST_PLACES = 1024  # so that most scenarios share one build
 MOST_BUNCHES = 256
-RECORD_HEAD = 2
-"""A record starts with the step's number and its sample."""
+_PAUSES = 2
+"""That kf_bench_stage has."""
 
 
 class Stream(NamedTuple):
@@ -41,7 +53,7 @@ class Stream(NamedTuple):
 
 
 @dataclass
-class Plant:
+class Rig:
     """What the description of a top level, and the attachments of the scenario's parts, add to."""
 
     loop: Loop
@@ -53,6 +65,7 @@ class Plant:
     noise: pcg.Exploration | None = None
     """Of a modelled controller whose draws come from the Verilog."""
     adc_field: int = 0
+    """The address in the inbox of the ADC's codes."""
     trailing_fs: int = 0
     """How long the episode goes on after its last beat, where no stage is known to hold an item."""
     frames_fs: list[int] = field(default_factory=list)
@@ -60,6 +73,7 @@ class Plant:
     statuses: dict[str, int | None] = field(default_factory=dict)
     """What was read from registers after the episode."""
     status_points: dict[int, list[str]] = field(default_factory=dict)
+    """The names of those registers, by the point that reports them."""
     completions: list[Callable[[dict[str, Counts]], None]] = field(default_factory=list)
     """Called before the record is closed, to add logs and counts of stages that no tap sees."""
     outcomes: list[Callable[[], Outcome]] = field(default_factory=list)
@@ -69,6 +83,7 @@ class Plant:
     findings: list[str] = field(default_factory=list)
     """Sentences on faults of the HDL that this episode survived. Each makes a check fail."""
     never_reached: list[str] = field(default_factory=list)
+    """Sentences on what was not tried."""
     suspects: dict[str, str] = field(default_factory=dict)
     """By stage: what to add to a failure there, if a user's module plays a part in it."""
 
@@ -89,10 +104,10 @@ class Plant:
     def stage(self, name: str) -> Stage:
         return self.loop.graph.stage(self.loop.graph.index[name])
 
-    def entry(self, stage: str, port: str = "") -> Point:
+    def entry(self, stage: str, port: str = "") -> TapPoint:
         """The point at which items enter a stage."""
         graph = self.loop.graph
-        return Point(Role.FOLLOW, graph.nodes[graph.feeders[graph.index[stage]][0]].name, stage, port)
+        return TapPoint(Role.FOLLOW, graph.nodes[graph.feeders[graph.index[stage]][0]].name, stage, port)
 
     def turn_at(self, time_fs: int) -> int:
         """The one that was sampled last."""
@@ -124,7 +139,7 @@ class Plant:
         parameters = {
             "TABLE": bench.table(settings),
             "FIELD": self.adc_field,
-            "POINT": bench.point(Point(Role.STARVED)),
+            "POINT": bench.point(TapPoint(Role.STARVED)),
             "RING_TURNS": RING_TURNS,
         }
         streams = {name: f"s_axis_adc_{name}" for name in ("tdata", "tuser", "tvalid")}
@@ -159,11 +174,10 @@ class Plant:
         watched: Value = "1'b1",
     ) -> tuple[str, str]:
         """A hard block by its timing, which carries `bits` of data. Returns the wires of its fate and its fill."""
-        name = identifier(stage.name)
-        self.bench.wires(**{f"{name}_timing_fate": 2, f"{name}_timing_fill": 32})
+        name, fate, fill = self._timing_wires(stage)
         self.bench.place(
             "kf_bench_stage",
-            f"{name}_timing",
+            name,
             {**self._stage_parameters(stage, leaving), "WIDTH": bits},
             in_clk=entering.clk,
             in_edge=entering.edge,
@@ -171,15 +185,15 @@ class Plant:
             in_valid=source.valid,
             in_watched=watched,
             in_ready=source.ready,
-            fate=f"{name}_timing_fate",
-            fill=f"{name}_timing_fill",
+            fate=fate,
+            fill=fill,
             out_clk=leaving.clk,
             out_edge=leaving.edge,
             out_data=sink.data,
             out_valid=sink.valid,
             out_ready=sink.ready,
         )
-        return f"{name}_timing_fate", f"{name}_timing_fill"
+        return fate, fill
 
     def play_models(
         self, names: Sequence[str], source: Stream, sink: Stream, floats: int, record: bool = False
@@ -201,6 +215,7 @@ class Plant:
             else:
                 fate, fill = self.play_stage(stage, fabric, fabric, source, onward)
             maker = self.loop.maker_of_words_entering(name)
+            # Only the first stage has data in Verilog: the actions, or else the sample.
             given = 0 if not source.data else self.loop.actions if maker is self.loop.controller else 1
             point = replace(self.entry(name, source.port), words=words_for(32 * given), floats=given)
             bench.tap(
@@ -226,47 +241,60 @@ class Plant:
         )
 
     def _play_groups(self, stage: Stage, source: Stream, sink: Stream) -> tuple[str, str]:
-        name, single = identifier(stage.name), replace(stage, emits=[min(items, 1) for items in stage.emits])
+        single = replace(stage, emits=[min(items, 1) for items in stage.emits])
         if len(set(stage.emits) - {0}) > 1:
-            raise unsupported(f"The timing of '{stage.name}'", "is more than the bench's stage can model")
-        self.bench.wires(**{f"{name}_timing_fate": 2, f"{name}_timing_fill": 32})
+            raise _beyond_the_bench(stage)
+        name, fate, fill = self._timing_wires(stage)
         self.bench.place(
             "kf_bench_filter",
-            f"{name}_timing",
+            name,
             {**self._stage_parameters(single, self.fabric), "GROUP": self.bench.table([max(stage.emits)])},
             clk=self.fabric.clk,
             next_edge=self.fabric.edge,
             in_valid=source.valid,
             in_ready=source.ready,
-            fate=f"{name}_timing_fate",
-            fill=f"{name}_timing_fill",
+            fate=fate,
+            fill=fill,
             out_valid=sink.valid,
             out_ready=sink.ready,
         )
-        return f"{name}_timing_fate", f"{name}_timing_fill"
+        return fate, fill
+
+    def _timing_wires(self, stage: Stage) -> tuple[str, str, str]:
+        """A name for the stage's instance, and new wires for its fate and its fill."""
+        name = f"{identifier(stage.name)}_timing"
+        self.bench.wires(**{f"{name}_fate": 2, f"{name}_fill": 32})
+        return name, f"{name}_fate", f"{name}_fill"
 
     def _stage_parameters(self, stage: Stage, leaving: Domain) -> dict[str, Value]:
         """Those of kf_bench_stage, with its table."""
-        plain = (
-            stage.name == "link" or stage.clock == self.setup.fabric_clock,
-            tuple(stage.emits) == decimation(len(stage.emits)),
-            len(set(stage.intervals)) == stage.credit_cycles == stage.frame_items == 1,
-            stage.when_full == "stall" and not (stage.opens_fs or stage.most_items),
-            stage.name == "link" or not stage.lost_turns,
-            len(stage.pauses) <= 2,
-        )
-        if not all(plain):
-            raise unsupported(f"The timing of '{stage.name}'", "is more than the bench's stage can model")
+        is_link = stage.name == "link"
+        if (
+            (not is_link and (stage.clock != self.setup.fabric_clock or stage.lost_turns))
+            or tuple(stage.emits) != decimation(len(stage.emits))
+            or not len(set(stage.intervals)) == stage.credit_cycles == stage.frame_items == 1
+            or stage.when_full != "stall"
+            or stage.opens_fs
+            or stage.most_items
+            or len(stage.pauses) > _PAUSES
+        ):
+            raise _beyond_the_bench(stage)
         edges = leaving.clock.edge_after(stage.clock.time_fs(0) + stage.delay_fs) + stage.latency_cycles - 1
+        # In the order of the addresses that kf_bench_stage.sv names.
         numbers = [edges, stage.capacity or 2**32 - 1, stage.intervals[0], len(stage.emits)]
-        for pause in [*stage.pauses, Pause(2**62, 0), Pause(2**62, 0)][:2]:
+        for pause in [*stage.pauses, *[Pause(NEVER, 0)] * _PAUSES][:_PAUSES]:
             numbers += [pause.period, pause.length, -pause.first % pause.period]
         stalls = _flat(
             [(stage.clock.edge_from(start), stage.clock.edge_from(stop)) for start, stop in stage.stalls_fs]
         )
-        numbers += [len(numbers) + 1 + len(stalls), *stalls, *_flat(stage.lost_turns)]
+        losses_at = len(numbers) + 1 + len(stalls)
+        numbers += [losses_at, *stalls, *_flat(stage.lost_turns)]
         places = max(LEAST_PLACES, 2 << (edges + stage.capacity).bit_length())
         return {"TABLE": self.bench.table(numbers), "PLACES": places}
+
+
+def _beyond_the_bench(stage: Stage) -> InputError:
+    return unsupported(f"The timing of '{stage.name}'", "is more than the bench's stage can model")
 
 
 def _flat(windows: Windows) -> list[int]:
