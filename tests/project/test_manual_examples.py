@@ -15,6 +15,8 @@ import twin
 from twin.models.part import Setup
 from twin.scenarios import BUNDLED_FOLDER
 
+from ..epics.control_room import at_the_console, serving
+
 ROOT = Path(__file__).parents[2]
 PAGES = [
     ROOT / "README.md",
@@ -84,9 +86,6 @@ def run_commands(text, page, cli):
     printed = ""
     for line in re.findall(r"^ *(?:\$ )?twin (.*)", text.replace("\\\n", " "), re.MULTILINE):
         words = shlex.split(line, comments=True)
-        # The server and its clients have tests of their own, on a free port.
-        if "&" in words or "--epics" in words:
-            continue
         for before, word in pairwise(words):
             name = word.rpartition("=")[2]
             if name in STAND_INS and before != "--out" and not Path(name).exists():
@@ -100,6 +99,16 @@ def run_commands(text, page, cli):
             f"{line}\n{output}{errors}"
         )
     return printed
+
+
+def run_beside_a_server(text, page, cli):
+    """The first line starts the server, here on a free port of loopback. The others are its clients."""
+    starting, *lines = text.splitlines()
+    with serving(*shlex.split(starting.removeprefix("twin ioc").removesuffix("&"))) as server:
+        run_commands("\n".join(lines).replace("127.0.0.1:5064", str(server.address)), page, cli)
+        printed = at_the_console([line for line in lines if not line.startswith("twin ")], server)
+    if wanted := re.search(r"caget -# (\d+)", text):
+        assert len(printed.splitlines()[-1].split()[1:]) == int(wanted[1])
 
 
 def check_shown_output(text, output):
@@ -128,6 +137,8 @@ def test_the_examples_run(page, cli, tmp_path, monkeypatch):
             exec(compile(text, page.name, "exec", dont_inherit=True), namespace)
         elif language == "toml":
             load_scenario(text)
+        elif language == "sh" and re.match(r"twin ioc .*&\n", text):
+            run_beside_a_server(text, page, cli)
         elif language == "sh":
             run_commands(text, page, cli)
         elif language == "console":
