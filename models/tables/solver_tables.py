@@ -54,6 +54,12 @@ def _meanings(name: str) -> set[str] | None:
     return None if _WORD.sub("", letters).strip() else {_MEANING_OF[word] for word in _WORD.findall(letters)}
 
 
+def _is_heading(cell: str) -> bool:
+    name, unit = split_unit(cell)
+    meanings = _meanings(name) or set()
+    return "frequency" in meanings or ("delay" in meanings and bool(unit) and is_unit(unit))
+
+
 @dataclass
 class SolverTable:
     """A file's columns for one plane, by the quantity that they hold. One of unknown meaning is under ""."""
@@ -89,7 +95,7 @@ class SolverTable:
     def _text_sheets(self) -> tuple[Sheet, Sheet | None]:
         """A table with complex numbers is read twice: with their real parts, and with their imaginary parts."""
         text = self.content.decode("utf-8-sig", "replace") + "\n"
-        reader = TextReader(self.path, lambda cell: "frequency" in (_meanings(split_unit(cell)[0]) or ()))
+        reader = TextReader(self.path, _is_heading)
         if not _COMPLEX.search(text):
             return reader.read(text.splitlines()), None
         real, imaginary = (reader.read(_COMPLEX.sub(part, text).splitlines()) for part in (r"\1", r"\2"))

@@ -111,10 +111,14 @@ class TextReader:
         sample = rows[-max(len(rows) // 2, 3) :: max(len(rows) // 2 // _SAMPLE_ROWS, 1)]
         self.delimiter, self.places = self._delimiter(sample, head), []
         columns, self.empty_columns = list(zip_longest(*map(self._split, sample), fillvalue="")), 0
+        # A delimiter at the end of each row begins no column, unless the heading names one there.
+        firsts = map(self._split, head[:_RUN_ROWS])
+        width = len(columns) - (
+            not any(len(row) == len(columns) and row[-1].strip() for row in firsts if row)
+        )
         for place, cells in enumerate(columns):
             stated = [cell.strip() for cell in cells if cell.strip()]
-            # A delimiter at the end of each row begins no column.
-            self.empty_columns += not stated and place + 1 < len(columns)
+            self.empty_columns += not stated and place < width
             numeric = sum(is_value(cell) or cell.lower() in MISSING for cell in stated)
             if 2 * numeric > len(stated) and 10 * len(stated) > len(sample):
                 self.places.append(place)

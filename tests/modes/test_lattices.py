@@ -74,7 +74,7 @@ def test_one_bunch_gets_a_filter_for_its_own_tune(cli, tmp_path):
     assert twin.run(scenario).summary["damping_rate_per_turn"] > 3 * scenario.beam.damping_rate_per_turn
 
 
-@pytest.mark.parametrize("kind", ["json", "tfs", "csv", "hdf5"])
+@pytest.mark.parametrize("kind", ["json", "tfs", "csv", "semicolons.csv", "hdf5"])
 def test_xsuites_tables(cli, tmp_path, kind):
     path = tmp_path / f"twiss.{kind}"
     if kind == "json":
@@ -85,6 +85,9 @@ def test_xsuites_tables(cli, tmp_path, kind):
         path.write_text(
             f"# TwissTable\n# attrs={json.dumps(XSUITE)}\n# meta={{}}\n{pd.DataFrame(COLUMNS).to_csv()}"
         )
+    elif kind == "semicolons.csv":
+        rows = pd.DataFrame(COLUMNS).to_csv(sep=";").replace(";", " ; ")
+        path.write_text(f"# TwissTable\n# attrs={json.dumps(XSUITE)}\nOur ring;;\n{rows};;;;;\n")
     else:
         with h5py.File(path, "w") as file:
             file.create_group("twiss_table/attrs").update(XSUITE)

@@ -180,10 +180,19 @@ def _with_both_planes(table):
         (400, lambda table, path: table.to_csv(path, index=False), ""),
         (400, lambda table, path: table.T.to_csv(path, index=False, header=False), ""),
         (400, lambda table, path: _with_both_planes(table).to_csv(path, index=False), ""),
+        (400, lambda table, path: table.add_prefix("b").sort_index(axis=1).to_csv(path), ""),
         (56, lambda table, path: table.add_prefix("bucket ").to_csv(path, index=False), ""),
         (56, lambda table, path: table.to_csv(path, index=False, header=False), "--turn-axis 0"),
     ],
-    ids=["numbered rows and columns", "numbered columns", "transposed", "both planes", "named", "told"],
+    ids=[
+        "numbered rows and columns",
+        "numbered columns",
+        "transposed",
+        "both planes",
+        "sorted as text",
+        "named",
+        "told",
+    ],
 )
 def test_a_text_table_keeps_its_buckets(cli, textbook_ring, tmp_path, assert_explained, turns, write, words):
     ring = textbook_ring()
@@ -195,13 +204,18 @@ def test_a_text_table_keeps_its_buckets(cli, textbook_ring, tmp_path, assert_exp
 
 
 @pytest.mark.parametrize(
-    ("turns", "empty", "reason"), [(400, 10, "10 empty columns"), (56, 0, "--turn-axis")]
+    ("spoil", "header", "reason"),
+    [
+        (lambda table: table.assign(b20=np.nan, b21=np.nan), False, "empty columns (2)"),
+        (lambda table: table.assign(b59=np.nan), True, "empty columns (1)"),
+        (lambda table: table.drop(columns=["b20", "b21"]), True, "jump after 'b19'"),
+        (lambda table: table[:56], False, "--turn-axis"),
+    ],
 )
 def test_a_text_table_that_leaves_its_buckets_open_is_refused(
-    cli, textbook_ring, tmp_path, turns, empty, reason
+    cli, textbook_ring, tmp_path, spoil, header, reason
 ):
-    table = pd.DataFrame(textbook_ring().positions(turns))
-    table.iloc[:, 20 : 20 + empty] = np.nan
-    table.to_csv(tmp_path / "bunches.csv", index=False, header=False)
+    table = pd.DataFrame(textbook_ring().positions(200)).add_prefix("b")
+    spoil(table).to_csv(tmp_path / "bunches.csv", index=False, header=header)
     status, _, errors = cli("modes", tmp_path / "bunches.csv")
     assert status == 2 and reason in errors

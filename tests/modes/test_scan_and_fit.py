@@ -13,6 +13,7 @@ from twin.bunches.modes.recorded import BunchRecord, analyse
 from twin.bunches.modes.scan import ModeScan, PlaneScan
 from twin.bunches.modes.tracked import scan_modes
 from twin.fitting.bunches import BunchesMatch
+from twin.models.tables import read_coupling
 
 NARROW = {"plane": "x", "frequency_mhz": 747.55, "q": 4000, "shunt_ohm_per_m": 1e6}
 BROAD = {"plane": "x", "frequency_mhz": 911.0, "q": 150, "shunt_ohm_per_m": 6e5}
@@ -149,3 +150,9 @@ def test_the_twin_is_never_more_stable_than_the_machine():
     )
     match.take_scan(ModeScan("ions", {"x": PlaneScan("x", 0.772, rates, None)}, np.ones(24)))
     assert (exact_modes(match.scenario, feedback=False).growth_per_turn > growth - 3e-5).all()
+
+
+def test_a_bad_cell_in_a_wakes_first_row_is_not_taken_for_a_title(tmp_path):
+    (tmp_path / "wake.csv").write_text("time (ns),wake (V/pC/m)\nabout 0,1\n1,2\n2,3\n3,1\n")
+    with pytest.raises(twin.InputError, match="line 2: 'about 0' is not a number"):
+        read_coupling(tmp_path / "wake.csv", "x")

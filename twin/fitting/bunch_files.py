@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.bunches.modes.recorded import BunchRecord, Window
-from twin.fitting.measurement import FEWEST_TURNS, Series, check_size
+from twin.fitting.measurement import FEWEST_TURNS, Channel, Series, check_size
 from twin.fitting.readers import ReadOptions
 from twin.fitting.readers.arrays import ENDINGS, KINDS, Array, opened, unit_of
 from twin.fitting.readers.columns import measurement_of_sheet, read_sheet, role_of
@@ -106,10 +106,12 @@ def _text(path: Path, options: BunchOptions) -> BunchRecord:
     plane = options.plane if options.plane in planes else planes[0]
     if len(planes) > 1 and options.plane == "z":
         raise InputError(f"--plane z: the columns of {path} are in x and y. Choose one of those.")
-    matrix = np.array([each.values for each in measurement.channels if each.plane == plane], np.float32).T
+    channels = [each for each in measurement.channels if each.plane == plane]
+    channels = _by_number(path, channels) if sheet.headings else channels
+    matrix = np.array([each.values for each in channels], np.float32).T
     if sheet.empty_columns and options.buckets != matrix.shape[1]:
         raise InputError(
-            f"{path} has {sheet.empty_columns} empty columns, which may be empty buckets or mere spacing. Write 0 "
+            f"{path} has empty columns ({sheet.empty_columns}), which may be empty buckets or mere spacing. Write 0 "
             "for an empty bucket, or remove them."
         )
     # Headings, or the option, have settled where the turns are.
@@ -119,6 +121,20 @@ def _text(path: Path, options: BunchOptions) -> BunchRecord:
     return BunchRecord(
         values, plane=plane if "y" in planes else None, unit=measurement.unit, notes=measurement.notes + notes
     )
+
+
+def _by_number(path: Path, channels: list[Channel]) -> list[Channel]:
+    """In the order of the numbers in their names, if each has its own. Sorted as text, b10 comes before b2."""
+    numbered = {int(found[-1]): each for each in channels if (found := re.findall(r"\d+", each.name))}
+    if len(numbered) < len(channels):
+        return channels
+    numbers = sorted(numbered)
+    if len(set(steps := np.diff(numbers).tolist())) > 1:
+        before = numbered[numbers[steps.index(max(steps))]].name
+        raise InputError(
+            f"{path}: the columns' numbers jump after '{before}'. Give every bucket a column, with 0 if it is empty."
+        )
+    return [numbered[number] for number in numbers]
 
 
 def _memory(path: Path, options: BunchOptions) -> BunchRecord:

@@ -62,8 +62,12 @@ def analyse(record: BunchRecord) -> ModeScan:
         raise InputError(
             f"{record.source} holds {rows} turns, and at least {8 * _SHORTEST_BLOCK} are needed."
         )
-    if not np.isfinite(record.values).all():
-        raise InputError(f"{record.source} has values that are not finite. Write 0 for an empty bucket.")
+    if not (finite := np.isfinite(record.values)).all():
+        row, column = divmod(int(finite.argmin()), columns)
+        raise InputError(
+            f"{record.source}: turn {row} of bucket {column}, both counted from 0, is missing or not finite. "
+            "Write 0 for an empty bucket, and save a stretch without lost turns."
+        )
     block = max(_SHORTEST_BLOCK, -(-rows // _MOST_BLOCKS))
     if np.iscomplexobj(record.values):
         fill, tune = np.ones(columns) if record.fill is None else record.fill, record.tune

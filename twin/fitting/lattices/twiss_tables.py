@@ -1,8 +1,11 @@
 """Twiss tables: TFS from MAD-X and its relatives, and all four formats that Xsuite writes."""
 
+import io
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +16,8 @@ from twin.models.errors import InputError
 
 Tables = tuple[Mapping[str, object], Mapping[str, ArrayLike]]
 """The figures of the whole ring, and the columns."""
+
+_HEADING = re.compile(r"^(?!#).*\bmu[xy]\b", re.IGNORECASE)
 
 
 def read_twiss(path: Path) -> dict[str, Optics]:
@@ -45,7 +50,6 @@ def read_table(path: Path) -> Lattice:
 
 def _tables(path: Path) -> Tables:
     import h5py
-    import pandas as pd
     import tfs
 
     if not path.stat().st_size:
@@ -63,18 +67,29 @@ def _tables(path: Path) -> Tables:
             document = json.loads(first + file.read())
             return document.get("attrs", document), document.get("columns", document)
         if first.startswith("# TwissTable"):
-            return json.loads(file.readline().partition("=")[2]), dict(
-                pd.read_csv(file, skiprows=1, na_filter=False)
-            )
+            return json.loads(file.readline().partition("=")[2]), _csv_columns(file)
     table = tfs.read(path, validate=None)
     return table.headers, dict(table)
+
+
+def _csv_columns(lines: Iterable[str]) -> dict[str, ArrayLike]:
+    """From the heading on, with any usual separator. Rows without a value are left out."""
+    import pandas as pd
+
+    rows = list(dropwhile(lambda line: not _HEADING.search(line), lines))
+    if not rows:
+        raise KeyError("mux")
+    text = io.StringIO("".join(row for row in rows if row.strip(' ,;"\t\n')))
+    separator = max(",;\t", key=rows[0].count)
+    table = pd.read_csv(text, sep=separator, skipinitialspace=True, na_filter=False)
+    return {str(name).strip(): column for name, column in table.items()}
 
 
 def _lattice(source: str, numbers: dict[str, float], columns: dict[str, ArrayLike]) -> Lattice:
     def first_of(*keys: str) -> float | None:
         return next((numbers[key] for key in keys if numbers.get(key) and math.isfinite(numbers[key])), None)
 
-    names, optics, chromaticity = np.asarray(columns["name"]).astype(str).tolist(), {}, {}
+    names, optics, chromaticity = np.char.strip(np.asarray(columns["name"]).astype(str)).tolist(), {}, {}
     for plane, number in (("x", 1), ("y", 2)):
         if (phases := columns.get(f"mu{plane}", columns.get(f"mu{number}"))) is not None:
             betas = columns.get(f"bet{plane}", columns.get(f"beta{number}{number}", []))
