@@ -138,11 +138,16 @@ def _noise_mm(beam: BetatronBeam, turns: range) -> float:
 
 def rate_after_kick(run: Run) -> float | None:
     """The summary's `damping_rate_per_turn`."""
+    return damping_rate_per_turn(envelope_to_fit_mm(run))
+
+
+def envelope_to_fit_mm(run: Run) -> Signal:
+    """From `fit_start_turn` for as long as feedback is on. It is empty if nothing has set the beam swinging."""
     start, off = fit_start_turn(run), feedback_off_turns(run)
     if start == kick_turn(run) + reaction_turns(run) and not run.setup.table("beam", BetatronBeam).kick_mm:
-        return None
+        return np.empty(0)
     stop = off.start if off.start > start + _LEAST_FIT_TURNS else max(kick_turn(run), off.stop) + MOST_TURNS
-    return damping_rate_per_turn(np.abs(motion_mm(run, start, min(stop, start + MOST_TURNS))))
+    return np.abs(motion_mm(run, start, min(stop, start + MOST_TURNS)))
 
 
 def _free_growth_rate_per_turn(run: Run) -> float | None:
@@ -179,10 +184,14 @@ def damping_rate_per_turn(envelope: Signal) -> float | None:
     """Lambda of eq. 5.8, fitted until the envelope first falls to a tenth. Negative for growth."""
     if len(envelope) < _LEAST_FIT_TURNS or not envelope[0] > 0:
         return None
+    return _fitted_rate(fitted_part(envelope))
+
+
+def fitted_part(envelope: Signal) -> Signal:
     fallen = np.flatnonzero(envelope < _FIT_DOWN_TO * envelope[0])
     # An unstable loop can cancel the kick before it grows. A dip like that is no damping.
     regrown = envelope[-_LEAST_FIT_TURNS:].mean() > envelope[0]
-    return _fitted_rate(envelope[: max(fallen[0], 2)] if len(fallen) and not regrown else envelope)
+    return envelope[: max(fallen[0], 2)] if len(fallen) and not regrown else envelope
 
 
 def _fitted_rate(fitted: Signal) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from twin.results.trial import Changes, Trial
 from twin.scenario import RingScenario
 
 _SCAN_PHASES_DEG = range(0, 360, 60)
+_FAINT_LOG_GAIN = -30.0
 _MOST_TRIALS = 28
 _TUNING_RUNS = 100
 _OFF_BAND = 0.1
@@ -56,64 +58,77 @@ def centred_filter(tune: float) -> FirFilter:
 
 def tune_fir(scenario: RingScenario, elapsed_s: float = 0.0, episode: int = 0) -> TunedFilters:
     """Tune on the episodes from `episode` down. A scenario's own eq. 5.3 filter keeps its length and frequency."""
+    search = _Search(scenario, _shape_for(scenario, elapsed_s), elapsed_s, episode)
+    # So faint a filter leaves the beam alone, which gives the gain at which the kick just saturates.
+    faint = search.attempt(_FAINT_LOG_GAIN, 0)
+    saturating_log_gain = _FAINT_LOG_GAIN - math.log(max(faint.peak_action, 1e-20) / 0.97)
+    for log_gain in (saturating_log_gain, saturating_log_gain - 2.5):
+        for phase_deg in _SCAN_PHASES_DEG:
+            search.attempt(min(log_gain, 15), phase_deg)
+    search.descend(search.best(most_action=1.5), log_step=-0.2, saturation_penalty=3)
+    unsaturated = search.best(most_action=1)
+
+    # The costs so far are of one episode, and cannot be compared with means over several.
+    search = _Search(scenario, search.shape, elapsed_s, episode, EPISODES)
+    for step in range(7):
+        search.attempt(math.log(unsaturated.gain) + 0.8 * step, unsaturated.phase_deg)
+    search.descend(search.best(), log_step=0.4, saturation_penalty=0)
+    return TunedFilters(unsaturated, search.best())
+
+
+def _shape_for(scenario: RingScenario, elapsed_s: float) -> FirFilter:
     shape = scenario.controller
     if not isinstance(shape, FirFilter) or shape.coefficients:
         shape = centred_filter(Setup(scenario).table("beam", BetatronBeam).tune_at(elapsed_s))
     wired = Setup(scenario)
     scenario.loop(wired)
-    if wired.sample_width > 1 and shape.sample_value is None:
-        shape = shape.model_copy(update={"sample_value": 0})
-    trials: list[tuple[float, float, FirFilter]] = []
+    needs_a_value = wired.sample_width > 1 and shape.sample_value is None
+    return shape.model_copy(update={"sample_value": 0}) if needs_a_value else shape
 
-    def trial(log_gain: float, phase_deg: float, episodes: int = 1) -> tuple[float, float]:
-        """The logarithm of the cost, and the peak action."""
-        candidate = shape.model_copy(update={"gain": math.exp(log_gain), "phase_deg": float(phase_deg) % 360})
-        numbers = range(episode, episode - episodes, -1)
+
+class _Attempt(NamedTuple):
+    fir: FirFilter
+    log_cost: float
+    peak_action: float
+
+
+@dataclass
+class _Search:
+    """Over the logarithm of a filter's gain, and its phase."""
+
+    scenario: RingScenario
+    shape: FirFilter
+    elapsed_s: float
+    first_episode: int
+    episodes: int = 1
+    attempts: list[_Attempt] = field(default_factory=list)
+
+    def attempt(self, log_gain: float, phase_deg: float) -> _Attempt:
+        fir = self.shape.model_copy(update={"gain": math.exp(log_gain), "phase_deg": float(phase_deg) % 360})
         runs = [
-            run(with_controller(scenario, candidate), episode=number, elapsed_s=elapsed_s)
-            for number in numbers
+            run(with_controller(self.scenario, fir), episode=self.first_episode - n, elapsed_s=self.elapsed_s)
+            for n in range(self.episodes)
         ]
-        trials.append(
-            (
-                math.log(fmean(map(cost_mm2, runs)) + 1e-300)
-                + _UNSTABLE_PENALTY * (not _is_stable(runs[0], candidate.gain)),
-                float(np.abs(runs[0].action).max(initial=0)),
-                candidate,
-            )
-        )
-        return trials[-1][:2]
+        log_cost = math.log(fmean(map(cost_mm2, runs)) + 1e-300)
+        log_cost += 0 if _is_stable(runs[0], fir.gain) else _UNSTABLE_PENALTY
+        self.attempts.append(_Attempt(fir, log_cost, float(np.abs(runs[0].action).max(initial=0))))
+        return self.attempts[-1]
 
-    def descend(
-        log_gain: float, phase_deg: float, step: float, saturation_penalty: float, episodes: int = 1
-    ) -> None:
+    def descend(self, start: FirFilter, log_step: float, saturation_penalty: float) -> None:
         def objective(point: list[float]) -> float:
-            cost, peak = trial(point[0], point[1], episodes)
-            return cost + saturation_penalty * math.log(max(peak, 1))
+            found = self.attempt(*point)
+            return found.log_cost + saturation_penalty * math.log(max(found.peak_action, 1))
 
-        simplex = [[log_gain, phase_deg], [log_gain + step, phase_deg], [log_gain, phase_deg + 12]]
+        log_gain, phase_deg = math.log(start.gain), start.phase_deg
+        simplex = [[log_gain, phase_deg], [log_gain + log_step, phase_deg], [log_gain, phase_deg + 12]]
         options = {"initial_simplex": simplex, "maxfev": _MOST_TRIALS, "xatol": 0.5, "fatol": 3e-4}
         minimize(
             objective, simplex[0], method="Nelder-Mead", bounds=[(-40, 20), (None, None)], options=options
         )
 
-    def least(most_peak: float) -> FirFilter:
-        return min((each for each in trials if each[1] <= most_peak), key=lambda each: each[0])[2]
-
-    # So faint a filter leaves the beam alone, which gives the gain at which the kick just saturates.
-    faint = -30.0
-    limit = faint - math.log(max(trial(faint, 0)[1], 1e-20) / 0.97)
-    for log_gain in (limit, limit - 2.5):
-        for phase_deg in _SCAN_PHASES_DEG:
-            trial(min(log_gain, 15), phase_deg)
-    start = least(1.5)
-    descend(math.log(start.gain), start.phase_deg, -0.2, saturation_penalty=3)
-    unsaturated = least(1)
-    trials.clear()
-    for step in range(7):
-        trial(math.log(unsaturated.gain) + 0.8 * step, unsaturated.phase_deg, EPISODES)
-    start = least(math.inf)
-    descend(math.log(start.gain), start.phase_deg, 0.4, saturation_penalty=0, episodes=EPISODES)
-    return TunedFilters(unsaturated, least(math.inf))
+    def best(self, most_action: float = math.inf) -> FirFilter:
+        allowed = (each for each in self.attempts if each.peak_action <= most_action)
+        return min(allowed, key=lambda each: each.log_cost).fir
 
 
 def _is_stable(first: Run, gain: float) -> bool:

@@ -1,13 +1,21 @@
 """Report sections for the betatron loop."""
 
 import math
-from bisect import bisect_left
 
 import numpy as np
 from matplotlib import mlab
 from matplotlib.axes import Axes
 
-from twin.betatron.analysis import MOST_TURNS, feedback_off_turns, fit_start_turn, kick_turn, oscillation_mm
+from twin.betatron.analysis import (
+    MOST_TURNS,
+    envelope_to_fit_mm,
+    feedback_off_turns,
+    fit_start_turn,
+    fitted_part,
+    kick_turn,
+    oscillation_mm,
+    steps_between,
+)
 from twin.results.page import Section, new_figure, thinned
 from twin.results.running import Run
 
@@ -29,12 +37,7 @@ def position_section(run: Run) -> Section:
     turns = start + np.arange(len(envelope))
     if envelope.any():
         middle.semilogy(*thinned(turns, envelope), linewidth=1, label="about the shifted orbit")
-        rate, first = run.summary["damping_rate_per_turn"], max(fit_start_turn(run) - start, 0)
-        if rate is not None and first < len(envelope):
-            fitted = envelope[first] * np.exp(np.minimum(-rate * (turns[first:] - turns[first]), 50))
-            drawn = (fitted > max(envelope[first] / 10, envelope.min())) & (fitted < 2 * envelope.max())
-            label = f"{'damping' if rate >= 0 else 'growth'} of {abs(rate):.3g} per turn"
-            middle.semilogy(*thinned(turns[first:][drawn], fitted[drawn]), "k--", linewidth=1, label=label)
+        _plot_fit(run, shown, middle)
         if off := feedback_off_turns(run):
             middle.axvspan(off.start, off.stop, color="0.9", label="feedback off")
         middle.legend(loc="best")
@@ -48,6 +51,23 @@ def position_section(run: Run) -> Section:
     if (lost_turn := run.summary["beam_lost_turn"]) is not None:
         text += f" The beam hit the aperture in turn {lost_turn} and was lost."
     return Section("Position and envelope", text, [figure])
+
+
+def _plot_fit(run: Run, shown: range, axes: Axes) -> None:
+    if (rate := run.summary["damping_rate_per_turn"]) is None:
+        return
+    envelope, first = fitted_part(envelope_to_fit_mm(run)), fit_start_turn(run)
+    # With the fit's own weights, the line passes through their centre.
+    weights, turns = envelope**2, first + np.arange(len(envelope))
+    centre_turn, centre_log = (
+        np.average(each, weights=weights) for each in (turns, np.log(envelope + 1e-300))
+    )
+    ends = np.clip(turns[[0, -1]], shown.start, shown.stop)
+    line_mm = np.exp(centre_log - rate * (ends - centre_turn))
+    label = f"{'damping' if rate >= 0 else 'growth'} of {abs(rate):.3g} per turn"
+    # A steep line that starts far below the motion must not stretch the axis.
+    axes.set_ylim(axes.get_ylim())
+    axes.semilogy(ends, line_mm, "k--", linewidth=1, label=label)
 
 
 def _turns_around_kick(run: Run) -> range:
@@ -76,9 +96,14 @@ def _whole_run(run: Run) -> list[Section]:
 def _plot_position_and_action(run: Run, turns: range, above: Axes, below: Axes) -> None:
     above.plot(*thinned(turns, run.series["position_mm"][turns.start : turns.stop]), linewidth=0.5)
     above.set(ylabel="position (mm)")
-    steps = slice(*(bisect_left(run.turn, turn) for turn in (turns.start, turns.stop)))
+    steps = steps_between(run, turns.start, turns.stop)
     action = run.action.reshape(len(run.turn), run.record.loop.actions)[steps, 0]
-    below.plot(*thinned(run.turn[steps], action), linewidth=0.5, color="tab:orange")
+    step_turns, action = thinned(run.turn[steps], action)
+    below.plot(step_turns, action, linewidth=0.5, color="tab:orange")
+    if np.abs(action).max(initial=0) > 1:
+        below.axhline(1, color="0.3", linestyle=":", label="the DAC clips beyond these")
+        below.axhline(-1, color="0.3", linestyle=":")
+        below.legend(loc="upper right")
     below.set(xlabel="turn", ylabel="action (full scale)")
     below.locator_params(axis="x", integer=True)
 

@@ -16,11 +16,8 @@ def link_ns(fiber_length_m: float) -> float:
 
 
 def latency_ns(name: str, key: str = "latency_ns", frame_phase: int | None = None) -> float:
-    return float(
-        run(load(name, {} if frame_phase is None else {"actuator.frame_phase": frame_phase})).summary[key][
-            "mean"
-        ]
-    )
+    scenario = load(name, {} if frame_phase is None else {"actuator.frame_phase": frame_phase})
+    return float(run(scenario).summary[key]["mean"])
 
 
 def figures() -> list[Figure]:

@@ -28,10 +28,8 @@ def execute(arguments: Namespace) -> int:
         from twin.studies.reports.budget import budget_sections
 
         write_text(arguments.out / "summary.json", to_json(summary))
-        write_text(
-            arguments.out / "report.html",
-            render(scenario.name, budget_sections(summary), scenario.description),
-        )
+        page = render(f"Timing budget: {scenario.name}", budget_sections(summary), scenario.description)
+        write_text(arguments.out / "report.html", page)
         tell(f"Report: {arguments.out / 'report.html'}")
     print_summary(summary, arguments.json)
     if summary["fifos"] and not arguments.json:

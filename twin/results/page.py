@@ -82,7 +82,7 @@ def render(title: str, sections: Iterable[Section], lead: str = "") -> str:
 
 def _png_address(figure: Figure) -> str:
     from matplotlib.text import Text
-    from matplotlib.ticker import LogFormatter
+    from matplotlib.ticker import LogFormatter, LogLocator
 
     for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
         # The usual labels of a logarithmic axis are formulas.
@@ -90,6 +90,8 @@ def _png_address(figure: Figure) -> str:
             low, high = sorted(axis.get_view_interval())
             axis.set_major_formatter("{x:,.7g}")
             axis.set_minor_formatter("{x:,.7g}" if high < 10 * low else "")
+            if 4 * low < high < 10 * low:
+                axis.set_minor_locator(LogLocator(subs=(2, 3, 5)))
     for text in figure.findobj(Text):
         text.set_parse_math(False)
     picture = io.BytesIO()

@@ -1,5 +1,7 @@
 """The report of a run."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from twin.formatting import Summary, flatten
@@ -27,21 +29,20 @@ def summary_section(summary: Summary) -> Section:
     single = flatten({key: value for key, value in summary.items() if key != "blocks"})
     rows = [(key, value) for key, value in single.items() if not isinstance(value, list)]
     table = Table(["Key", "Value"], rows, folded=True)
-    return Section(
-        "Every figure", "As in summary.json. An expectation can name any of these keys.", tables=[table]
-    )
+    return Section("Every figure", "As in summary.json.", tables=[table])
 
 
 def timing_sections(run: Run) -> list[Section]:
     return [_budget(run), _jitter(run), _fill(run)]
 
 
-def settings_section(scenario: Scenario) -> Section:
+def settings_section(scenario: Scenario, varied: Collection[str] = ()) -> Section:
+    """Without the `varied` keys, whose values in the scenario were not used."""
     origins = scenario.origins()
     rows = [
         (key, value, origins[key])
         for key, value in flatten(scenario.values()).items()
-        if key != "description"
+        if key != "description" and key not in varied
     ]
     kinds = [origin.partition(":")[0] for *_, origin in rows]
     counts = ", ".join(f"{kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds))

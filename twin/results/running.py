@@ -23,7 +23,7 @@ from twin.scenario import Scenario, load
 
 
 class Run:
-    """Arrays have one entry per controller step, unless their name says otherwise."""
+    """One simulated episode. Its arrays have one entry per controller step, unless their name says otherwise."""
 
     def __init__(self, setup: Setup, engine: str, record: Record) -> None:
         self.scenario: Scenario = setup.scenario
@@ -63,7 +63,7 @@ class Run:
 
     @claiming("Run.save")
     def save(self, folder: str | Path) -> None:
-        """Write summary.json, run.h5 and report.html into a new folder."""
+        """Write summary.json, run.h5 and report.html into a new folder, as in `run.save("result")`."""
         from twin.results.saving import save_run
 
         save_run(self, claim_folder(Path(folder)))
@@ -82,8 +82,19 @@ def run(
 ) -> Run:
     """Simulate one episode.
 
-    Another `episode` has other noise and clock phases. `elapsed_s` of machine time have decayed the current.
-    `policy` replaces the controller's weights. `trace` logs every item in every stage, in `record.trace`.
+    Example:
+        run = twin.run("betatron-fir")
+        run.summary["damping_rate_per_turn"], run.series["position_mm"]
+
+    Args:
+        scenario: A bundled name, a TOML file or a loaded scenario.
+        engine: "compiled", "event" or "rtl". By default the fastest that can run the scenario.
+        episode: Each has other noise, clock phases and draws of the faults.
+        elapsed_s: Machine time before the episode, in which the current has decayed.
+        policy: A network in place of the controller's own.
+        trace: Log every item in every stage, in `record.trace`.
+        waveform: A VCD file to write, on the event or the rtl engine.
+        progress: Is told the turns as they pass.
     """
     scenario = load(scenario)
     engine = engine or scenario.engine

@@ -173,7 +173,7 @@ def assess(
     faults may fire in another. `beam_left_out` is a reason to judge the hardware alone.
     """
     found, of_the_run = Assessment(run), run_quantities(run)
-    found.beam_not_judged = beam_left_out or _why_not_judged(run)
+    found.beam_not_judged = beam_left_out or why_not_judged(run)
     if not found.beam_not_judged and run.scenario.engine != "compiled" and _unmet_outright(run, of_the_run):
         found.beam_not_judged = "further runs are slow, and could not save it"
     if not found.beam_not_judged:
@@ -241,7 +241,7 @@ def missed_by(run: Run, trial: Trial, thorough: bool = False) -> list[str]:
     if early and not thorough:
         return early
     evidence: list[Evidence] = []
-    for each in () if trial.hardware_only or _why_not_judged(run) else _evidence(run, trial.allowance):
+    for each in () if trial.hardware_only or why_not_judged(run) else _evidence(run, trial.allowance):
         evidence.append(each)
         if not (each.holds or thorough):
             return [each.name]
@@ -294,7 +294,8 @@ def _unmet_outright(run: Run, values: Summary) -> list[str]:
     ]
 
 
-def _why_not_judged(run: Run) -> str:
+def why_not_judged(run: Run) -> str:
+    """Why a ring has no feedback to judge, as a clause, or else ""."""
     return criteria_of(run.scenario).why_no_feedback(run) if isinstance(run.scenario, RingScenario) else ""
 
 

@@ -73,9 +73,6 @@ def key_meanings(settings: type[BaseModel]) -> dict[str, str]:
     return meanings
 
 
-_meanings = key_meanings
-
-
 def _row(key: str, field: FieldInfo, meaning: str) -> str:
     value = None if field.is_required() else to_jsonable_python(field.get_default(call_default_factory=True))
     default = "" if field.is_required() else "none" if value is None else f"`{json.dumps(value)}`"

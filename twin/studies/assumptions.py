@@ -24,6 +24,8 @@ _CHOSEN = (
     "faults",
 )
 """Tables that the user sets on shift, or that say nothing about the machine."""
+_OF_THE_MODEL = ("beam.particles",)
+"""These choose a model, and nobody could measure them."""
 
 
 def decisive_assumptions(trial: Trial) -> Summary:
@@ -35,7 +37,7 @@ def decisive_assumptions(trial: Trial) -> Summary:
         if type(value) in (int, float)
         and (value or key.endswith("_deg"))
         and key.partition(".")[0] not in _CHOSEN
-        and key not in unused
+        and key not in (*unused, *_OF_THE_MODEL)
         and origins[key].lower().startswith(("assumed", "fitted"))
     ]
     keys.sort(key=lambda key: origins[key].endswith("the default"))

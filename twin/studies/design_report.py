@@ -48,7 +48,8 @@ def _poles(design: Design, plane: str) -> Section:
     rows = [(each["growth_per_s"], each["frequency_khz"]) for each in figures["poles"]]
     text = (
         f"Below zero, small motion decays. The model has the loop's true delay of {figures['delay_ns']:,.0f} ns, "
-        "and leaves out saturation and blocks of your own. The table has the slowest poles at the working point."
+        "and leaves out saturation and blocks of your own. The slowest pole may be a filter's own, such as an "
+        "amplifier's band edge. The table has the slowest poles at the working point."
     )
     table = Table(["Growth (per s)", "Frequency (kHz)"], rows, folded=True)
     return Section(

@@ -8,7 +8,7 @@ from twin.formatting import Summary, readable
 from twin.models.errors import InputError, SimulationError
 from twin.results.criteria import criteria_of
 from twin.results.trial import Changes, OutOfTime, Trial
-from twin.results.verdict import missed_by
+from twin.results.verdict import missed_by, why_not_judged
 
 
 def suggestions(trial: Trial, fifos: Summary) -> Summary:
@@ -21,7 +21,10 @@ def suggestions(trial: Trial, fifos: Summary) -> Summary:
                 run = tried.run()
                 scores = {key: run.summary.get(key) for key in compared}
                 missed = missed_by(run, tried, thorough=True)
-                rows.append({"what": label, "set": dict(changes), "missed": missed} | scores)
+                row = {"what": label, "set": dict(changes), "missed": missed}
+                rows.append(
+                    row | {"hardware_only": bool(trial.hardware_only or why_not_judged(run))} | scores
+                )
         complete = True
     return {"tried": rows, "complete": complete}
 

@@ -12,6 +12,7 @@ from twin.engines import ENGINES
 from twin.models.errors import InputError, suggest
 from twin.progress import progress_bar
 from twin.results.analysis import analysis_of
+from twin.results.criteria import criteria_of
 from twin.scenario import Scenario, load
 from twin.studies.checking import expectations_of
 from twin.studies.jobs import JOBS, Job, evaluate
@@ -20,23 +21,12 @@ from twin.studies.plan import Plan, make_plan
 from twin.studies.resuming import identity_of, take_up
 from twin.studies.sweep_table import Sweep, save_sweep, table_of
 
-HEADLINES = (
-    "passed",
-    "verdict",
-    "cost_vs_fir",
-    "damping_rate_per_turn",
-    *(f"planes.{plane}.growth_per_s" for plane in "xyz"),
-    "variance_ratio",
-    "attenuation",
-    "latency_ns.max",
-    "dropped",
-)
-"""What is printed and plotted unless metrics are named, as far as the table has it."""
 _MOST_QUICK_S = 2.0
 """About what a local cluster needs to start."""
 _SIZES = ("episode.", "beam.particles", "resampling.", "gate.trigger_turn", "plugins")
 """If one of these varies, the first point says nothing of how long the others take."""
 _MOST_PROBED_POINTS = 200
+_MOST_OWN_METRICS = 4
 
 
 def sweep(
@@ -118,7 +108,7 @@ def sweep(
         table = table_of(journal, plan)
         if table["error"].isna().any():
             _check_metrics(chain(*groups), table.columns)
-        usual = [name for name in HEADLINES if name in table] or list(table)[len(plan.keys) + 2 :][:4]
+        usual = _usual_metrics(example, plan, list(table))
         shown = [group for group in groups if set(group) <= set(table)] or [[name] for name in usual]
         result = Sweep(scenario, plan, table, shown, len(finished))
         if folder:
@@ -135,6 +125,13 @@ def _is_quick(example: Scenario, plan: Plan, job: str | Job, engine: str | None,
         and not any(key.startswith(_SIZES) for key in plan.keys)
         and points * analysis_of(example).expected_s(example) <= _MOST_QUICK_S
     )
+
+
+def _usual_metrics(example: Scenario, plan: Plan, columns: list[str]) -> list[str]:
+    """What is printed and plotted unless metrics are named. Of a job of the user's, its first figures."""
+    usual = ("passed", "verdict", *criteria_of(example).swept, "latency_ns.max", "dropped")
+    figures = [name for name in columns if name not in ("point", "error", *plan.keys)]
+    return [name for name in usual if name in columns] or figures[:_MOST_OWN_METRICS]
 
 
 def _varies_a_kind(plan: Plan) -> bool:

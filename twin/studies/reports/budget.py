@@ -47,6 +47,7 @@ def _latency(summary: Summary) -> Section:
         axes.use_sticky_edges = False
         axes.autoscale_view()
         axes.set_xlim(left=0)
+        axes.locator_params(axis="x", nbins=6)
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
     panels[0].set(xlabel="mean latency (ns)")
     panels[1].set(xlabel="jitter, least to most (ns)")

@@ -1,12 +1,14 @@
 """The page to take on shift."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from matplotlib.figure import Figure
 
 from twin.formatting import Summary, flatten
 from twin.results.analysis import analysis_of
 from twin.results.criteria import criteria_of
+from twin.results.headline import rounded
 from twin.results.page import Section, Table, new_figure
 from twin.results.report import settings_section, summary_section
 from twin.results.trial import Trial
@@ -28,9 +30,9 @@ _CRITERIA = {"stable": "the loop is stable", "passing": "the check passes"}
 
 def go_no_go_sections(check: Check) -> list[Section]:
     makers: dict[str, Callable[[Summary], Section]] = {
-        "suggestions": _suggestions,
-        "margins": lambda found: _margins(found, check.scenario),
-        "risk": _risk,
+        "suggestions": lambda found: _suggestions(found, check.scenario),
+        "margins": lambda found: _of_the_hardware(_margins(found, check.scenario), check),
+        "risk": lambda found: _of_the_hardware(_risk(found), check),
         "assumptions": _assumptions,
     }
     beam = analysis_of(check.scenario).sections(check.run) if check.run else []
@@ -45,6 +47,14 @@ def go_no_go_sections(check: Check) -> list[Section]:
         *([summary_section(check.run.summary)] if check.run else []),
         settings_section(check.scenario),
     ]
+
+
+def _of_the_hardware(section: Section, check: Check) -> Section:
+    if not (check.assessment and check.assessment.beam_not_judged and section.tables):
+        return section
+    return replace(
+        section, text=f"{section.text} No feedback was judged, so only the expectations decide a pass."
+    )
 
 
 def _evidence(check: Check) -> list[Section]:
@@ -70,22 +80,25 @@ def _main_settings(scenario: Scenario) -> Section:
     return Section("What was checked", tables=[Table(["Key", "Value", "Origin"], rows)])
 
 
-def _suggestions(found: Summary) -> Section:
+def _suggestions(found: Summary, scenario: Scenario) -> Section:
     if not (tried := found["tried"]):
         return Section("Settings to try first", _NO_TIME.format("this"))
-    scores = [key for key in tried[0] if key not in ("what", "set", "missed")]
-    rows = [
-        (
-            each["what"],
-            "misses " + ", ".join(each["missed"]) if each["missed"] else "passes",
-            *(each[key] for key in scores),
-            as_options(each["set"]),
-        )
-        for each in tried
-    ]
+    keys = criteria_of(scenario).compared
+    rows = [(each["what"], _outcome(each), *(_short(each[key]) for key in keys)) for each in tried]
+    options = [(each["what"], as_options(each["set"])) for each in tried if each["set"]]
     text = "Each was run once." + ("" if found["complete"] else " " + _NO_TIME.format("the others"))
-    header = ["", "Check", *(key.replace("_", " ").capitalize() for key in scores), "Options"]
-    return Section("Settings to try first", text, tables=[Table(header, rows)])
+    tables = [Table(["Setting", "Check", *keys], rows), Table(["Setting", "Options"], options)]
+    return Section("Settings to try first", text, tables=[table for table in tables if table.rows])
+
+
+def _outcome(tried: Summary) -> str:
+    if tried["missed"]:
+        return "misses " + ", ".join(tried["missed"])
+    return "hardware only" if tried["hardware_only"] else "passes"
+
+
+def _short(figure: object) -> object:
+    return rounded(figure) if isinstance(figure, float) else figure
 
 
 def _margins(margins: dict[str, Summary], scenario: Scenario) -> Section:
@@ -104,8 +117,7 @@ def _margins(margins: dict[str, Summary], scenario: Scenario) -> Section:
         if not (margin["below"] or margin["above"]):
             return "none"
         low, high = (
-            f"{sign}{margin[side]:,.{4 if margin[side] > 999 else 3}g}"
-            + " (or beyond)" * (side in margin["no_limit"])
+            f"{sign}{rounded(margin[side])}" + " (or beyond)" * (side in margin["no_limit"])
             for sign, side in (("-", "below"), ("+", "above"))
         )
         return f"{low} to {high}"

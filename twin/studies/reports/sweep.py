@@ -37,7 +37,8 @@ def sweep_sections(sweep: Sweep) -> list[Section]:
     if sweep.failed:
         errors = sweep.table.loc[sweep.table["error"].notna(), ["point", "error"]].head(20)
         tables.append(Table(["Failed point", "Error"], errors.to_numpy().tolist()))
-    return [*filter(None, sections), Section("Points", text, tables=tables), settings_section(sweep.scenario)]
+    points = Section("Points", text, tables=tables)
+    return [*filter(None, sections), points, settings_section(sweep.scenario, sweep.plan.keys)]
 
 
 def _section(sweep: Sweep, metrics: list[str]) -> Section | None:
@@ -53,7 +54,8 @@ def _plotted(sweep: Sweep, metric: str) -> Section | None:
     if values.isna().all() or metric in sweep.plan.keys:
         return None
     if values.nunique() == 1:
-        return Section(metric, f"{readable(sweep.table[metric].dropna().iloc[0])} wherever there is a value.")
+        where = "wherever there is a value" if values.isna().any() else "at every point"
+        return Section(metric, f"It is {readable(sweep.table[metric].dropna().iloc[0])} {where}.")
     data = sweep.table[sweep.plan.keys].assign(value=values).dropna(subset="value")
     axes = [key for key in sweep.plan.grid if key != "seed" and data[key].nunique() > 1]
     axes.sort(key=lambda key: (not _is_numeric(data[key]), -data[key].nunique()))
@@ -74,9 +76,8 @@ def _plotted(sweep: Sweep, metric: str) -> Section | None:
 def _compared(sweep: Sweep, metrics: list[str]) -> Section:
     """Several metrics on one axis, against all keys of the grid."""
     table = sweep.table
-    keys = [key for key in sweep.plan.grid if key != "seed" and table[key].nunique() > 1] or sweep.plan.keys[
-        :1
-    ]
+    keys = [key for key in sweep.plan.grid if key != "seed" and table[key].nunique() > 1]
+    keys = keys or sweep.plan.keys[:1]
     x = ", ".join(keys)
     places = table[keys].map(readable).agg(", ".join, axis=1) if keys[1:] else table[x]
     values = table[metrics].apply(pd.to_numeric, errors="coerce").astype(float)
@@ -96,7 +97,7 @@ def _is_numeric(column: pd.Series) -> bool:
     return bool(pd.api.types.is_numeric_dtype(column)) and not pd.api.types.is_bool_dtype(column)
 
 
-def _spans_decades(values: Any) -> bool:
+def _spans_decades(values: pd.Series) -> bool:
     """Whether a linear axis would crowd most values at its foot."""
     return bool(values.min() > 0 and values.max() > max(50 * values.min(), 4 * values.median()))
 
