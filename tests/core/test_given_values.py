@@ -8,6 +8,7 @@ import pytest
 
 import twin
 from twin.results.verdict import still_karas
+from twin.scenario.unused import refuse_other_algorithms_keys
 from twin.scenarios import BUNDLED_FOLDER
 
 CASES = Path(__file__).parents[1] / "studies" / "cases"
@@ -101,3 +102,26 @@ def test_a_copy_is_the_scenario_that_the_same_values_load_as():
     assert copy.to_toml() == whole.to_toml() == pickle.loads(pickle.dumps(copy)).to_toml()
     with pytest.raises(twin.InputError, match=r"Did you mean 'actuator\.kick_kv'"):
         copy.with_values({"beam.kick_kv": 2})
+
+
+@pytest.mark.parametrize(
+    ("command", "key"),
+    [
+        ("train betatron --set training.gradient_steps=5", "training.gradient_steps"),
+        ("check betatron-fir --set rtl.match_compiled=true", "rtl.match_compiled"),
+        ("sweep betatron-fir --vary rtl.simulator=icarus,verilator", "rtl.simulator"),
+        ("run bunches --set aie.clock_mhz=1000", "aie.clock_mhz"),
+    ],
+)
+def test_an_option_for_another_algorithm_engine_or_chip_is_refused(cli, command, key):
+    status, _, errors = cli(*command.split())
+    assert status == 2 and key in errors and "would have no effect" in errors
+
+
+def test_one_file_may_serve_several_engines_and_algorithms(cli, tmp_path):
+    file = tmp_path / "mine.toml"
+    file.write_text('extends = "betatron"\nrtl.simulator = "icarus"\ntraining.gradient_steps = 5\n')
+    assert cli("run", file)[0] == 0
+    assert cli("run", "betatron", "--engine", "compiled", "--set", "rtl.simulator=icarus")[0] == 0
+    refuse_other_algorithms_keys(twin.load(file))
+    refuse_other_algorithms_keys(twin.load("betatron", {"training.algorithm": "sac", "training.epochs": 2}))

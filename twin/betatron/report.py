@@ -98,9 +98,9 @@ def _plot_position_and_action(run: Run, turns: range, above: Axes, below: Axes) 
     above.set(ylabel="position (mm)")
     steps = steps_between(run, turns.start, turns.stop)
     action = run.action.reshape(len(run.turn), run.record.loop.actions)[steps, 0]
-    step_turns, action = thinned(run.turn[steps], action)
-    below.plot(step_turns, action, linewidth=0.5, color="tab:orange")
-    if np.abs(action).max(initial=0) > 1:
+    step_turns, drawn = thinned(run.turn[steps], action)
+    below.plot(step_turns, drawn, linewidth=0.5, color="tab:orange")
+    if np.abs(drawn).max(initial=0) > 1:
         below.axhline(1, color="0.3", linestyle=":", label="the DAC clips beyond these")
         below.axhline(-1, color="0.3", linestyle=":")
         below.legend(loc="upper right")

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 class Analysis:
     """Subclass it, and name your class as the `analysis` of your beam or pipeline.
 
-    class RmsAnalysis(Analysis):
-        def summary(self, run):
-            return {"rms_mm": float(run.series["position_mm"].std())}
+    Example:
+        class RmsAnalysis(Analysis):
+            def summary(self, run):
+                return {"rms_mm": float(run.series["position_mm"].std())}
     """
 
     def summary(self, run: Run) -> Summary:

@@ -71,23 +71,30 @@ class Cause(NamedTuple):
 
 @dataclass(frozen=True)
 class Knob:
-    """A setting whose margin is searched, from zero change out to `lowest` and `highest`."""
+    """A setting whose margin is searched, from zero change out to `lowest` and `highest`.
+
+    Example:
+        Knob("tune", "Tune", trial.shifted("beam.tune"), step=0.005, lowest=-0.2, highest=0.2)
+    """
 
     name: str
     """The key under `margins`, with its unit: "gain_db"."""
     label: str
     """For the page: "Loop gain (dB)"."""
     changes: Callable[[float], Changes]
+    """The new values for a change of some size."""
     step: float
     """Small enough not to jump over a gap."""
     lowest: float
     highest: float
     bisections: int = 2
+    """How often the last step is halved."""
 
 
 class Criteria:
     """Subclass it, and name your class as the `criteria` of your beam. Only `evidence` is needed for a GO.
 
+    Example:
         class QuietCriteria(Criteria):
             def evidence(self, run, trial):
                 held, free = (each.series["position_mm"][-500:].std() for each in (run, trial.free_run()))

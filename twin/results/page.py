@@ -27,6 +27,8 @@ Series = NDArray[np.integer] | NDArray[np.floating]
 
 @dataclass(frozen=True)
 class Table:
+    """Of a report, as in `Table(["Plane", "Tune"], [("x", 0.228), ("y", 0.192)])`."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
     folded: bool = False
@@ -37,6 +39,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Section:
+    """Of a report, as in `Section("Orbit", "The mean of each turn.", [figure], [table])`."""
+
     title: str
     text: str = ""
     figures: Sequence[Figure] = field(default_factory=list)
@@ -50,7 +54,17 @@ class Section:
 
 
 def new_figure(rows: int = 1, columns: int = 1, height_in: float = 3.4, **options: Any) -> tuple[Figure, Any]:
-    """A figure and its axes in the reports' style. `options` go to `subplots`."""
+    """A Matplotlib figure and its axes, in the reports' style.
+
+    Example:
+        figure, (above, below) = new_figure(2, sharex=True)
+
+    Args:
+        rows: Of panels.
+        columns: Of panels.
+        height_in: The figure is 9 inches wide.
+        options: For Matplotlib's `subplots`.
+    """
     import matplotlib
     from matplotlib.figure import Figure
 

@@ -41,7 +41,12 @@ class Allowance:
 
 @dataclass
 class Trial:
-    """Runs on the fastest engine, since all give the same result."""
+    """One episode, to be run again with changes. It runs on the fastest engine, since all give the same result.
+
+    Example:
+        doubled = trial.run({"controller.gain": 2 * trial.values["controller.gain"]})
+        longer, free = trial.lasting(10_000).run(), trial.free_run()
+    """
 
     scenario: Scenario
     policy: Policy | None = None
@@ -77,6 +82,7 @@ class Trial:
         return [name for name, each in self.scenario.faults.items() if not getattr(each, "is_steady", False)]
 
     def changed(self, changes: Changes) -> Trial:
+        """The same episode with new values for some dotted keys."""
         return self.on(self.scenario.with_values(Adjustments(changes))) if changes else self
 
     def on(self, scenario: Scenario) -> Trial:
@@ -109,6 +115,7 @@ class Trial:
             raise OutOfTime
 
     def run(self, changes: Changes | None = None) -> Run:
+        """With new values for some dotted keys. Raises `OutOfTime` once a search has used up its time."""
         self.reserve(1)
         start = time.monotonic()
         result = self._run(self.changed(changes or {}).scenario, self.policy)

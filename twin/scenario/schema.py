@@ -52,7 +52,7 @@ class Episode(Settings):
 
 
 class Scenario(Settings):
-    """What every scenario has."""
+    """What every scenario has. It cannot be changed: `twin.load` makes one, and `with_values` a changed copy."""
 
     format: int = Field(FORMAT, ge=1, le=FORMAT)
     """The version of the file format."""
@@ -65,7 +65,7 @@ class Scenario(Settings):
     episode: Episode = Episode()
     fabric: Fabric = Fabric()
     aie: AieSettings = AieSettings()
-    faults: dict[str, Annotated[SerializeAsAny[Fault], of_kind("faults")]] = Field({})
+    faults: dict[str, Annotated[SerializeAsAny[Fault], of_kind("faults")]] = Field({}, max_length=512)
     """Named faults, each a table with a `kind`."""
     expect: Expectations = Expectations()
 
@@ -271,6 +271,7 @@ class PipelineKind(Kind):
     """Builds all the blocks of a scenario that has no beam. One of them is named "controller"."""
 
     def loop(self, setup: Setup) -> Loop:
+        """Fresh blocks for one episode, from the source on."""
         raise NotImplementedError
 
 

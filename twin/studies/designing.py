@@ -261,7 +261,7 @@ class Design:
 
     @claiming("Design.save")
     def save(self, folder: str | Path) -> None:
-        """Write scenario.toml, summary.json and report.html into a new folder."""
+        """Write scenario.toml, summary.json and report.html into a new folder, as in `found.save("designed")`."""
         self.write_into(claim_folder(Path(folder)))
 
     @progress_bar(doing="Writing the report")
