@@ -14,7 +14,7 @@ from twin.bunches.linear import exact_modes
 from twin.cli import main
 from twin.learning.design.designer import Request
 from twin.learning.design.filters import Filter
-from twin.learning.design.h2 import Frequencies, Weighting, optimised, tamed
+from twin.learning.design.h2 import Frequencies, Weighting, optimised, stabilised
 from twin.learning.design.margins import reach_of
 from twin.learning.design.plant import Plant
 from twin.learning.design.synthesis import synthesise
@@ -53,7 +53,7 @@ def test_a_long_filter_has_the_cost_of_the_riccati_equations_controller(growth):
     estimated = predicted - predicted @ c.T @ c @ predicted / (c @ predicted @ c.T + plant.noise**2)
     least = np.trace(to_go @ stirring) + (gain @ estimated @ gain.T * (0.5**2 + b.T @ to_go @ b)).item()
 
-    start, holds = tamed(Filter.of_taps(np.zeros((64, 1))), [plant], weighting)
+    start, holds = stabilised(Filter.of_taps(np.zeros((64, 1))), [plant], weighting)
     found, _ = optimised(start, [plant], weighting)
     action_rms, watched_rms = Frequencies.around([plant], found).rms(found.free)
     assert holds and abs(found.numbers.sum()) < 1e-12
