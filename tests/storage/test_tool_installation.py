@@ -33,7 +33,7 @@ def test_one_on_path_is_preferred_if_it_is_new_enough(tmp_path, cache, version, 
 def test_only_what_is_missing_is_installed_and_only_once(tmp_path, cache, cli, monkeypatch):
     asked = []
 
-    def install(names, folder, show_progress):
+    def install(names, folder):
         asked.append(names)
         fake(cache / "bin", "verilator", "Verilator 5.052")
         fake(cache / "bin", "yosys", "Yosys 0.69")
