@@ -2,7 +2,7 @@
 
 from twin.bunches.fir import BunchFir
 from twin.controllers.rtl import RtlController
-from twin.cosim.build import RTL_FOLDER
+from twin.cosim.design import RTL_FOLDER
 from twin.models.errors import InputError
 from twin.models.loop import Loop
 from twin.models.part import Setup
