@@ -1,12 +1,14 @@
 """SAC and TD3 through the accumulator, and training from a folder."""
 
+import copy
+
 import numpy as np
 import pytest
 
 import twin
 from twin.epics.packing import pack
 from twin.learning.folder import FolderSource
-from twin.learning.learners import sac, td3
+from twin.learning.learners import make_learner, sac, td3
 from twin.learning.learners.off_policy import transitions
 from twin.learning.recording import Recording
 from twin.learning.source import TwinSource
@@ -100,3 +102,15 @@ def test_a_folder_that_does_not_fit_is_refused(recorded, tmp_path):
     scenario = twin.load("betatron", QUICK | {"training.algorithm": "td3", "controller.observed_samples": 4})
     with pytest.raises(InputError, match=r"shot0\.h5 has 8 inputs"):
         twin.train(scenario, source=FolderSource(recorded[0]))
+
+
+def test_a_state_stays_whole_while_later_updates_fill_and_overwrite_the_replay_buffer():
+    values = {"algorithm": "td3", "replay_steps": 250, "gradient_steps": 1, "return_steps": 4}
+    scenario = twin.load("betatron", {"episode.steps": 100, "training": values})
+    learner, states = make_learner(scenario), []
+    for episode in range(5):
+        recording = TwinSource(scenario).record(learner.policy(), episode)
+        learner.learn(recording, -(recording.sample[1:].astype(float) ** 2))
+        states.append((learner.state(), copy.deepcopy(learner.state())))
+    for kept, copied in states:
+        np.testing.assert_equal(kept, copied)

@@ -24,7 +24,7 @@ class Learner(Protocol):
         """Update from one episode. `rewards[t]` belongs to the step from row t to row t + 1."""
 
     def state(self) -> State:
-        """A copy of all that `restore` needs."""
+        """All that `restore` needs, in arrays that later updates leave as they are."""
 
     def restore(self, state: State) -> None: ...
 

@@ -84,7 +84,11 @@ class OffPolicyLearner(TorchLearner, ABC):
         made = transitions(recording, rewards, training.discount, training.return_steps)
         count = min(len(made["rewards"]), buffer.buffer_size)
         places = (buffer.pos + np.arange(count)) % buffer.buffer_size
+        overwrites = buffer.full or buffer.pos + count > buffer.buffer_size
         for name in _REPLAYED:
+            if overwrites:
+                # The last `state` is a view of the old array, and must stay whole in case this update is interrupted.
+                setattr(buffer, name, getattr(buffer, name).copy())
             getattr(buffer, name)[places, 0] = made[name][-count:]
         wrapped, buffer.pos = divmod(buffer.pos + count, buffer.buffer_size)
         buffer.full |= bool(wrapped)
@@ -93,7 +97,7 @@ class OffPolicyLearner(TorchLearner, ABC):
 
     def state(self) -> State:
         buffer = self._buffer
-        replay = {f"replay/{name}": getattr(buffer, name)[: buffer.size()].copy() for name in _REPLAYED}
+        replay = {f"replay/{name}": getattr(buffer, name)[: buffer.size()] for name in _REPLAYED}
         return super().state() | replay | {"counts": np.array([buffer.pos, self.model._n_updates])}
 
     def restore(self, state: State) -> None:
