@@ -21,20 +21,19 @@ from twin.models.machine import Machine
 from twin.models.part import Part, Setup, register
 from twin.models.settings import FileName
 from twin.models.vlasov import step
-from twin.models.vlasov.bunch import Physics, Station, check, coast
+from twin.models.vlasov.bunch import Physics, Station, check
 from twin.models.vlasov.grid import Resolution
 from twin.models.vlasov.impedance import FreeSpace, Impedance, ParallelPlates
 from twin.models.vlasov.impedance_file import read_table
 from twin.models.vlasov.ring import LongitudinalRing
 from twin.models.vlasov.state import HEALTHY, MOST_FURTHER_BANDS, Bunch
-from twin.models.vlasov.warm_up import WarmBunch, warm_up
+from twin.models.vlasov.warm_up import WarmBunch, run_on, warm_up
 from twin.models.words import Quantity, WordType
 
 _SETTLING_DAMPING_TIMES = 4
 _LONGEST_SETTLING_MS = 10_000
 # Longer than a cycle of low-bursting, so that episodes start anywhere in it.
 _SCATTER_DAMPING_TIMES = 0.5
-_TURNS_PER_NOTE = 16
 _FREQUENCY_TOLERANCE = 0.03
 
 BUNCH = WordType(
@@ -163,14 +162,12 @@ class MicrobunchingBeam(Part):
         return warm_up(self.physics(setup), self.resolution, self.settling_s(setup), self.start_spread)
 
     def build(self, setup: Setup) -> list[Block]:
-        ring, warm = ring_of(setup.machine), self.warmed_up(setup)
-        bunch, current_ma = warm.bunch.copy(), self.episode_current_ma(setup)
-        bunch.state.current_a = current_ma * 1e-3
+        ring, current_ma = ring_of(setup.machine), self.episode_current_ma(setup)
         # After a change of current the spread needs about a damping time to follow.
         following = 1 if current_ma != self.current_ma else 0
         damping_times = _SCATTER_DAMPING_TIMES * setup.generator("beam").random() + following
         wait_s = min(damping_times * ring.damping_time_s, self.settling_s(setup))
-        coast(bunch, round(wait_s * ring.revolution_hz), every=_TURNS_PER_NOTE)
+        bunch = run_on(self.warmed_up(setup), current_ma * 1e-3, round(wait_s * ring.revolution_hz)).copy()
         step_s = bunch.state.angle / (2 * math.pi * ring.synchrotron_hz)
         bunch.state.survival = math.exp(-step_s / self.lifetime_s)
         detector = setup.scenario.detector

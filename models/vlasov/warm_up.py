@@ -19,7 +19,7 @@ _ROOM = (1.0, 1.5, 2.25)
 _OVER_THE_SCALING_LAW = 1.13
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class WarmBunch:
     bunch: Bunch
     """Shared, so run only a copy."""
@@ -79,3 +79,12 @@ def warm_up(
         float(history.band_power_w[second_half].mean()),
         tuple(history.further_power_w[second_half].mean(axis=0).tolist()),
     )
+
+
+@lru_cache(maxsize=16)
+def run_on(warm: WarmBunch, current_a: float, turns: int) -> Bunch:
+    """After so many more free turns at this current. It is shared, as a population starts all its members alike."""
+    bunch = warm.bunch.copy()
+    bunch.state.current_a = current_a
+    coast(bunch, turns, every=_TURNS_PER_NOTE)
+    return bunch
