@@ -20,10 +20,12 @@ def evidence_of(run):
     return {each.name: each for each in assess(run).evidence}
 
 
-def test_the_trained_policy_passes_and_a_short_episode_is_run_on():
+def test_the_trained_policy_passes_and_a_short_episode_is_run_on(assert_explained):
     run = twin.run(twin.load("microbunching-trained", {"episode.steps": 500}))
     assert run.summary["fair_test"]["failed"] == "too short"
-    evidence = evidence_of(run)
+    found = assess(run)
+    assert_explained(found.summary)
+    evidence = {each.name: each for each in found.evidence}
     assert {name: each.holds for name, each in evidence.items()} == dict.fromkeys(
         ("stable", "settled", "better_than_no_feedback", "both_grids"), True
     )

@@ -68,7 +68,7 @@ def test_an_untrained_policy_leaves_the_low_bursting():
     assert twin.run(untrained).summary["variance_ratio"] > 0.8
 
 
-def test_training_pairs_each_episode_so_that_a_decaying_current_is_not_learning(tmp_path):
+def test_training_pairs_each_episode_so_that_a_decaying_current_is_not_learning(tmp_path, assert_explained):
     values = {
         "training.episodes": 3,
         "training.learning_rate": 1e-9,
@@ -85,4 +85,6 @@ def test_training_pairs_each_episode_so_that_a_decaying_current_is_not_learning(
         assert row["return"] == pytest.approx(row["return_without_feedback"], rel=0.25)
     assert training.summary["resolution"] == "standard", "however coarse the training was"
     assert training.summary["second_resolution"]["resolution"] == "fine"
+    assert "judged only at the last current" in training.headline().notes[-1]
+    assert_explained(training.summary)
     assert "The policies under the fair test" in (tmp_path / "out" / "report.html").read_text()

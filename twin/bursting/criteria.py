@@ -56,7 +56,7 @@ class BurstingCriteria(Criteria):
         if not summary["remarks"] or summary["variance_ratio"] is None:
             fluctuation = f"The radiated power fluctuates by {summary['csr_power_relstd']:.2%}"
             return f"{fluctuation}; the free beam is steady." if summary["remarks"] else f"{fluctuation}."
-        ratio = f"The radiated power has {summary['variance_ratio']:.3g} times the free beam's variance"
+        ratio = f"The radiated power has {summary['variance_ratio']:#.3g} times the free beam's variance"
         if test["valid"]:
             return f"{ratio}, and the feedback passes the fair test on the {AIMS[test['aim']]}."
         return f"{ratio}, but that fails the fair test ({test['failed']})."

@@ -57,6 +57,7 @@ def _fair_test(run: Run, remarks: Sequence[str]) -> list[Section]:
         return []
     summary, test, change = run.summary, run.summary["fair_test"], fair_test.MOST_POWER_CHANGE
     calmer, fixed = f"at most {fair_test.CALMER}", test["fixed_modulation"]
+    beaten = f"at least {1 / fair_test.CALMER:.3g} times the feedback's"
     variances = [
         ("Radiated power", summary["variance_ratio"], calmer),
         ("Energy spread", summary["spread_variance_ratio"], calmer),
@@ -66,8 +67,8 @@ def _fair_test(run: Run, remarks: Sequence[str]) -> list[Section]:
             summary["aimed_band_ratio"],
             f"{calmer}, and {fair_test.HELD} for a GO",
         ),
-        ("Power under the best fixed modulation", fixed["variance_ratio"], "above the feedback's"),
-        ("Energy spread under the best fixed modulation", fixed["spread_variance_ratio"], "likewise"),
+        ("Power under the best fixed modulation", fixed["variance_ratio"], beaten),
+        ("Energy spread under the best fixed modulation", fixed["spread_variance_ratio"], beaten),
         ("Detector around the bursting line", summary["bursting_band_ratio"], ""),
         ("Detector, low-pass filtered (the thesis's attenuation)", summary["attenuation"], ""),
         ("Radiated power, low-pass filtered", summary["filtered_power_ratio"], ""),
@@ -87,11 +88,20 @@ def _fair_test(run: Run, remarks: Sequence[str]) -> list[Section]:
         ("Line near twice the synchrotron frequency over the bursts'", test["resonance_ratio"], "below 1"),
     ]
     tables = [
-        Table(["Variance over the free beam's", "Value", "Needed"], variances),
-        Table(["Condition", "Value", "Needed"], conditions),
+        Table(["Variance over the free beam's", "Value", "Needed"], rounded(variances)),
+        Table(["Condition", "Value", "Needed"], rounded(conditions)),
     ]
-    hint = "Fixed modulations and the other grid are tried only on a run that passes the rest."
-    return [Section("The fair test", " ".join([*remarks, hint]), tables=tables)]
+    if test["grids_agree"] is None:
+        remarks = [
+            *remarks,
+            "Fixed modulations and the other grid are tried only on a run that passes the rest.",
+        ]
+    return [Section("The fair test", " ".join(remarks), tables=tables)]
+
+
+def rounded(rows: Sequence[Sequence[object]]) -> list[list[object]]:
+    """To three digits, as another seed moves the second."""
+    return [[float(f"{cell:.3g}") if isinstance(cell, float) else cell for cell in row] for row in rows]
 
 
 def _physics(run: Run) -> Physics:
@@ -170,7 +180,7 @@ def _spectra(run: Run) -> list[Section]:
         label="twice the synchrotron frequency",
     )
     slow.set(xlabel="frequency (Hz)", ylabel=f"amplitude ({_detector_unit(run)})", title="low-bursting")
-    fast.set(xlabel="frequency (kHz)", title="bursting")
+    fast.set(xlabel="frequency (kHz)", title="fast bursting")
     figure.legend(loc="outside upper right", ncols=3, frameon=False)
     return [Section("Spectrum", "The detector's signal in the second half of the run.", [figure])]
 
@@ -229,5 +239,5 @@ def _waterfall_figure(run: Run, scan: Waterfall) -> Figure:
         axes.grid(False)
     figure.colorbar(mesh, label="amplitude (mW)")
     slow.set(xlabel="frequency (Hz)", ylabel="bunch current (mA)", title="low-bursting")
-    fast.set(xlabel="frequency (kHz)", title="bursting")
+    fast.set(xlabel="frequency (kHz)", title="fast bursting")
     return figure

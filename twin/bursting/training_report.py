@@ -6,7 +6,7 @@ from twin.results.page import Section, Table
 
 
 def sections(training: Training) -> list[Section]:
-    trained = training.judgement.runs["trained policy"]
+    trained = training.judgement.trained
     return [_policies(training), *microbunching.sections(trained, training.summary["remarks"])]
 
 
@@ -20,4 +20,6 @@ def _policies(training: Training) -> Section:
     ]
     text = "Variances over the free beam's, without exploration noise, at the current on which the training ended."
     header = ["Policy", "Radiated power", "Detector, low-pass filtered"]
-    return Section("The policies under the fair test", text, tables=[Table(header, rows)])
+    return Section(
+        "The policies under the fair test", text, tables=[Table(header, microbunching.rounded(rows))]
+    )

@@ -50,7 +50,7 @@ def learning_curve(training: Training) -> Section:
     below.set(xlabel="episode", ylabel="current (mA)")
     below.locator_params(axis="x", integer=True)
     text = (
-        "The sum of rewards in each episode, from the recordings alone. The signal falls as the current decays, "
-        "which also raises this curve; the comparisons below are all at one current."
+        "The sum of rewards in each episode, from the recordings alone. A current that decays weakens the signal, "
+        "which also raises this curve. All other figures on this page are taken at one current."
     )
     return Section("Learning curve", text, [figure])

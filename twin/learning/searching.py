@@ -131,7 +131,8 @@ class Search(Training):
         above.set(ylabel="score (1 for the free beam)")
         figure.legend(loc="outside upper center", ncols=3, frameon=False)
         below.plot([row["spread"] for row in self.history])
-        below.set(xlabel="generation", ylabel="spread", ylim=(0, None))
+        below.set(xlabel="generation", ylabel="spread of the\ncandidates", ylim=(0, None))
+        below.locator_params(axis="x", integer=True)
         text = (
             f"The scores of each generation's candidates for {', '.join(self.tuned)}. The best ones are partly luck, "
             "so the controller was chosen on further episodes, and judged on yet another."

@@ -79,7 +79,11 @@ class Training:
 
     @property
     def _note(self) -> str:
-        return f"The verdict is on the policy that was kept from {len(self.history):,} episodes of training."
+        note = f"The verdict is on the policy that was kept from {len(self.history):,} episodes of training."
+        first_ma, judged_ma = self.history[0].get("current_ma"), self.figures.get("current_ma")
+        if first_ma and judged_ma and f"{first_ma:.3g}" != f"{judged_ma:.3g}":
+            note += f" It was judged only at the last current, {judged_ma:.3g} mA; the first was {first_ma:.3g} mA."
+        return note
 
     @cached_property
     def summary(self) -> Summary:

@@ -204,6 +204,3 @@ def _sensitivity_weight(plant: Plant, z: Complexes) -> Reals:
     growth = abs(math.log(abs(plant.mode.pole))) + 10 * _LEAST_GAP
     size = growth**2 / max(float(np.linalg.norm(plant.mode.to_samples / plant.noise)), 1e-30)
     return np.asarray(size * np.linalg.norm(1 / (z - growing[:, None]), axis=0))
-
-
-tamed = stabilised
