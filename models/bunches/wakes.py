@@ -21,6 +21,7 @@ _WALL_TURNS = 300
 """The exponentials follow the wall this far. Their tail beyond oscillates away at any tune off the integer."""
 _TURNS_OF_TAPS = 3
 _MOST_LINES = 2**22
+_LINES_AT_ONCE = 2**15
 
 
 def _nothing() -> Complexes:
@@ -128,9 +129,12 @@ def from_impedance_table(
     def summed_over_turns(fraction: float) -> Complexes:
         """The wake of a source with this tune, by Poisson's formula: a sum over the lines of its spectrum."""
         harmonics = min(int(frequency_hz[-1] * bucket_s) + 1, max(_MOST_LINES // buckets, 1))
-        lines_hz = (np.arange(-harmonics * buckets, harmonics * buckets) + fraction) / (buckets * bucket_s)
-        lines = np.interp(np.abs(lines_hz), frequency_hz, spectrum, left=0, right=0)
-        by_mode = np.where(lines_hz < 0, lines.conj(), lines).reshape(-1, buckets).sum(axis=0) / bucket_s
+        by_mode, step = np.zeros(buckets, complex), max(_LINES_AT_ONCE // buckets, 1)
+        for first in range(-harmonics, harmonics, step):
+            numbers = np.arange(first * buckets, min(first + step, harmonics) * buckets)
+            lines_hz = (numbers + fraction) / (buckets * bucket_s)
+            lines = np.interp(np.abs(lines_hz), frequency_hz, spectrum, left=0, right=0)
+            by_mode += np.where(lines_hz < 0, lines.conj(), lines).reshape(-1, buckets).sum(axis=0) / bucket_s
         return np.fft.ifft(by_mode) * np.exp(2j * np.pi * fraction * np.arange(buckets) / buckets)
 
     moving, steady = summed_over_turns(tune % 1), summed_over_turns(0).real

@@ -185,3 +185,10 @@ def test_the_watched_mode_has_the_amplitude_and_tune_that_it_was_given():
     mode = twin.run(ring(values)).series["mode_mm"] @ [1, 1j]
     np.testing.assert_allclose(mode[:50], 0.1 * np.exp(-2j * np.pi * 0.772 * np.arange(50)), atol=1e-5)
     assert np.abs(mode[50:]).max() < 1e-6
+
+
+def test_modes_that_start_close_above_the_noise_get_no_rate():
+    """Among hundreds of them, some fall several times too fast by chance."""
+    values = {"machine.harmonic_number": 1248, "beam.x.tune": 9.63, "beam.total_current_ma": 6.8}
+    plane = twin.run(twin.load("bunches", values)).summary["planes"]["x"]
+    assert plane["residual_um"] > 30 and plane["exact_growth_per_s"] < 0 and plane["growth_per_s"] is None

@@ -14,6 +14,7 @@ _ROUNDING_SHARE = 1e-4
 """Below this share of the largest mode, an amplitude may be that mode's rounding error."""
 _SMALLEST_MM = 1e-9
 _MOST_RELATIVE_ERROR = 0.2
+_LEAST_START_OVER_NOISE = 10
 _NO_GROWTH_PER_RUN = 0.01
 """An amplitude that changes by less than this share is steady, however uncertain its rate."""
 
@@ -59,6 +60,9 @@ def tracked_rates(turns: NDArray[np.int64], amplitudes: Reals, least_turns: floa
         # Noise kicks add up, so neighbouring snapshots share their errors, and more of them help little.
         error = 2 * np.sqrt(((levels - growth * times) ** 2).sum(axis=0) / leverage)
         known = error <= _MOST_RELATIVE_ERROR * np.abs(growth) + _NO_GROWTH_PER_RUN / turns[-1]
+        # Noise bends the short fall of a mode that starts close above it, by more than the fit's scatter shows.
+        ends_in_noise = amplitudes[0] * np.exp(growth * turns[-1]) < end / 2
+    known &= ~(ends_in_noise & (floor > 0) & (amplitudes[0] < _LEAST_START_OVER_NOISE * end))
     known &= (count >= _LEAST_SNAPSHOTS) & (last_turn >= least_turns)
     return TrackedRates(np.where(known, growth, np.nan), np.where(known, error, np.nan))
 
