@@ -8,6 +8,7 @@ import scipy.io
 
 import twin
 from twin.bunches.linear import exact_modes
+from twin.bunches.modes.files import read_scan, write_scan
 from twin.bunches.modes.rates import Rates
 from twin.bunches.modes.recorded import BunchRecord, analyse
 from twin.bunches.modes.scan import ModeScan, PlaneScan
@@ -32,9 +33,11 @@ def test_the_scan_tracks_every_mode_at_its_exact_rate():
         assert rates.tunes == pytest.approx(exact.tunes, abs=2e-5)
 
 
-def test_a_train_grows_as_its_fastest_mixture():
+def test_a_train_grows_as_its_fastest_mixture(tmp_path):
     scenario = twin.load("bunches", SMALL | {"beam.fill": "0:33", "controller.kind": "none"})
-    summary, exact = scan_modes(scenario).summary["planes"]["x"], exact_modes(scenario)
+    write_scan(scan := scan_modes(scenario), tmp_path)
+    assert read_scan(tmp_path).summary["answer"] == scan.summary["answer"]
+    summary, exact = scan.summary["planes"]["x"], exact_modes(scenario)
     assert (summary["fastest_mode"], summary["measured_modes"], summary["with_feedback"]) == (59, 60, None)
     assert summary["growth_per_turn"] == pytest.approx(exact.growth_per_turn.max(), rel=0.01)
 

@@ -96,11 +96,9 @@ class BunchesCriteria(Criteria):
         readings = []
         for name, plane in run.summary["planes"].items():
             readings += [
-                Reading(f"Fastest growth in {name}, fitted to this run", plane["growth_per_s"], "per s"),
-                Reading(
-                    f"Fastest growth in {name}, by the eigenvalues", plane["exact_growth_per_s"], "per s"
-                ),
-                Reading(f"Fastest growth in {name} without feedback", plane["free_growth_per_s"], "per s"),
+                Reading(f"Growth in {name}, fitted to the run", plane["growth_per_s"], "per s"),
+                Reading(f"Growth in {name}, by eigenvalues", plane["exact_growth_per_s"], "per s"),
+                Reading(f"Growth in {name} without feedback", plane["free_growth_per_s"], "per s"),
                 Reading(f"Residual motion in {name}", plane["residual_um"], "µm rms"),
             ]
         return [

@@ -1,9 +1,10 @@
 """The report's sections on the whole ring."""
 
 import numpy as np
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
 
 from twin.bunches.analysis import PlaneRun, RingRun
-from twin.bunches.linear import is_linear
 from twin.results.page import Section, new_figure, thinned
 from twin.results.running import Run
 
@@ -17,54 +18,57 @@ def sections(run: Run) -> list[Section]:
 
 
 def _plane_section(plane: PlaneRun) -> Section:
-    ring, per_s = plane.ring, 1 / plane.ring.machine.turn_s
-    figure, ((motion, rates), (by_bunch, by_mode)) = new_figure(2, 2, height_in=6.4)
-    turns, rms_um = thinned(range(ring.turns), plane.rms_mm)
-    motion.semilogy(
-        turns * ring.machine.turn_s * 1e3, np.where(rms_um > 1e-9, rms_um * 1e3, np.nan), linewidth=0.8
-    )
+    text = "A mode grows where its rate is above zero. One that stayed in the noise has no fitted rate."
+    if plane.free_modes.detectors is not None:
+        text += " Of an uneven fill only the extreme modes are drawn, among them the fastest; twin modes shows all."
+    figures = [_rates_figure(plane), _amplitudes_figure(plane)]
+    return Section(f"{_PLANE_NAMES[plane.name]} motion of all bunches", text, figures)
+
+
+def _rates_figure(plane: PlaneRun) -> Figure:
+    turn_s, free, modes = plane.ring.machine.turn_s, plane.free_modes, plane.modes
+    figure, (motion, rates) = new_figure(1, 2, height_in=3.4)
+    turns, rms_mm = thinned(range(plane.ring.turns), plane.rms_mm)
+    motion.semilogy(turns * turn_s * 1e3, np.where(rms_mm > 1e-9, rms_mm * 1e3, np.nan), linewidth=0.8)
     motion.set(xlabel="time (ms)", ylabel="rms position of the bunches (µm)")
 
-    free, modes = plane.free_modes, plane.modes
-    style = "-" if free.detectors is None and len(free.numbers) > 1 else "_"
+    exact = [(free, "C3", "eigenvalues, no feedback")]
+    exact += [(modes, "C0", "eigenvalues, with feedback")] if modes is not free else []
+    for each, colour, label in exact:
+        style = "-" if each.detectors is None and len(each.numbers) > 1 else "_"
+        rates.plot(each.numbers, each.growth_per_turn / turn_s, style, color=colour, label=label)
     rates.plot(
-        free.numbers, free.growth_per_turn * per_s, style, color="C3", label="eigenvalues, no feedback"
-    )
-    if modes is not free and is_linear(ring.setup, plane.name):
-        style = style if modes.detectors is None else "_"
-        rates.plot(
-            modes.numbers,
-            modes.growth_per_turn * per_s,
-            style,
-            color="C0",
-            label="eigenvalues, with feedback",
-        )
-    rates.plot(
-        modes.numbers, plane.rates.growth_per_turn * per_s, "k.", markersize=2.5, label="fitted to this run"
+        modes.numbers, plane.rates.growth_per_turn / turn_s, "k.", markersize=2.5, label="fitted to the run"
     )
     rates.axhline(0, color="grey", linewidth=0.8)
     rates.set(xlabel="mode", ylabel="growth rate (1/s)")
-    rates.legend(fontsize="small")
+    figure.legend(loc="outside upper right", ncols=3)
+    return figure
 
+
+def _amplitudes_figure(plane: PlaneRun) -> Figure:
+    """Of each bucket, and of each mode, against time."""
+    figure, (by_bunch, by_mode) = new_figure(1, 2, height_in=3.2)
+    times_ms = plane.ring.snapshot_turn * plane.ring.machine.turn_s * 1e3
     waves = plane.motion.mode_amplitudes(plane.states)
     for axes, values, label in ((by_bunch, plane.states, "bucket"), (by_mode, waves, "mode")):
-        amplitude_um = np.abs(values) * 1e3
+        amplitude_um, count = np.abs(values) * 1e3, values.shape[1]
         highest = max(amplitude_um.max(), 1e-6)
+        lowest = highest / 10**_DECADES
         picture = axes.pcolormesh(
-            ring.snapshot_turn * ring.machine.turn_s * 1e3,
-            np.arange(values.shape[1]),
-            np.log10(np.maximum(amplitude_um, highest / 10**_DECADES)).T,
+            times_ms,
+            np.arange(count),
+            np.maximum(amplitude_um, lowest).T,
+            norm=LogNorm(lowest, highest),
             shading="nearest",
             rasterized=True,
         )
-        edge = 0.02 * values.shape[1] + 0.5
-        axes.set(xlabel="time (ms)", ylabel=label, ylim=(-edge, values.shape[1] - 1 + edge))
+        # A margin keeps the first and the last mode, which the wall drives, off the frame.
+        edge = 0.02 * count + 0.5
+        axes.set(xlabel="time (ms)", ylabel=label, ylim=(-edge, count - 1 + edge))
         axes.grid(visible=False)
-        figure.colorbar(picture, ax=axes, label="log10 of the amplitude in µm")
-    text = "A mode grows where its rate is above zero. One that stayed in the noise has no fitted rate."
-    if free.detectors is not None:
-        text += " Of an uneven fill only the extreme modes are drawn, so others may grow too. `twin modes` shows all."
-    return Section(f"{_PLANE_NAMES[plane.name]} motion of all bunches", text, [figure])
+        figure.colorbar(picture, ax=axes, label="amplitude (µm)")
+    return figure
 
 
 def _fill_section(ring: RingRun) -> Section:

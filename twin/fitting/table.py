@@ -40,4 +40,5 @@ def _rounded(value: float, low: float, high: float) -> str:
     if isinstance(value, int) or not (value and high > low and np.isfinite(high - low)):
         return f"{value:g}"
     digits = int(np.floor(np.log10(abs(value))) - np.floor(np.log10(high - low))) + 2
-    return f"{value:.{min(max(digits, 1), 10)}g}"
+    text = f"{value:.{min(max(digits, 1), 10)}g}"
+    return f"{float(text):,.0f}" if "e+" in text and abs(value) < 1e12 else text

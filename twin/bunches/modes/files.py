@@ -3,13 +3,14 @@
 import csv
 import io
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
 from twin.bunches.modes.rates import Rates
-from twin.bunches.modes.scan import ModeScan, PlaneScan
-from twin.formatting import to_json
+from twin.bunches.modes.scan import Mixture, ModeScan, PlaneScan
+from twin.formatting import Summary, to_json
 from twin.output import write_text
 from twin.progress import progress_bar
 from twin.results.storage import creating, opening
@@ -23,7 +24,7 @@ def write_scan(scan: ModeScan, folder: Path) -> None:
     from twin.bunches.modes.report import page
 
     with creating(folder / "modes.h5", _KIND) as file:
-        planes = [{key: getattr(plane, key) for key in _PLANE_FACTS} for plane in scan.planes.values()]
+        planes = [_facts(plane) for plane in scan.planes.values()]
         file["facts"] = to_json({"turn_s": scan.turn_s, "current_ma": scan.current_ma, "planes": planes})
         file["fill"] = scan.fill
         for plane in scan.planes.values():
@@ -33,6 +34,11 @@ def write_scan(scan: ModeScan, folder: Path) -> None:
     write_text(folder / "modes.csv", _table(scan))
     write_text(folder / "summary.json", to_json(scan.summary))
     write_text(folder / "report.html", page(scan))
+
+
+def _facts(plane: PlaneScan) -> Summary:
+    mixtures = {stage: asdict(each) for stage, each in plane.mixtures.items()}
+    return {key: getattr(plane, key) for key in _PLANE_FACTS} | {"mixtures": mixtures}
 
 
 def is_stored_scan(path: Path) -> bool:
@@ -48,6 +54,7 @@ def read_scan(path: Path) -> ModeScan:
             rates = {
                 stage: Rates(**{name: each[()] for name, each in stages[stage].items()}) for stage in stages
             }
+            plane["mixtures"] = {stage: Mixture(**each) for stage, each in plane.get("mixtures", {}).items()}
             planes[plane["name"]] = PlaneScan(free=rates["free"], held=rates.get("held"), **plane)
         return ModeScan(path.resolve().name, planes, file["fill"][()], **facts)
 

@@ -35,7 +35,7 @@ def fastest_modes(scan: ModeScan, plane: PlaneScan) -> tuple[list[str], list[lis
         return rounded(rates.growth_per_turn[mode] / turn) if rates and rates.measured[mode] else None
 
     header = [f"mode in {plane.name}", "tune", f"growth ({unit})", "error", f"with feedback ({unit})"]
-    return header, [
+    rows: list[list[object]] = [
         [
             mode,
             f"{tune:.5f}" if np.isfinite(tune := plane.free.tunes[mode]) else None,
@@ -45,6 +45,7 @@ def fastest_modes(scan: ModeScan, plane: PlaneScan) -> tuple[list[str], list[lis
         ]
         for mode in _listed_modes(plane.free)
     ]
+    return (header, rows) if plane.held else (header[:-1], [row[:-1] for row in rows])
 
 
 def _listed_modes(rates: Rates) -> list[int]:

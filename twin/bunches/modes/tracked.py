@@ -171,7 +171,7 @@ class _Scanner:
             )
         if self.start_um < asked_um:
             self.notes.append(
-                f"In {self.name} the loop saturates at {asked_um:.3g} um, so the scan used {self.start_um:.3g} um."
+                f"In {self.name} the loop saturates at {asked_um:.3g} µm, so the scan used {self.start_um:.3g} µm."
             )
         if linear:
             return turns
@@ -257,5 +257,5 @@ class _Scanner:
             scenario if on_turns else self.free, off_turns + on_turns, 2 * _SNAPSHOTS
         )
         return Transient(
-            turns, 1e3 * np.abs(self._amplitudes(states)), 1e3 * np.abs(states), "um", (0, off_turns)
+            turns, 1e3 * np.abs(self._amplitudes(states)), 1e3 * np.abs(states), "µm", (0, off_turns)
         )
