@@ -1,5 +1,6 @@
 """The report of a run."""
 
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -10,6 +11,7 @@ from twin.results.headline import run_headline
 from twin.results.page import Section, Table, new_figure
 from twin.results.running import Run
 from twin.scenario import Scenario
+from twin.scenario.origins import is_preset
 
 _JITTER_BINS = 41
 
@@ -44,7 +46,7 @@ def settings_section(scenario: Scenario, varied: Collection[str] = ()) -> Sectio
         for key, value in flatten(scenario.values()).items()
         if key != "description" and key not in varied
     ]
-    kinds = [origin.partition(":")[0] for *_, origin in rows]
+    kinds = [_kind_of(origin) for *_, origin in rows]
     counts = ", ".join(f"{kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds))
     fitted = [row for row, kind in zip(rows, kinds, strict=True) if kind == "fitted"]
     header = ["Key", "Value", "Origin"]
@@ -53,6 +55,11 @@ def settings_section(scenario: Scenario, varied: Collection[str] = ()) -> Sectio
         f"Of this scenario's values: {counts}. A figure that a value was fitted to is no prediction.",
         tables=[*([Table(header, fitted)] if fitted else []), Table(header, rows, folded=True)],
     )
+
+
+def _kind_of(origin: str) -> str:
+    kind = origin.partition(":")[0]
+    return "chosen by the preset" if kind == "given" and is_preset(origin) else kind
 
 
 def _budget(run: Run) -> Section:
@@ -73,6 +80,10 @@ def _budget(run: Run) -> Section:
     ]
     header = ["Stage", "Least (ns)", "Mean (ns)", "Most (ns)", "Stall cycles", "Dropped", "First drop (turn)"]
     text = "Mean time in each stage, with its range. A wait for a slot shows in the FIFO before that slot."
+    if mean.sum() > 1.01 * (run.summary["latency_ns"]["max"] or math.inf):
+        text += (
+            " The means count every word of a step, and so add up to more than the latency of its first word."
+        )
     return Section("Latency budget", text, [figure], [Table(header, rows, folded=True)])
 
 
