@@ -88,13 +88,7 @@ class AdfController(PolicyController):
     def actions(self) -> int:
         return self.outputs
 
-    def doubts(self, setup: Setup | None = None, summary: Summary | None = None) -> list[Doubt]:
-        if not (setup and summary):
-            return [
-                Doubt({"controller.estimate": end}, f"at the {end}", "measure controller.measured_cycles")
-                for end in ("slowest", "fastest")
-                if end != self.estimate and not self.measured_cycles
-            ]
+    def doubts(self, setup: Setup, summary: Summary) -> list[Doubt]:
         bounds = self._bounds(setup, self.policy(setup))
         if self.measured_cycles:
             return self._doubts_of_measured(bounds)
