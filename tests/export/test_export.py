@@ -104,6 +104,8 @@ def test_the_adf_project_gives_them_too(name, scenarios, tmp_path):
         ]
         assert [kernel["cycles"] for kernel in project["kernels"]] == pytest.approx(modelled, rel=0.12)
         uploaded = twin.load(tmp_path / "code" / "training.toml", TRAINED)
+        # PPO refuses a recording whose outputs are not the network's own, so the graph must not clip them.
+        assert np.abs(twin.run(uploaded).series["output"]).max() > 1
         np.testing.assert_array_equal(twin.run(uploaded).action, twin.run(scenarios(name)).action)
 
 
@@ -129,11 +131,26 @@ def test_the_core_equals_that_arithmetic_and_kicks_on_the_same_turns(name, scena
     np.testing.assert_allclose(run.action, twin.run(scenario).action, atol=5e-3)
 
 
-def test_a_moved_export_gets_a_go(tmp_path, capsys):
+def test_a_moved_export_gets_a_go(tmp_path, capsys, assert_explained):
     assert main(["export", "betatron-fir", "--target", "c", "--out", str(tmp_path / "code"), "--json"]) == 0
-    assert "controller.c" in json.loads(capsys.readouterr().out)["files"]
+    assert_explained(summary := json.loads(capsys.readouterr().out))
+    assert "controller.c" in summary["files"]
     (tmp_path / "code").rename(tmp_path / "moved")
     assert main(["check", str(tmp_path / "moved" / "scenario.toml")]) == 0
+    assert "The twin does not time C." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("target", "tiles", "keeps_up"),
+    [("aie", 1, False), ("c", 1, False), ("aie", "auto", True), ("verilog", 1, True)],
+)
+def test_code_that_would_drop_samples_says_so(target, tiles, keeps_up, tmp_path, assert_explained):
+    scenario = twin.load("betatron", {"controller.hidden": [64, 64], "aie.tiles_per_layer": tiles} | SHORT)
+    assert_explained(summary := export(scenario, target, tmp_path / "code").summary)
+    assert summary["keeps_up"] == keeps_up
+    assert ("Set aie.tiles_per_layer to 'auto'" in summary["notes"][0]) != keeps_up
+    if target != "verilog":
+        assert (twin.run(scenario).summary["dropped"] == 0) == keeps_up
 
 
 @pytest.mark.parametrize(

@@ -32,8 +32,7 @@ def configure(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     from twin.export import export
 
-    with options.progress_bar(doing="Exporting"):
-        result = export(options.load_scenario(arguments), arguments.target, arguments.out)
+    result = export(options.load_scenario(arguments), arguments.target, arguments.out)
     print(to_json(result.summary) if arguments.json else _text(result.summary, result.scenario))
     return 0
 

@@ -12,6 +12,7 @@ from twin.export.rendering import Files
 from twin.formatting import Summary
 from twin.models.errors import InputError, suggest
 from twin.output import claim_folder, claiming, note_written, write_text
+from twin.progress import progress_bar
 from twin.scenario import Scenario, load
 
 TARGETS = ("aie", "verilog", "c")
@@ -20,12 +21,16 @@ _SCENARIO = "scenario.toml"
 
 @dataclass(frozen=True)
 class Export:
+    """What `export` gives."""
+
     summary: Summary
+    """As `twin export --json` prints it."""
     scenario: Path
     """The file that runs the exported code."""
 
 
 @claiming("export")
+@progress_bar(doing="Exporting")
 def export(scenario: Scenario | str | Path, target: str, folder: str | Path) -> Export:
     """Write a scenario's controller as code, into a new folder.
 
@@ -50,7 +55,8 @@ def export(scenario: Scenario | str | Path, target: str, folder: str | Path) -> 
             parent.mkdir()
         write_text(folder / name, text)
     summary: Summary = {"scenario": design.scenario.name, "target": target, "controller": design.title}
-    summary |= files.figures | {"files": list(texts), "notes": [*design.notes, *files.notes]}
+    notes = list(filter(None, [files.too_slow, *design.notes, *files.notes]))
+    summary |= files.figures | {"keeps_up": not files.too_slow, "files": list(texts), "notes": notes}
     return Export(summary, folder / _SCENARIO)
 
 

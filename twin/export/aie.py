@@ -12,7 +12,7 @@ from twin.aie.graph import TRUNK, Edge, End, Graph, Kernel, PacketSwitch
 from twin.aie.kernels.signal import DRAWS
 from twin.export.aie_kernels import Recipe, deployed_layers, modelled_graph, recipes
 from twin.export.design import Design
-from twin.export.rendering import Files, lines_of, render
+from twin.export.rendering import LARGEST, Files, lines_of, render
 from twin.models.errors import InputError
 
 
@@ -100,7 +100,7 @@ def files_of(design: Design) -> Files:
     controller |= {"outputs": design.outputs, "hold_until_cycles": int(design.stage.latency_cycles * ratio)}
     texts |= _training_scenario(design, orders)
     note = "It keeps to constructs that public designs use, but no export has been built with Vitis."
-    return Files(texts, controller, {"tiles": len(kernels)}, [note])
+    return Files(texts, controller, {"tiles": len(kernels)}, [note], design.too_slow_on_the_array())
 
 
 def _training_scenario(design: Design, orders: dict[str, np.ndarray]) -> dict[str, str]:
@@ -114,12 +114,15 @@ def _training_scenario(design: Design, orders: dict[str, np.ndarray]) -> dict[st
     )
     if not is_plain or len(activations) > 1 or not isinstance(activation := activations.pop(), str):
         return {}
-    controller = {
+    controller: dict[str, object] = {
         "observed_samples": design.window // design.sample_width,
         "hidden": [len(layer.bias) for layer in hidden],
         "activation": activation,
         "upload": {port: [f"order/{port}.txt"] for port in orders},
     }
+    if design.limits:
+        # The twin clips after it has added the exploration noise, as the output kernel does with noise of its own.
+        controller["parameters"] = {"output_limits": np.repeat([-LARGEST, LARGEST], design.outputs).tolist()}
     return {"training.toml": tomli_w.dumps({"extends": "scenario.toml", "controller": controller})}
 
 
@@ -134,7 +137,7 @@ def _stream_ports(kernel: Kernel, inputs: bool) -> list[str]:
 def _parameters(kernel: Kernel, recipe: Recipe) -> Iterator[_Parameter]:
     first = len(_stream_ports(kernel, inputs=True))
     for number, (name, values) in enumerate((kernel.values | recipe.parameters).items(), first):
-        is_float = kernel.program.parameters[name].region.dtype == "float32"
+        is_float = name in recipe.parameters or kernel.program.parameters[name].region.dtype == "float32"
         yield _Parameter(_name(kernel.name), name, number, "float" if is_float else "int32", values)
 
 

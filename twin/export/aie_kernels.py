@@ -27,7 +27,7 @@ class Recipe:
     values: Mapping[str, object]
     formula: Formula | None = None
     parameters: dict[str, np.ndarray] = field(default_factory=dict)
-    """Where they are laid out otherwise than in the twin's kernel."""
+    """Floats that the twin's kernel lacks, or lays out otherwise."""
 
 
 def deployed_layers(design: Design) -> tuple[n.Dense, ...]:
@@ -99,14 +99,24 @@ def recipes(design: Design, layers: tuple[n.Dense, ...], graph: Graph) -> Iterat
         elif kernel.kind == "dense":
             yield kernel, next(parts)
         elif kernel.kind == "noise":
-            ends = {"limits": design.limits, "delta_limit": design.delta_limit, "gain": design.gain}
-            scale = (12 / signal.DRAWS) ** 0.5
-            yield (
-                kernel,
-                Recipe("output", {**shared, **ends, "outputs": design.outputs, "noise_scale": scale}),
-            )
+            yield kernel, _output(design, shared)
         else:
             yield kernel, _gru_recipe(design, kernel)
+
+
+def _output(design: Design, shared: Mapping[str, object]) -> Recipe:
+    """The limits are a run-time parameter, since a trainer needs the network's outputs unclipped."""
+    values = {
+        **shared,
+        "outputs": design.outputs,
+        "noise_scale": (12 / signal.DRAWS) ** 0.5,
+        "clips": bool(design.limits),
+        "delta_limit": design.delta_limit,
+        "gain": design.gain,
+    }
+    return Recipe(
+        "output", values, parameters={"limits": np.concatenate(design.limits)} if design.limits else {}
+    )
 
 
 def _normalizing(design: Design, kernel: Kernel, window: int) -> Recipe:

@@ -39,4 +39,5 @@ def files_of(design: Design) -> Files:
         notes=[
             "Its scenario assumes the AI Engine's timing. Put in controller.latency_cycles as you measure it."
         ],
+        too_slow=design.too_slow_on_the_array(),
     )

@@ -67,6 +67,33 @@ class Design:
             "action_mode": getattr(self.scenario.controller, "action_mode", "direct"),
         }
 
+    @property
+    def step_ns(self) -> float:
+        """From one sample to the next."""
+        setup = Setup(self.scenario)
+        return 1e9 * setup.machine.turn_s * setup.samples / setup.steps
+
+    def too_slow(self, what: str, interval_cycles: int, remedy: str) -> str:
+        """Sentences for code that needs so many cycles of the fabric for each sample, if that is over a step."""
+        interval_ns = 1000 * interval_cycles / self.scenario.fabric.clock_mhz
+        if interval_ns <= self.step_ns:
+            return ""
+        return (
+            f"It cannot keep up with the loop, and will drop samples: {what} takes one only every "
+            f"{interval_ns:,.0f} ns, but they come every {self.step_ns:,.0f} ns. {remedy}, or raise "
+            "resampling.decimation and train or tune for that rate."
+        )
+
+    def too_slow_on_the_array(self) -> str:
+        wanted, remedy = self.scenario.aie, "Use a smaller controller"
+        fixed = {
+            "aie.tiles_per_layer": self.layers and not self.states and wanted.tiles_per_layer != "auto",
+            "aie.gru": self.gru and wanted.gru != "auto",
+        }
+        if keys := [key for key, is_fixed in fixed.items() if is_fixed]:
+            remedy = f"Set {' and '.join(keys)} to 'auto', use a smaller controller"
+        return self.too_slow("the AI Engine", max(self.stage.intervals), remedy)
+
     def test_vectors(self, with_gain: bool = True) -> tuple[n.Floats, n.Floats]:
         """The samples and the actions of the start of an episode, a row for each step."""
         setup = Setup(self.scenario)

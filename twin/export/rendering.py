@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from twin.formatting import Summary
 
-_LARGEST = float(np.finfo(np.float32).max)
+LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,13 @@ class Files:
     """The table that runs them."""
     figures: Summary = field(default_factory=dict)
     notes: Sequence[str] = ()
+    too_slow: str = ""
+    """If the code cannot take a sample at every step: by how much, and the remedy."""
 
 
 def literal(value: float) -> str:
     """The shortest text that C reads as this float32. An infinite limit becomes the largest number."""
-    return f"{np.float32(np.clip(value, -_LARGEST, _LARGEST))!s}f"
+    return f"{np.float32(np.clip(value, -LARGEST, LARGEST))!s}f"
 
 
 def literals(values: ArrayLike) -> str:

@@ -12,12 +12,13 @@ from twin.export.fixed_point import BITS, PORT_BITS, FixedLayer, fixed_layers
 from twin.export.rendering import Files, lines_of, render
 from twin.models.errors import InputError
 from twin.models.network import Floats
-from twin.models.part import Setup
 
 _PIPELINE_CYCLES = 5
 """Of a layer, beyond one for each group of inputs."""
 _CONVERSION_CYCLES = 2
 """Of the samples and actions, between floating point and the core."""
+_HANDOVER_CYCLES = 2
+"""From a layer's result until it surely takes its next input."""
 _MOST_REGISTERS = 100_000
 _MOST_INPUTS = 1024
 
@@ -43,12 +44,12 @@ class Unit:
 def files_of(design: Design) -> Files:
     _check(design)
     samples, actions = design.test_vectors()
-    sample_point, action_point = (
-        _point(samples),
-        _point(actions if design.scenario.resampling.decimation > 1 else []),
-    )
+    # The actuator clips at full scale anyway, but an interpolator before it sees larger actions too.
+    is_resampled = design.scenario.resampling.decimation > 1
+    sample_point, action_point = _point(samples), _point(actions if is_resampled else [])
     latency_cycles = design.stage.latency_cycles - _CONVERSION_CYCLES
-    units = _units(fixed_layers(design, sample_point, action_point), latency_cycles, Setup(design.scenario))
+    step_cycles = int(design.step_ns * design.scenario.fabric.clock_mhz / 1000) - _HANDOVER_CYCLES
+    units = _units(fixed_layers(design, sample_point, action_point), latency_cycles, step_cycles)
     own_cycles = sum(unit.cycles for unit in units)
     hold_cycles = max(0, latency_cycles - own_cycles)
     rows = list(_registers(units))
@@ -93,9 +94,10 @@ def files_of(design: Design) -> Files:
         notes.append(
             f"It answers {own_cycles - latency_cycles} cycles later than the controller that it replaces."
         )
-    return Files(
-        texts | {"samples.txt": lines_of(words), "actions.txt": lines_of(answers)}, controller, figures, notes
-    )
+    texts |= {"samples.txt": lines_of(words), "actions.txt": lines_of(answers)}
+    interval_cycles = max(unit.cycles for unit in units) + _HANDOVER_CYCLES
+    too_slow = design.too_slow("the core", interval_cycles, "Raise fabric.clock_mhz")
+    return Files(texts, controller, figures, notes, too_slow)
 
 
 def _check(design: Design) -> None:
@@ -119,9 +121,8 @@ def _point(values: Floats | list[float]) -> int:
     return max(0, PORT_BITS - 1 - math.ceil(math.log2(np.abs(values).max(initial=1))))
 
 
-def _units(layers: list[FixedLayer], latency_cycles: int, setup: Setup) -> list[Unit]:
+def _units(layers: list[FixedLayer], latency_cycles: int, step_cycles: int) -> list[Unit]:
     """With multipliers added where they save the most cycles, until the core keeps the rate and the latency."""
-    step_cycles = int(1e6 * setup.machine.turn_s * setup.samples / setup.steps * setup.fabric.clock_mhz) - 2
     sizes = [layer.weights.size + layer.bias.size for layer in layers]
     units = [Unit(layer, sum(sizes[:number])) for number, layer in enumerate(layers)]
     while True:
