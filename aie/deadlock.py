@@ -7,7 +7,6 @@ from twin.aie.netlist import Actor, Netlist
 
 def chain_of_waits(netlist: Netlist, machine: engine.Machine, start: Actor) -> str:
     """One line for each wait, until they close into a cycle or end at something that has finished."""
-    readers = [(channel, reader) for channel in netlist.channels for reader in channel.readers]
     visited: list[Actor] = []
     lines = []
     actor = start
@@ -16,24 +15,22 @@ def chain_of_waits(netlist: Netlist, machine: engine.Machine, start: Actor) -> s
         number = netlist.actors.index(actor)
         state, waits_on = machine.actors.state[number], machine.actors.waits_on[number]
         since = f"since cycle {max(machine.actors.clock[number] - engine.SETTLED_CYCLES, 0)}"
+        awaited = netlist.awaited(actor, state, waits_on)
         if state == engine.NEEDS_TOKEN:
-            channel, reader = readers[waits_on]
+            channel, reader = netlist.readers[waits_on]
             wanted = "words" if isinstance(actor, Edge) else reader.name
             lines.append(f"{actor.name} waits for {wanted} from {channel.writer.name}, {since}")
-            actor = channel.writer
         elif state == engine.NEEDS_ROOM:
-            channel, reader = readers[waits_on]
+            _, reader = netlist.readers[waits_on]
             lines.append(
                 f"{actor.name} waits for room towards {reader.name} (all {reader.capacity} taken), {since}"
             )
-            actor = reader.actor
         elif state == engine.NEEDS_GRANT:
-            senders = [channel.writer for channel, reader in readers if reader.actor is actor]
-            lines.append(f"{actor.name} waits for a packet on any of its {len(senders)} branches")
-            actor = min(senders, key=lambda sender: machine.actors.iterations[netlist.actors.index(sender)])
+            lines.append(f"{actor.name} waits for a packet on any of its {len(awaited)} branches")
         else:
             lines.append(f"{actor.name} {_dead_end(actor, state, waits_on)}")
             return "\n".join(f"  {line}" for line in lines)
+        actor = min(awaited, key=lambda other: machine.actors.iterations[netlist.actors.index(other)])
     cycle = " -> ".join(member.name for member in [*visited[visited.index(actor) :], actor])
     return "\n".join(f"  {line}" for line in [*lines, f"The cycle of waits: {cycle}"])
 

@@ -92,6 +92,24 @@ class Hardware:
         return 2 * self.port_cycles
 
     @property
+    def return_cycles(self) -> int:
+        """Of the return from a kernel, and again of the jump back in main()."""
+        return min(self.branch_cycles, self.call_cycles // 2)
+
+    @property
+    def entry_cycles(self) -> int:
+        """The rest of a call's cycles, which come before the kernel's body."""
+        return self.call_cycles - 2 * self.return_cycles
+
+    def parameter_cycles(self, synchronous: bool) -> int:
+        """To take a run-time parameter. An asynchronous one has a selector to lock, read and free first."""
+        return self.lock_cycles if synchronous else 3 * self.lock_cycles + self.load_cycles
+
+    def main_loop_cycles(self, parameters: int) -> int:
+        """After each iteration, main() frees the parameters and jumps back."""
+        return self.return_cycles + parameters * self.lock_cycles
+
+    @property
     def reachable_bytes(self) -> int:
         """A core addresses its own memory module and three neighbours'."""
         return 4 * self.memory_bytes

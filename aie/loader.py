@@ -120,7 +120,7 @@ class Loader:
         readers: list[tuple[int, ...]] = []
         self._ring_size = 0
         for number, channel in enumerate(self.netlist.channels):
-            size = 1 << (max(reader.capacity for reader in channel.readers) - 1).bit_length()
+            size = channel.places
             width, writer = channel.width if self.with_data else 0, self.index[channel.writer]
             self._slots[self._actors["slot_base"][writer] + channel.slot] = number
             places = (self._ring_size, self._cell_count, len(readers), len(channel.readers))

@@ -5,6 +5,7 @@ ping-pong buffer is two channels, one of full halves and one of empty ones. A DM
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from twin.aie import engine
 from twin.aie.graph import TRUNK, Edge, End, Graph, Kernel, Net, Node, PacketSwitch
@@ -47,6 +48,11 @@ class Channel:
     readers: list[Reader] = field(default_factory=list)
     initial_tokens: int = 0
 
+    @property
+    def places(self) -> int:
+        """Of a ring that holds all tokens under way: a power of two."""
+        return 1 << (max(reader.capacity for reader in self.readers) - 1).bit_length()
+
 
 class Netlist:
     def __init__(self, graph: Graph, placement: Placement, routes: Routes) -> None:
@@ -68,6 +74,21 @@ class Netlist:
                 self._buffer(source, (source.node, _slot(source)), (target.node, _slot(target)), 0)
             else:
                 self._stream(net, routes)
+
+    @cached_property
+    def readers(self) -> list[tuple[Channel, Reader]]:
+        """In the order in which an engine numbers them."""
+        return [(channel, reader) for channel in self.channels for reader in channel.readers]
+
+    def awaited(self, actor: Actor, state: int, reader_number: int) -> list[Actor]:
+        """Whom an actor in one of the engine's states waits for. Of a merge's senders, any one will do."""
+        if state == engine.NEEDS_TOKEN:
+            return [self.readers[reader_number][0].writer]
+        if state == engine.NEEDS_ROOM:
+            return [self.readers[reader_number][1].actor]
+        if state == engine.NEEDS_GRANT:
+            return [channel.writer for channel, reader in self.readers if reader.actor is actor]
+        return []
 
     def _stream(self, net: Net, routes: Routes) -> None:
         hardware = self._hardware

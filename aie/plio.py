@@ -3,6 +3,7 @@
 import csv
 import re
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from twin.models.errors import InputError
 
 MAX_VALUES = 20_000_000
+_BEATS_AT_ONCE = 65_536
 _NANOSECONDS = {"ps": 1e-3, "ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
 _COMMAND = re.compile(r"(DATA|STALL)(?::\s*(\d{1,18}))?")
 
@@ -162,20 +164,52 @@ def format_plio(
     """Samples are rows, and `times_ns` has their shape. `last` ends each with TLAST, as a short beat needs."""
     rows = np.atleast_2d(samples)
     times = None if times_ns is None else np.reshape(times_ns, rows.shape)
-    style = "{:d}" if rows.dtype.kind != "f" else "{:.9e}" if rows.itemsize <= 4 else "{:.16e}"
-    lines = [
-        ", ".join(["CMD", *["D"] * per_beat, "TLAST", "TKEEP", *["TIME_NS"] * (times is not None)])
-    ] * as_csv
-    for number, row in enumerate(rows.tolist()):
-        for first in range(0, len(row), per_beat):
-            texts = [style.format(value) for value in row[first : first + per_beat]]
-            ends = first + per_beat >= len(row) and (last or len(texts) < per_beat)
-            time = [] if times is None else [times[number, first]]
-            if as_csv:
-                keep = "-1" if len(texts) == per_beat else hex((1 << len(texts) * rows.itemsize) - 1)
-                cells = ["DATA:1", *texts, *[""] * (per_beat - len(texts)), str(int(ends)), keep]
-                lines.append(", ".join(cells + [f"{value:.3f}" for value in time]))
-            else:
-                lines += [f"T {round(value * 1000)} ps" for value in time] + ["TLAST"] * ends
-                lines.append(" ".join(texts) + " ")
-    return "\n".join(lines) + "\n"
+    count, width = rows.shape
+    ends = np.arange(count)[:, None] * width + np.append(np.arange(per_beat, width, per_beat), width)
+    lasts = np.zeros(ends.shape, bool)
+    lasts[:, -1] = last or width % per_beat
+    first_times = None if times is None else times[:, ::per_beat].ravel()
+    return format_beats(rows.ravel(), ends.ravel(), lasts.ravel(), first_times, per_beat, as_csv)
+
+
+def format_beats(
+    values: NDArray[np.generic],
+    ends: NDArray[np.int64],
+    lasts: NDArray[np.bool_],
+    times_ns: NDArray[np.float64] | None,
+    per_beat: int,
+    as_csv: bool,
+    hexadecimal: bool = False,
+) -> str:
+    """For each beat: where it ends among the values, whether it has TLAST, and its time."""
+    size = values.itemsize
+    if hexadecimal:
+        values, style = values.view(f"uint{8 * size}"), f"%0{2 * size}x"
+    else:
+        style = "%d" if values.dtype.kind != "f" else "%.9e" if size <= 4 else "%.16e"
+    stamp = "" if times_ns is None else ", %.3f" if as_csv else "T %d ps\n"
+
+    @cache
+    def template(count: int, last: bool) -> str:
+        if not as_csv:
+            return stamp + ("TLAST\n" if last else "") + f"{style} " * count + "\n"
+        keep = "-1" if count == per_beat else hex((1 << count * size) - 1)
+        return (
+            ", ".join(["DATA:1", *[style] * count, *[""] * (per_beat - count), f"{last:d}", keep])
+            + stamp
+            + "\n"
+        )
+
+    columns = ["CMD", *["D"] * per_beat, "TLAST", "TKEEP", *(["TIME_NS"] if stamp else [])]
+    texts, starts = [", ".join(columns) + "\n"] if as_csv else [], np.append(0, ends[:-1])
+    # One formatting of many beats is several times quicker than one for each.
+    for first in range(0, len(ends), _BEATS_AT_ONCE):
+        beats = slice(first, first + _BEATS_AT_ONCE)
+        start, counts = starts[first], ends[beats] - starts[beats]
+        cells = values[start : ends[beats][-1]].astype(object)
+        if times_ns is not None and as_csv:
+            cells = np.insert(cells, ends[beats] - start, times_ns[beats])
+        elif times_ns is not None:
+            cells = np.insert(cells, starts[beats] - start, np.rint(times_ns[beats] * 1000))
+        texts.append("".join(map(template, counts.tolist(), lasts[beats].tolist())) % tuple(cells))
+    return "".join(texts)

@@ -209,22 +209,20 @@ class Program(Core):
         return Cycles(total, body, body - len(conflicts) - len(self.schedule.busy), len(conflicts))
 
     def _parameter_cycles(self, parameter: Parameter) -> int:
-        selector = 0 if parameter.synchronous else self.hardware.load_cycles
-        return parameter.locks * self.hardware.lock_cycles + selector
+        return self.hardware.parameter_cycles(parameter.synchronous)
 
     def assemble(self, with_data: bool) -> tuple[list[Instruction], list[int]]:
         """The instructions of main() with the body inside, and the address pool that they index."""
         hardware, pool = self.hardware, list(self.pool) if with_data else []
         lock = (op.ADVANCE, hardware.lock_cycles)
-        jump = min(hardware.branch_cycles, hardware.call_cycles // 2)
         entry: list[Instruction] = []
         for index, parameter in enumerate(self.parameters.values()):
             region = parameter.region
             entry.append((op.PARAMETER, index, region.start, region.size, parameter.synchronous))
             entry.append((op.ADVANCE, self._parameter_cycles(parameter)))
-        call = (op.ADVANCE, hardware.call_cycles - 2 * jump)
-        returning = (op.ADVANCE, jump)
-        back = (op.ADVANCE, jump + len(self.parameters) * hardware.lock_cycles)
+        call = (op.ADVANCE, hardware.entry_cycles)
+        returning = (op.ADVANCE, hardware.return_cycles)
+        back = (op.ADVANCE, hardware.main_loop_cycles(len(self.parameters)))
         acquire: list[Instruction] = []
         release: list[Instruction] = []
         for port in self.buffers:

@@ -15,22 +15,27 @@ from pathlib import Path
 from filelock import FileLock
 
 from twin.models import tools
+from twin.models.activity import busy
 from twin.models.cache import cache_folder
 from twin.models.errors import InputError
 
 PACKAGE = Path(__file__).parent
 # Kernels cast arrays to vectors, and their sums must not be fused. Many are meant to loop for ever.
 LANGUAGE = (
-    *(
-        "-std=c++20",
-        "-ffp-contract=off",
-        "-fno-strict-aliasing",
-        "-fwrapv",
-        "-fno-finite-loops",
-        "-fno-math-errno",
-    ),
-    *("-fno-delete-null-pointer-checks", "-Wno-everything", "-U_FORTIFY_SOURCE", "-fno-stack-protector"),
-    *("-D__AIESIM__", "-D__AIE_ARCH__=10", "-D__AIEARCH__=10", "-D__KINGFISHER_TWIN__"),
+    "-std=c++20",
+    "-ffp-contract=off",
+    "-fno-strict-aliasing",
+    "-fwrapv",
+    "-fno-finite-loops",
+    "-fno-math-errno",
+    "-fno-delete-null-pointer-checks",
+    "-Wno-everything",
+    "-U_FORTIFY_SOURCE",
+    "-fno-stack-protector",
+    "-D__AIESIM__",
+    "-D__AIE_ARCH__=10",
+    "-D__AIEARCH__=10",
+    "-D__KINGFISHER_TWIN__",
 )
 KERNEL = (
     *LANGUAGE,
@@ -41,32 +46,34 @@ KERNEL = (
     "-fno-c++-static-destructors",
 )
 HOST = (*LANGUAGE, "-O0", "-fno-pic")
+# With the C++ library inside, it does not matter which one Python has already loaded.
+SHARED_LIBRARY = ("-fPIC", "-shared", "-static-libstdc++", "-Wl,--exclude-libs,ALL", "-Wl,-Bsymbolic")
 # AMD's headers that designs include by name. Ours are all included before a file's first line, so these are empty.
 _OTHER_HEADERS = (
-    *(
-        "aie_api/aie_adf.hpp",
-        "aie_api/utils.hpp",
-        "aie_api/operators.hpp",
-        "aie_api/vector.hpp",
-        "aie_api/accum.hpp",
-    ),
-    *(
-        "aie_api/aie_types.hpp",
-        "aie_api/types.hpp",
-        "aie_api/tile.hpp",
-        "aie_api/adf/stream.hpp",
-        "aie_api/adf/window.hpp",
-    ),
-    *(
-        "adf/stream/types.h",
-        "adf/stream/streams.h",
-        "adf/window/types.h",
-        "adf/window/window.h",
-        "adf/intrinsics.h",
-    ),
-    *("adf/new_frontend/types.h", "adf/new_frontend/adf.h", "adf/io_buffer/io_buffer_types.h", "cardano.h"),
-    *("adf/io_buffer/io_buffer.h", "adf/io_buffer/io_buffer_extents.h", "adf/x86sim/streamApi.h"),
-    *("adf/x86sim/x86simDebug.h", "adf/adf_api/AIERuntimeControl.h"),
+    "aie_api/aie_adf.hpp",
+    "aie_api/utils.hpp",
+    "aie_api/operators.hpp",
+    "aie_api/vector.hpp",
+    "aie_api/accum.hpp",
+    "aie_api/aie_types.hpp",
+    "aie_api/types.hpp",
+    "aie_api/tile.hpp",
+    "aie_api/adf/stream.hpp",
+    "aie_api/adf/window.hpp",
+    "adf/stream/types.h",
+    "adf/stream/streams.h",
+    "adf/window/types.h",
+    "adf/window/window.h",
+    "adf/intrinsics.h",
+    "adf/new_frontend/types.h",
+    "adf/new_frontend/adf.h",
+    "adf/io_buffer/io_buffer_types.h",
+    "cardano.h",
+    "adf/io_buffer/io_buffer.h",
+    "adf/io_buffer/io_buffer_extents.h",
+    "adf/x86sim/streamApi.h",
+    "adf/x86sim/x86simDebug.h",
+    "adf/adf_api/AIERuntimeControl.h",
 )
 _UNKNOWN_NAME = re.compile("undeclared identifier|no (member|template|type) named|unknown type name")
 _PLACE = re.compile(r"^(.+?):(\d+):\d+: (?:fatal )?(error|note): (.*)$", re.MULTILINE)
@@ -159,7 +166,8 @@ def built(recipe: Sequence[str], make: Callable[[Path], object]) -> Path:
             with tempfile.TemporaryDirectory(prefix="partial-", dir=root) as scratch:
                 (partial := Path(scratch) / "build").mkdir()
                 started_ns = time.time_ns()
-                make(partial)
+                with busy("compiling the C++"):
+                    make(partial)
                 sources = sources_of(partial)
                 folder = folder_for(sources)
                 # A file that was saved meanwhile may not be the one that was compiled.
@@ -214,8 +222,6 @@ def prelude(name: str, flags: Sequence[str]) -> list[str | Path]:
 @cache
 def runtime_library() -> Path:
     source = PACKAGE / "runtime" / "runtime.cpp"
-    # With the C++ library inside, it does not matter which one Python has already loaded.
-    flags = ["-std=c++20", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-w", "-static-libstdc++"]
-    flags += ["-Wl,--exclude-libs,ALL", "-Wl,-Bsymbolic"]
+    flags = ["-std=c++20", "-O2", "-fvisibility=hidden", "-w", *SHARED_LIBRARY]
     recipe = [digest_of("runtime/*pp"), *flags]
     return built(recipe, lambda folder: clang([*flags, source, "-o", "runtime.so"], folder)) / "runtime.so"

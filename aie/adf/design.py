@@ -59,6 +59,11 @@ class Terminal:
             else f"{self.node.name}.{self.side}[{self.index}]"
         )
 
+    @property
+    def with_alias(self) -> str:
+        """Such as `top.taps = top.filter.in[1]`."""
+        return " = ".join([*self.aliases[-1:], str(self)])
+
 
 @dataclass(eq=False)
 class Kernel:

@@ -22,7 +22,7 @@ def check_faults(machine: Machine) -> None:
         kernel = list(machine.kernels)[state.kernel]
         place = machine.libraries[kernel.code].profile.sites[state.site] if state.site >= 0 else ""
         who = f"{place or kernel.code.source}: the kernel '{kernel.name}'"
-    offset, size, length = state.first, state.second, state.third
+    offset, size, length = state.number, state.size, state.array_bytes
     if state.fault == Fault.OUT_OF_RANGE and state.kernel < 0:
         message = (
             f"The split {who} got a packet with the id {offset}, but has {size} branches. Check the headers."
@@ -90,50 +90,47 @@ def check_finished(machine: Machine, is_counted: bool) -> str:
 
 
 def _never_returns(machine: Machine, core: array.Kernel) -> bool:
-    return any(
-        f"@twin_call_{(library := machine.libraries[kernel.code]).entries[kernel.code]}"
-        in library.profile.endless
-        or (state := machine.kernel_state(kernel)).rounds > state.returns
-        for kernel in machine.layout.cores[core]
-    )
+    for kernel in machine.layout.cores[core]:
+        library, state = machine.libraries[kernel.code], machine.kernel_state(kernel)
+        if library.function_of(kernel.code) in library.profile.endless or state.rounds > state.returns:
+            return True
+    return False
 
 
 def waits(machine: Machine, start: Actor) -> tuple[str, bool]:
     """Who waits for whom, and whether that ends at something that has done all it was asked to."""
     netlist = machine.layout.netlist
-    readers = [(channel, reader) for channel in netlist.channels for reader in channel.readers]
     paths: list[tuple[Actor, list[str]]] = [(start, [])]
     seen = {start}
     # A merge waits for any of its branches, so each is followed, and one that merely ran dry is excuse enough.
     while True:
         actor, lines = paths.pop(0)
         state = machine.actor_state(actor)
-        following: list[Actor] = []
+        following = netlist.awaited(actor, state.state, state.waits_on)
         if state.state == State.NEEDS_TOKEN:
-            channel, reader = readers[state.waits_on]
-            following = [channel.writer]
+            channel, reader = netlist.readers[state.waits_on]
             ports = actor.program.ports.values() if isinstance(actor, array.Kernel) else ()
             # A buffer's free halves come back through the slot after its own.
             name = next((port.name for port in reversed(list(ports)) if port.slot <= reader.slot), "")
-            port = f" at {name if '.' in name else f'{actor.name}.{name}'}" if name else ""
+            # Where kernels share a tile, each port's name already holds its kernel's.
+            owner = "" if "." in name else f"{actor.name}."
+            port = f" at {owner}{name}" if name else ""
             line = f"{actor.name} waits{port} for {channel.writer.name}"
         elif state.state == State.NEEDS_ROOM:
-            channel, reader = readers[state.waits_on]
-            following = [reader.actor]
+            channel, reader = netlist.readers[state.waits_on]
             line = (
                 f"{actor.name} waits at {channel.name} for room towards {reader.name} (all {reader.capacity} "
                 "places are taken)"
             )
         elif state.state == State.NEEDS_GRANT:
-            following = [channel.writer for channel, reader in readers if reader.actor is actor]
             line = f"{actor.name} waits for a packet on any of its {len(following)} branches"
         elif isinstance(actor, Edge):
             return _text([*lines, f"{actor.name} has sent all of its {state.words:,} words"]), True
         elif state.state == State.NEEDS_HOST:
-            terminal = list(machine.kernels)[state.kernel].terminals[state.waits_on]
-            name = " = ".join([*terminal.aliases[-1:], str(terminal)])
+            kernel = list(machine.kernels)[state.kernel]
+            name = kernel.terminals[state.waits_on].with_alias
             # Writes that have run out end a run as input does. A parameter that never got one is a mistake.
-            has_run = machine.kernel_state(list(machine.kernels)[state.kernel]).returns > 0
+            has_run = machine.kernel_state(kernel).returns > 0
             return _text([*lines, f"{actor.name} waits for the host to update the parameter {name}"]), has_run
         else:
             return _text([*lines, f"{actor.name} has done its {state.iterations:,} iterations"]), True

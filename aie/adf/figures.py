@@ -68,8 +68,8 @@ def kernel_class(machine: Machine, kernel: Kernel) -> KernelClass:
 
 def _is_own(machine: Machine, kernel: Kernel, function: str) -> bool:
     """Kernels of one source file that share a tile also share its counts."""
-    entry = machine.libraries[kernel.code].entries[kernel.code]
-    return function == f"@twin_call_{entry}" or not function.startswith("@twin_c")
+    is_entry = function.startswith(("@twin_call_", "@twin_create_"))
+    return not is_entry or function == machine.libraries[kernel.code].function_of(kernel.code)
 
 
 def _jump_cycles(machine: Machine, kernel: Kernel) -> np.typing.NDArray[np.int64]:

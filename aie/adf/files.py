@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from twin.aie.adf.design import FabricPort, as_bytes
 from twin.aie.adf.machine import WORD
 from twin.aie.adf.project import Project
-from twin.aie.plio import read_plio
+from twin.aie.plio import format_beats, read_plio
 from twin.models.errors import InputError
 
 
@@ -54,39 +54,16 @@ def file_content(port: FabricPort, words: NDArray[np.void], clock_mhz: float) ->
     """As AMD's simulator writes it: each beat with its time, and with TLAST if it has that."""
     if port.binary:
         return bytes(words["value"].tobytes())
-    values = values_of(port, words)
-    size, beat_words = values.itemsize, port.width_bits // 32
-    if port.hexadecimal:
-        texts = [f"{value:0{2 * size}x}" for value in values.view(f"uint{8 * size}").tolist()]
-    else:
-        style = "{:.9e}" if values.dtype.kind == "f" else "{:d}"
-        texts = list(map(style.format, values.tolist()))
-    times_ps, lasts = (
-        np.rint(words["cycle"] * 1e6 / clock_mhz).astype(np.int64).tolist(),
-        (words["flags"] & 1).tolist(),
+    values, beat_words = values_of(port, words), port.width_bits // 32
+    # A beat ends when it is full, at TLAST, and with the last word.
+    numbers, is_last = np.arange(1, len(words) + 1), words["flags"] & 1 == 1
+    packet_starts = np.maximum.accumulate(np.append(0, numbers * is_last))[:-1]
+    closing = np.flatnonzero(
+        is_last | ((numbers - packet_starts) % beat_words == 0) | (numbers == len(words))
     )
-    is_csv, per_beat = port.file.lower().endswith(".csv"), max(4 * beat_words // size, 1)
-    lines = [", ".join(["CMD", *["D"] * per_beat, "TLAST", "TKEEP", "TIME_NS"])] * is_csv
-    first = 0
-    for end, (time_ps, last) in enumerate(zip(times_ps, lasts, strict=True), 1):
-        if (last or end - first >= beat_words or end == len(lasts)) and (
-            beat := texts[4 * first // size : 4 * end // size]
-        ):
-            if is_csv:
-                keep = "-1" if len(beat) == per_beat else hex((1 << len(beat) * size) - 1)
-                lines.append(
-                    ", ".join(
-                        [
-                            "DATA:1",
-                            *beat,
-                            *[""] * (per_beat - len(beat)),
-                            str(last),
-                            keep,
-                            f"{time_ps / 1000:.3f}",
-                        ]
-                    )
-                )
-            else:
-                lines += [f"T {time_ps} ps", *["TLAST"] * last, " ".join(beat) + " "]
-            first = end
-    return "".join(f"{line}\n" for line in lines).encode()
+    # A value of 64 bits on a narrower port is written with its second word.
+    ends, firsts = np.unique(4 * (closing + 1) // values.itemsize, return_index=True)
+    closing, ends = closing[firsts][ends > 0], ends[ends > 0]
+    times_ns = np.rint(words["cycle"][closing] * 1e6 / clock_mhz) / 1000
+    per_beat, is_csv = max(4 * beat_words // values.itemsize, 1), port.file.lower().endswith(".csv")
+    return format_beats(values, ends, is_last[closing], times_ns, per_beat, is_csv, port.hexadecimal).encode()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from twin.aie.adf import compiler, files
 from twin.aie.adf.accuracy import Estimate, KernelClass, stretch
+from twin.aie.adf.conversation import Conversation
 from twin.aie.adf.design import Design, FabricPort, Kernel, Terminal
 from twin.aie.adf.diagnosis import check_faults, check_finished, waits
 from twin.aie.adf.figures import kernel_class
@@ -21,7 +22,6 @@ from twin.aie.adf.kernels import compile_kernels
 from twin.aie.adf.layout import lay_out
 from twin.aie.adf.machine import Fault, Machine, call
 from twin.aie.adf.project import Project
-from twin.aie.adf.running import Conversation
 from twin.aie.engine import SETTLED_CYCLES
 from twin.aie.loader import fabric_period
 from twin.models.errors import InputError, SimulationError, suggest
@@ -188,11 +188,19 @@ class Firmware:
     def started(self, wiring: Wiring, values: Values, period_cycles: int, bound_cycles: int) -> Machine:
         """A machine that `twin_step` can drive."""
         machine = self._powered_up(wiring, values)
-        formats = [np.dtype(port.format) for port in (wiring.input, wiring.output)]
+        sample, action = np.dtype(wiring.input.format), np.dtype(wiring.output.format)
         call(
-            *("close_loop", machine.port_handle(wiring.input), machine.port_handle(wiring.output)),
-            *(number for format_ in formats for number in (format_.itemsize, format_.kind == "f")),
-            *(wiring.outputs, self._first_cycle(machine), period_cycles, bound_cycles),
+            "close_loop",
+            feed=machine.port_handle(wiring.input),
+            drain=machine.port_handle(wiring.output),
+            input_bytes=sample.itemsize,
+            input_is_float=sample.kind == "f",
+            output_bytes=action.itemsize,
+            output_is_float=action.kind == "f",
+            outputs=wiring.outputs,
+            first_cycle=self._first_cycle(machine),
+            period=period_cycles,
+            bound=bound_cycles,
         )
         return machine
 
@@ -227,20 +235,26 @@ class Firmware:
             if not drift or period > 2 * interval:
                 break
             interval = max(interval + math.ceil(drift), min(period + 1, math.ceil(1.02 * interval)))
-        ranges = {trial[:2] for trial in trials}
-        classes = frozenset(each for trial in trials for each in trial.classes)
+        ranges = {(trial.least_latency, trial.most_latency) for trial in trials}
         least, most = min(low for low, _ in ranges), max(high for _, high in ranges)
-        bound = most + (most - least) * (len(ranges) > 1)
-        words = wiring.inputs * np.dtype(wiring.input.format).itemsize / 4
-        edge = self.layout.edges[wiring.input]
-        queue = min(
-            reader.capacity
-            for channel in self.layout.netlist.channels
-            if channel.writer is edge
-            for reader in channel.readers
+        depends_on_values = len(ranges) > 1
+        bound = most + (most - least) if depends_on_values else most
+        return LoopTiming(
+            latency_cycles=bound,
+            least_latency_cycles=least,
+            most_latency_cycles=most,
+            interval_cycles=interval,
+            period_cycles=period,
+            capacity=math.ceil(bound / interval) + self._queued_steps(wiring),
+            depends_on_values=depends_on_values,
+            classes=frozenset(each for trial in trials for each in trial.classes),
         )
-        capacity = math.ceil(bound / interval) + math.ceil(queue / words)
-        return LoopTiming(bound, least, most, interval, period, capacity, len(ranges) > 1, classes)
+
+    def _queued_steps(self, wiring: Wiring) -> int:
+        """Those that can wait between the input and its nearest kernel."""
+        edge, readers = self.layout.edges[wiring.input], self.layout.netlist.readers
+        words = min(reader.capacity for channel, reader in readers if channel.writer is edge)
+        return math.ceil(4 * words / (wiring.inputs * np.dtype(wiring.input.format).itemsize))
 
     def _paced(self, wiring: Wiring, values: Values, signal: NDArray[np.float64], period: int) -> _Trial:
         """The signal runs three times over, so that only a queue that keeps growing is taken for a drift."""
@@ -291,14 +305,8 @@ def _signals(wiring: Wiring, steps: int) -> Iterator[NDArray[np.float64]]:
     """Silence, noise of every size up to full scale, and the extremes."""
     generator, shape = np.random.default_rng(0), (steps, wiring.inputs)
     noise = generator.uniform(-1, 1, shape)
-    for signal in (
-        0 * noise,
-        noise,
-        noise * 10 ** generator.uniform(-5, 0, (steps, 1)),
-        np.sign(noise),
-        0 * noise + 1,
-        0 * noise - 1,
-    ):
+    of_every_size = noise * 10 ** generator.uniform(-5, 0, (steps, 1))
+    for signal in (np.zeros(shape), noise, of_every_size, np.sign(noise), np.ones(shape), -np.ones(shape)):
         yield signal * wiring.input_scale
 
 
@@ -313,9 +321,9 @@ def check_loop(machine: Machine, wiring: Wiring) -> None:
     state, output = machine.state(), wiring.output.name
     if state.fault == Fault.LATE:
         raise SimulationError(
-            f"The graph took {state.first:,} cycles for an action, which is more than the bound that the "
+            f"The graph took {state.number:,} cycles for an action, which is more than the bound that the "
             "loop was timed "
-            f"with: its time depends on its values. Set controller.latency_cycles to {state.first} or more."
+            f"with: its time depends on its values. Set controller.latency_cycles to {state.number} or more."
         )
     if state.fault == Fault.NOT_A_NUMBER:
         raise SimulationError(

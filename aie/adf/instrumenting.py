@@ -6,158 +6,42 @@ against them. That is what lets kernels run inside Python's own process.
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from twin.aie.adf import ir
-from twin.aie.adf.ir import GLOBAL, NAME, Block, Function, Instruction, Module, Operation
+from twin.aie.adf.ir import GLOBAL, Block, Function, Instruction, Module, Operation
+from twin.aie.adf.ir_helpers import ENTRY, HELPERS, jump_call
+from twin.aie.adf.profile import Jump, LoopProfile, Profile
+from twin.aie.adf.statics import Static, Statics, Storage
 from twin.aie.adf.timing import FunctionTiming, time_function
 from twin.aie.hardware import Hardware
-from twin.models.errors import InputError
 
-_DEFINITION = re.compile(rf"(@{NAME}) = ((?:\w+(?:\(\w+\))? )*?)(global|constant) (.*)")
 _ADDRESS = re.compile(r"getelementptr [\w ]*\(((?:[^()]|\"[^\"]*\")*), ptr (%twin\.\d+)((?:, i\d+ -?\d+)*)\)")
 _REPLACED = re.compile(
     r"@(printf|puts|putchar|abort|exit|__assert_fail|malloc|free|_Zn[wa]m|_Zd[la]Pvm?)\b(?=\()"
 )
+"""The C library's functions that the runtime has its own of."""
 _PROMISES = re.compile(
     r"(?<= )(?:memory\([^)]*\)|initializes\((?:\([^)]*\),? ?)*\)|dereferenceable(?:_or_null)?\(\d+\)"
     r"|inbounds(?: nuw)?"
     r"|(?<=getelementptr )(?:nusw )?nuw|speculatable|willreturn|noalias|nonnull"
     r"|\"(?:target|tune)-\w+\"=\"[^\"]*\")"
 )
+"""What the optimiser took for granted, and with which it could remove the checks again."""
 _ON_FLOATS = {Operation.FLOAT, Operation.FLOAT_MAC}
 _ON_INTEGERS = {Operation.INTEGER, Operation.INTEGER_MAC, Operation.ROUND, Operation.UPSHIFT}
-
-# The offsets are those of `Actor` in runtime/array.hpp.
-_HELPERS = """
-declare ptr @twin_core() nounwind
-declare {ptr, i64} @twin_bounds(ptr, ptr) nounwind willreturn memory(none)
-declare void @twin_bad_access(i64, ptr, i64, ptr, i64) cold noreturn nounwind
-declare void @twin_unreachable(i64) cold noreturn nounwind
-declare void @twin_pause(ptr, i64) cold nounwind
-declare void @twin_lap(ptr, i64) nounwind
-
-define private void @twin.check(i64 %site, ptr %p, i64 %bytes, i64 %inside, i64 %mask,
-    ptr %start, i64 %length) alwaysinline {
-  %address = ptrtoint ptr %p to i64
-  %first = ptrtoint ptr %start to i64
-  %offset = sub i64 %address, %first
-  %starts = icmp ule i64 %offset, %length
-  %left = sub i64 %length, %offset
-  %ends = icmp ule i64 %inside, %left
-  %low = and i64 %address, %mask
-  %aligned = icmp eq i64 %low, 0
-  %within = and i1 %starts, %ends
-  %good = and i1 %within, %aligned
-  br i1 %good, label %done, label %bad
-bad:
-  call void @twin_bad_access(i64 %site, ptr %p, i64 %bytes, ptr %start, i64 %length)
-  unreachable
-done:
-  ret void
-}
-
-define private void @twin.jump(ptr %core, ptr %counts, i64 %jump, i64 %estimate, i64 %stretch) alwaysinline {
-  %field = getelementptr i8, ptr %core, i64 56
-  %fraction = load i64, ptr %field
-  %stretched = mul i64 %estimate, %stretch
-  %due = add i64 %stretched, %fraction
-  %left = and i64 %due, 255
-  store i64 %left, ptr %field
-  %cycles = lshr i64 %due, 8
-  %clock = load i64, ptr %core
-  %later = add i64 %clock, %cycles
-  store i64 %later, ptr %core
-  %counter = getelementptr i64, ptr %counts, i64 %jump
-  %count = load i64, ptr %counter
-  %more = add i64 %count, 1
-  store i64 %more, ptr %counter
-  ret void
-}
-
-define private void @twin.watch(ptr %core, i64 %site) alwaysinline {
-  %clock = load i64, ptr %core
-  %field = getelementptr i8, ptr %core, i64 8
-  %deadline = load i64, ptr %field
-  %late = icmp sgt i64 %clock, %deadline
-  br i1 %late, label %pause, label %done
-pause:
-  call void @twin_pause(ptr %core, i64 %site)
-  br label %done
-done:
-  ret void
-}
-"""
-_ENTRY = (
-    "%twin.core = call ptr @twin_core()",
-    "%twin.offset = getelementptr i8, ptr %twin.core, i64 16",
-    "%twin.modes = getelementptr i8, ptr %twin.core, i64 24",
-    "%twin.statics.field = getelementptr i8, ptr %twin.core, i64 32",
-    "%twin.statics = load ptr, ptr %twin.statics.field",
-    "%twin.counts.field = getelementptr i8, ptr %twin.core, i64 40",
-    "%twin.counts = load ptr, ptr %twin.counts.field",
-    "%twin.stretch.field = getelementptr i8, ptr %twin.core, i64 48",
-    "%twin.stretch = load i64, ptr %twin.stretch.field",
-)
-
-
-@dataclass
-class Jump:
-    function: str
-    cycles: int
-    is_vector: bool
-    has_floats: bool
-    has_integers: bool
-    """Whether its block does vector arithmetic on them."""
-
-
-@dataclass
-class LoopProfile:
-    """Jumps are known by their numbers."""
-
-    function: str
-    place: str
-    inside: list[int]
-    """The jumps that leave one of its blocks."""
-    to_header: list[int]
-    interval: int | None
-    """If it is pipelined."""
-
-
-@dataclass
-class Profile:
-    """What makes sense of the counts and the faults of a running kernel."""
-
-    sites: list[str] = field(default_factory=list)
-    jumps: list[Jump] = field(default_factory=list)
-    loops: list[LoopProfile] = field(default_factory=list)
-    endless: list[str] = field(default_factory=list)
-    """The functions that never return."""
-
-
-@dataclass(frozen=True)
-class _Global:
-    number: int
-    type: str
-    changes: int
-    """0 for a constant, 1 for a variable, and 2 if it starts out holding addresses."""
 
 
 def instrument(text: str, arrays: Mapping[str, bytes], hardware: Hardware) -> tuple[str, Profile]:
     """`arrays` are the contents of the globals that the graph defines, with `parameter::array`."""
     module, profile = Module(text), Profile()
-    lines, globals_, constructors = _globals(module.lines, arrays)
+    statics = Statics(module.lines, arrays)
     for function in module.functions:
         if not function.is_operation:
             timing = time_function(function, hardware, module.metadata)
-            _Instrumenter(module, function, globals_, profile, timing).rewrite()
+            _Instrumenter(module, function, statics.by_name, profile, timing).rewrite()
         # Integer products are long, and would take most of the compiler's time if each call had its copy.
         elif not re.search(rf"machineILi({Operation.INTEGER_MAC}|{Operation.ROUND})E", function.name):
             function.header = re.sub(r" #\d+( align \d+)? \{$", " alwaysinline nounwind {", function.header)
-    rows = [
-        f"{{ptr, i64, i64}} {{ptr {name}, i64 {ir.size_of(each.type)}, i64 {each.changes}}}"
-        for name, each in globals_.items()
-    ]
     code = _PROMISES.sub("", "\n".join(map(str, module.functions)))
     # The host's own vector instructions must not count on an alignment that is only checked to 16 bytes.
     code = re.sub(
@@ -169,54 +53,13 @@ def instrument(text: str, arrays: Mapping[str, bytes], hardware: Hardware) -> tu
     parts = [
         *(
             line if line.startswith("@") else _REPLACED.sub(r"@twin_\1", _PROMISES.sub("", line))
-            for line in lines
+            for line in statics.lines
         ),
         _REPLACED.sub(r"@twin_\1", code),
-        _HELPERS,
-        f"@twin.globals = private constant [{len(rows)} x {{ptr, i64, i64}}] [{', '.join(rows)}]",
-        "@twin_library = constant {i64, i64, ptr, ptr} "
-        f"{{i64 {len(rows)}, i64 {len(profile.jumps)}, ptr @twin.globals, ptr @twin.construct}}",
-        "define private void @twin.construct() {",
-        *(f"  call void {constructor}()" for constructor in constructors),
-        "  ret void\n}\n",
+        HELPERS,
+        *statics.exported(len(profile.jumps)),
     ]
     return "\n".join(parts), profile
-
-
-def _globals(
-    lines: list[str], arrays: Mapping[str, bytes]
-) -> tuple[list[str], dict[str, _Global], list[str]]:
-    """The lines to keep, the variables and constants, and the functions that initialise them."""
-    kept: list[str] = []
-    found: dict[str, _Global] = {}
-    constructors: list[str] = []
-    for line in lines:
-        if line.startswith("@llvm.global_ctors"):
-            constructors = re.findall(rf"i32 \d+, ptr (@{NAME})", line)
-        elif not line.startswith(("@twin_modes", "@llvm.", "module asm")):
-            if match := _DEFINITION.fullmatch(line):
-                name, linkage, kind, rest = match.groups()
-                if "external" in linkage and name[1:] in arrays:
-                    content = "".join(f"\\{byte:02X}" for byte in arrays[name[1:]])
-                    rest, linkage, kind = f'[{len(content) // 3} x i8] c"{content}"', "", "global"
-                    line = f"{name} = internal global {rest}, align 32"
-                if "external" not in linkage:
-                    holds_addresses = bool(re.search(r"ptr (getelementptr [^@]*)?@", rest))
-                    changes = 2 if holds_addresses else int(kind == "global")
-                    found[name] = _Global(len(found), ir.leading_type(rest), changes)
-                    # Memory is laid out in banks of 256 bits, on which designs rely without saying so.
-                    line = re.sub(r", align (1|2|4|8|16)\b", ", align 32", line)
-                elif name in ("@_ZSt4cout", "@_ZSt4cerr"):
-                    raise InputError(
-                        "A kernel uses std::cout or std::cerr, which the AI Engine lacks. Use printf."
-                    )
-                elif not name.startswith(("@_ZTV", "@_ZTI", "@std", "@__dso_handle")):
-                    raise InputError(
-                        f"A kernel uses the variable '{name[1:]}', which its source file does not define. Define it "
-                        "there, or connect it in the graph with parameter::array."
-                    )
-            kept.append(line)
-    return kept, found, constructors
 
 
 class _Instrumenter:
@@ -224,21 +67,23 @@ class _Instrumenter:
         self,
         module: Module,
         function: Function,
-        globals_: dict[str, _Global],
+        statics: dict[str, Static],
         profile: Profile,
         timing: FunctionTiming,
     ) -> None:
-        self.metadata, self.function, self.globals = module.metadata, function, globals_
+        self.metadata, self.function, self.statics = module.metadata, function, statics
         self.profile, self.timing = profile, timing
         self.count = 0
-        self.entry = list(_ENTRY)
+        self.entry = list(ENTRY)
         self.after: dict[str, list[str]] = {}
         """The instructions that work out a pointer's bounds, by that pointer."""
         self.known: dict[str, tuple[str, str] | None] = {"%twin_arguments": None, "%twin.modes": None}
-        self.aliases = {"@twin_modes": "%twin.modes"}
+        """The bounds of each pointer that has been met."""
+        self.aliases: dict[str, str] = {}
+        """The value that stands for each global in this function."""
         self.numbers = {jump: len(profile.jumps) + number for number, jump in enumerate(timing.jumps)}
 
-    def rewrite(self) -> None:
+    def _add_to_profile(self, places: dict[str, str]) -> None:
         function, timing = self.function, self.timing
         for (source, _), cycles in timing.jumps.items():
             kinds = {each.operation[0] for each in function.blocks[source].instructions if each.operation}
@@ -246,10 +91,8 @@ class _Instrumenter:
             self.profile.jumps.append(
                 Jump(function.name, cycles, source in timing.vector_blocks, *arithmetic)
             )
-        self.profile.endless += [function.name] * all(
-            block.instructions[-1].opcode != "ret" for block in function.blocks.values()
-        )
-        places = {loop.header: self._loop_place(loop) for loop in function.loops}
+        if all(block.instructions[-1].opcode != "ret" for block in function.blocks.values()):
+            self.profile.endless.append(function.name)
         for loop in function.loops:
             inside = [number for (source, _), number in self.numbers.items() if source in loop.blocks]
             to_header = [number for (_, target), number in self.numbers.items() if target == loop.header]
@@ -257,6 +100,11 @@ class _Instrumenter:
             self.profile.loops.append(
                 LoopProfile(function.name, places[loop.header], inside, to_header, interval)
             )
+
+    def rewrite(self) -> None:
+        function, timing = self.function, self.timing
+        places = {loop.header: self._loop_place(loop) for loop in function.loops}
+        self._add_to_profile(places)
         everything = [each for block in function.blocks.values() for each in block.instructions]
         for instruction in everything:
             self._use_own_statics(instruction)
@@ -272,7 +120,7 @@ class _Instrumenter:
                 clock = []
                 if instruction.opcode == "ret":
                     jump = (block.name, "")
-                    lines.append(_jump_call(self.numbers[jump], timing.jumps[jump]))
+                    lines.append(jump_call(self.numbers[jump], timing.jumps[jump]))
                 if instruction.callee != "@twin_barrier":
                     lines += [str(instruction), *self.after.get(instruction.result, ())]
             block.instructions = [Instruction.parse(line) for line in lines]
@@ -308,7 +156,7 @@ class _Instrumenter:
         phis: list[str] = []
         jumps = [(source, block.name) for source in sources]
         calls = [
-            _jump_call(
+            jump_call(
                 phi([self.numbers[jump] for jump in jumps]), phi([self.timing.jumps[jump] for jump in jumps])
             )
         ]
@@ -326,8 +174,8 @@ class _Instrumenter:
 
         def own(match: re.Match[str]) -> str:
             name = match[0]
-            if name == "@twin_modes" or name in self.globals:
-                if not self.aliases.get(name, "")[-1:].isdigit():
+            if name == "@twin_modes" or name in self.statics:
+                if name not in self.aliases:
                     self.aliases[name] = self._alias(name)
                 return self.aliases[name]
             return name
@@ -348,13 +196,14 @@ class _Instrumenter:
             while _ADDRESS.search(rest):
                 rest = _ADDRESS.sub(computed, rest)
             instruction.rest = re.sub(r"ptrtoint \((ptr %twin\.\d+ to i\d+)\)", converted, rest)
+            # Its cached accesses still name the globals.
             instruction.__dict__.pop("accesses", None)
 
     def _alias(self, name: str) -> str:
         value = self._new()
-        if not (found := self.globals.get(name)):
+        if not (found := self.statics.get(name)):
             self.entry.append(f"{value} = getelementptr i8, ptr %twin.modes, i64 0")
-        elif found.changes:
+        elif found.storage != Storage.CONSTANT:
             self.entry.append(f"{value}.slot = getelementptr ptr, ptr %twin.statics, i64 {found.number}")
             self.entry.append(f"{value} = load ptr, ptr {value}.slot")
         else:
@@ -382,9 +231,10 @@ class _Instrumenter:
                 site = self._site(self.metadata.place(instruction.location))
                 # A vector that is loaded from inside an array may end beyond it; such lanes are usually unused.
                 lenient = not access.is_store and access.bytes.isdigit() and 16 <= int(access.bytes) <= 128
+                inside, low_bits = 1 if lenient else access.bytes, 15 if access.aligned else 0
                 guards.append(
                     f"call void @twin.check(i64 {site}, ptr {access.pointer}, i64 {access.bytes}, "
-                    f"i64 {1 if lenient else access.bytes}, i64 {15 * access.aligned}, ptr {bounds[0]}, "
+                    f"i64 {inside}, i64 {low_bits}, ptr {bounds[0]}, "
                     f"i64 {bounds[1]})"
                 )
         return guards
@@ -434,7 +284,3 @@ class _Instrumenter:
                 f"{name} = extractvalue {{ptr, i64}} {start}.both, {index}"
                 for index, name in enumerate((start, length))
             ]
-
-
-def _jump_call(number: int | str, cycles: int | str) -> str:
-    return f"call void @twin.jump(ptr %twin.core, ptr %twin.counts, i64 {number}, i64 {cycles}, i64 %twin.stretch)"

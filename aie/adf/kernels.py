@@ -1,40 +1,49 @@
 """Compiles the kernels of one source file into a library that the runtime can load."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from twin.aie.adf import compiler
 from twin.aie.adf.design import Design, KernelCode
-from twin.aie.adf.instrumenting import Jump, LoopProfile, Profile, instrument
+from twin.aie.adf.instrumenting import instrument
 from twin.aie.adf.ir import NAME, Operation
+from twin.aie.adf.profile import Profile
 from twin.aie.adf.project import Project
 from twin.aie.hardware import VC1902
 
 # The vendor's compiler inlines and unrolls short constant loops, but neither vectorises nor invents library calls.
-_OPTIMISING = ["-O3", "-fno-vectorize", "-fno-slp-vectorize", "-fno-discard-value-names", "-w", "-fPIC"] + [
-    word
-    for option in (
-        *(
-            "inline-threshold=3000",
-            "unroll-full-max-count=8",
-            "unroll-threshold=2500",
-            "unroll-runtime=false",
-        ),
-        *(
-            "unroll-allow-partial=false",
-            "unroll-allow-peeling=false",
-            "disable-loop-idiom-all",
-            "disable-vector-combine",
-        ),
-        *("pragma-unroll-threshold=100000", "enable-nontrivial-unswitch=false", "keep-loops"),
-    )
-    for word in ("-mllvm", f"-{option}")
-]
+_LLVM_OPTIONS = (
+    "inline-threshold=3000",
+    "unroll-full-max-count=8",
+    "unroll-threshold=2500",
+    "unroll-runtime=false",
+    "unroll-allow-partial=false",
+    "unroll-allow-peeling=false",
+    "disable-loop-idiom-all",
+    "disable-vector-combine",
+    "pragma-unroll-threshold=100000",
+    "enable-nontrivial-unswitch=false",
+    "keep-loops",
+)
+_OPTIMISING = ["-O3", "-fno-vectorize", "-fno-slp-vectorize", "-fno-discard-value-names", "-w", "-fPIC"]
+_OPTIMISING += [word for option in _LLVM_OPTIONS for word in ("-mllvm", f"-{option}")]
+_LINKING = ["-O2", "-march=native", "-ffp-contract=off", "-w", "-Wl,-z,defs", *compiler.SHARED_LIBRARY]
+_REWRITERS = (
+    "kernels",
+    "ir",
+    "pointers",
+    "timing",
+    "../schedule",
+    "instrumenting",
+    "ir_helpers",
+    "statics",
+    "profile",
+)
+"""The modules that a compiled library depends on."""
 _UNROLL = 90_000_000
 """Our own metadata are numbered from here on."""
 
@@ -45,6 +54,10 @@ class Library:
     profile: Profile
     entries: Mapping[KernelCode, int]
     """The n of each kernel's `twin_create_n` and `twin_call_n`."""
+
+    def function_of(self, code: KernelCode) -> str:
+        """As the profile names it."""
+        return f"@twin_call_{self.entries[code]}"
 
 
 def compile_kernels(
@@ -98,40 +111,20 @@ def _library(
         compiler.clang([*_OPTIMISING, "-S", "-emit-llvm", "plain.ll", "-o", "timed.ll"], folder)
         text, profile = instrument((folder / "timed.ll").read_text("latin-1"), arrays, VC1902)
         (folder / "plain.ll").write_text(text, "latin-1")
-        back = [
-            "-O2",
-            "-march=native",
-            "-ffp-contract=off",
-            "-w",
-            "-fPIC",
-            "-shared",
-            "-Wl,-Bsymbolic",
-            "-Wl,-z,defs",
-            "-static-libstdc++",
-            "-Wl,--exclude-libs,ALL",
-        ]
-        compiler.clang([*back, "plain.ll", compiler.runtime_library(), "-o", "kernels.so"], folder)
-        (folder / "profile.json").write_text(json.dumps(asdict(profile)), encoding="utf-8")
+        compiler.clang([*_LINKING, "plain.ll", compiler.runtime_library(), "-o", "kernels.so"], folder)
+        profile.save(folder / "profile.json")
         (folder / "plain.ll").unlink()
 
-    ours = compiler.digest_of(
-        "ir.py", "pointers.py", "timing.py", "instrumenting.py", "kernels.py", "../schedule.py"
-    )
+    ours = compiler.digest_of(*(f"{name}.py" for name in _REWRITERS))
     recipe = [source, *map(str, front), ours, repr(VC1902), repr(arrays), str(compiler.runtime_library())]
     folder = compiler.built([*recipe, compiler.processor()], make)
-    stored = json.loads((folder / "profile.json").read_bytes())
-    profile = Profile(
-        stored["sites"],
-        [Jump(**each) for each in stored["jumps"]],
-        [LoopProfile(**each) for each in stored["loops"]],
-        stored["endless"],
-    )
+    profile = Profile.load(folder / "profile.json")
     return Library(folder / "kernels.so", profile, {code: number for number, code in enumerate(codes)})
 
 
 def _entry_points(code: KernelCode, number: int) -> str:
     """Naming a template's instance here is what makes the compiler generate it."""
-    create = f"{code.initializer}(); " * bool(code.initializer)
+    create = f"{code.initializer}(); " if code.initializer else ""
     if code.method:
         arguments = [
             f"twin::array_argument<{type_}>{{{index}}}"

@@ -20,11 +20,11 @@ from twin.aie.adf.layout import HARDWARE, Layout
 from twin.aie.graph import Edge, PacketSwitch
 from twin.aie.hardware import WORD_BITS
 from twin.aie.loader import fabric_period
-from twin.aie.netlist import Actor, Dma
+from twin.aie.netlist import Actor, Channel, Dma
 from twin.aie.placement import shortfall
 from twin.aie.plio import MAX_VALUES, packet_header
 
-# As in runtime/array.hpp.
+# As in runtime/array.hpp. The states that the Python engine has too are numbered as there.
 Role = IntEnum("Role", "CORE FEED DRAIN TO_MEMORY FROM_MEMORY MERGE SPLIT", start=0)
 State = IntEnum("State", "RUNNING NEEDS_TOKEN NEEDS_ROOM NEEDS_HOST NEEDS_GRANT FINISHED PAUSED", start=0)
 Fault = IntEnum(
@@ -40,6 +40,9 @@ PATIENCE_CYCLES = 100_000_000
 """How long kernels may work without a word crossing a port or an iteration ending."""
 _CASCADE_BYTES = 64
 _STRETCH_UNIT = 256
+_NO_HEADER = -1
+_NO_SLOT = -2
+"""Of a run-time parameter. The slot after it does not exist either."""
 
 
 class ActorState(NamedTuple):
@@ -73,9 +76,11 @@ class ArrayState(NamedTuple):
     actor: int
     kernel: int
     site: int
-    first: int
-    second: int
-    third: int
+    number: int
+    """What the fault is about: an access's offset, a packet's id, a signal, a latency, or whether a lock was held."""
+    size: int
+    """The bytes of that access, or the branches of that packet's split."""
+    array_bytes: int
     printed_address: int
     printed_bytes: int
     least_latency: int
@@ -100,15 +105,17 @@ def _function(name: str) -> "ctypes._NamedFuncPointer":
     return function
 
 
-def call(name: str, *arguments: int | bytes) -> int:
+def call(function: str, /, *arguments: int | bytes, **named: int) -> int:
+    """One of runtime/control.cpp. Named arguments are passed in their order too; the names are for the reader."""
+    values = (*arguments, *named.values())
     return int(
-        _function(name)(*(each if isinstance(each, bytes) else ctypes.c_int64(each) for each in arguments))
+        _function(function)(*(each if isinstance(each, bytes) else ctypes.c_int64(each) for each in values))
     )
 
 
 @cache
 def _static_bytes(library: Path) -> int:
-    """From the table of globals that instrumenting.py adds: an address, a size and a flag for each."""
+    """From the table of globals that statics.py adds: an address, a size and a flag for each."""
     count, _, table = (ctypes.c_int64 * 3).from_address(address_of("twin_library", library))
     return sum((ctypes.c_int64 * (3 * count)).from_address(table)[1::3])
 
@@ -140,29 +147,7 @@ class Machine:
         self.kernels: dict[Kernel, int] = {}
         self.terminals: dict[Terminal, int] = {}
         for channel in layout.netlist.channels:
-            places = 1 << (max(reader.capacity for reader in channel.readers) - 1).bit_length()
-            payload = {engine.STREAM: 0, engine.CASCADE: _CASCADE_BYTES, engine.LOCK: 4 * channel.width}[
-                channel.cause
-            ]
-            handle = call(
-                "channel",
-                self.actors[channel.writer],
-                channel.slot,
-                channel.cause,
-                payload,
-                channel.initial_tokens,
-                places,
-            )
-            for reader in channel.readers:
-                call(
-                    "reader",
-                    handle,
-                    self.actors[reader.actor],
-                    reader.slot,
-                    reader.latency,
-                    reader.credit,
-                    reader.capacity,
-                )
+            self._add_channel(channel)
         self._targets = {link.source: link.target for link in design.links}
         for core, kernels in layout.cores.items():
             for kernel in kernels:
@@ -171,17 +156,32 @@ class Machine:
             if link.source.link == "parameter":
                 call("follow", self.terminals[link.source], self.terminals[link.target])
 
+    def _add_channel(self, channel: Channel) -> None:
+        payload_bytes = {engine.STREAM: 0, engine.CASCADE: _CASCADE_BYTES, engine.LOCK: 4 * channel.width}
+        handle = call(
+            "channel",
+            writer=self.actors[channel.writer],
+            slot=channel.slot,
+            cause=channel.cause,
+            payload_bytes=payload_bytes[channel.cause],
+            initial_tokens=channel.initial_tokens,
+            places=channel.places,
+        )
+        for reader in channel.readers:
+            actor = self.actors[reader.actor]
+            call("reader", handle, actor, reader.slot, reader.latency, reader.credit, reader.capacity)
+
     def _add_actor(self, actor: Actor) -> int:
-        hardware, layout = HARDWARE, self.layout
-        clock, tile, header, gap = 0, 0, -1, 0
+        """See `Actor` in runtime/array.hpp for the header and the gap."""
+        clock, tile, header, gap = 0, 0, _NO_HEADER, 0
         if isinstance(actor, array.Kernel):
-            column, row = layout.placement.tiles[actor]
-            role, clock, tile = Role.CORE, hardware.startup_cycles, column << 5 | row
-            gap = _jump_cycles() + len(actor.program.parameters) * hardware.lock_cycles
+            column, row = self.layout.placement.tiles[actor]
+            role, clock, tile = Role.CORE, HARDWARE.startup_cycles, column << 5 | row
+            gap = HARDWARE.main_loop_cycles(len(actor.program.parameters))
         elif isinstance(actor, Edge):
             role = Role.FEED if actor.is_input else Role.DRAIN
         elif isinstance(actor, PacketSwitch):
-            role, gap = Role.MERGE if actor.kind == "merge" else Role.SPLIT, hardware.packet_gap_cycles
+            role, gap = Role.MERGE if actor.kind == "merge" else Role.SPLIT, HARDWARE.packet_gap_cycles
             header = sum(
                 1 << link.source.index for link in self.design.links if _drops_headers(link, actor.name)
             )
@@ -190,12 +190,8 @@ class Machine:
         if not (handle := call("actor", self.handle, role, clock, tile, header, gap)):
             raise MemoryError
         if isinstance(actor, Edge):
-            call(
-                "fabric",
-                handle,
-                actor.width_bits // WORD_BITS,
-                *fabric_period(layout.graph, actor.clock_mhz).as_integer_ratio(),
-            )
+            period = fabric_period(self.layout.graph, actor.clock_mhz)
+            call("fabric", handle, actor.width_bits // WORD_BITS, period.numerator, period.denominator)
         return handle
 
     def _header(self, dma: Dma) -> int:
@@ -203,7 +199,7 @@ class Machine:
         graph = self.layout.graph
         partner = graph.feeding[dma.end].source if dma.to_memory else next(iter(graph.nets[dma.end].targets))
         if not isinstance(partner.node, PacketSwitch):
-            return -1
+            return _NO_HEADER
         assert isinstance(dma.end.node, array.Kernel)
         return packet_header(
             int(partner.name) if partner.name.isdigit() else 0, self.layout.placement.tiles[dma.end.node]
@@ -219,47 +215,34 @@ class Machine:
                 "bytes for its statics and tables",
                 "Use smaller ones.",
             )
-        entries = [
-            address_of(f"twin_{kind}_{library.entries[kernel.code]}", library.path)
-            for kind in ("create", "call")
-        ]
-        around = (HARDWARE.call_cycles - 2 * _jump_cycles(), _jump_cycles())
-        handle = call(
+        number = library.entries[kernel.code]
+        self.kernels[kernel] = handle = call(
             "kernel",
-            self.actors[core],
-            address_of("twin_library", library.path),
-            *entries,
-            kernel.repetitions,
-            *around,
-            round(_STRETCH_UNIT * self._stretches.get(kernel, 1)),
+            core=self.actors[core],
+            library=address_of("twin_library", library.path),
+            create=address_of(f"twin_create_{number}", library.path),
+            call=address_of(f"twin_call_{number}", library.path),
+            repetitions=kernel.repetitions,
+            cycles_before=HARDWARE.entry_cycles,
+            cycles_after=HARDWARE.return_cycles,
+            stretch=round(_STRETCH_UNIT * self._stretches.get(kernel, 1)),
         )
-        self.kernels[kernel] = handle
         for argument in kernel.arguments:
             call("argument", handle, argument, len(argument))
         for terminal in kernel.terminals:
             port = self.layout.ends[terminal].port if terminal in self.layout.ends else None
-            # An asynchronous parameter has a selector to lock, read and free before its own lock.
-            cycles = (
-                3 * HARDWARE.lock_cycles + HARDWARE.load_cycles
-                if terminal.asynchronous
-                else HARDWARE.lock_cycles
-            )
             self.terminals[terminal] = call(
-                *(
-                    "port",
-                    self.actors[core],
-                    handle,
-                    _LINKS.index(terminal.link),
-                    terminal.side == "in",
-                    terminal.asynchronous,
-                ),
-                *(
-                    port.slot if port else -2,
-                    terminal.bytes,
-                    terminal.margin_bytes,
-                    cycles,
-                    self._packet_id(terminal),
-                ),
+                "port",
+                core=self.actors[core],
+                kernel=handle,
+                link=_LINKS.index(terminal.link),
+                is_input=terminal.side == "in",
+                asynchronous=terminal.asynchronous,
+                slot=port.slot if port else _NO_SLOT,
+                bytes=terminal.bytes,
+                margin_bytes=terminal.margin_bytes,
+                cycles=HARDWARE.parameter_cycles(synchronous=not terminal.asynchronous),
+                packet_id=self._packet_id(terminal),
             )
 
     def _packet_id(self, terminal: Terminal) -> int:
@@ -309,10 +292,10 @@ class Machine:
         length = len(self.libraries[kernel.code].profile.jumps)
         return np.frombuffer(ctypes.string_at(self.kernel_state(kernel).counts_address, 8 * length), np.int64)
 
-    def words(self, port: FabricPort, first: int = 0) -> NDArray[np.void]:
+    def words(self, port: FabricPort, first: int = 0, most: int = NEVER) -> NDArray[np.void]:
         """Those that an input has taken, or that have reached an output."""
         state = self.actor_state(self.layout.edges[port])
-        count = max((state.crossed if port.is_input else state.words) - first, 0)
+        count = min(max((state.crossed if port.is_input else state.words) - first, 0), most)
         return np.frombuffer(
             ctypes.string_at(state.words_address + first * WORD.itemsize, count * WORD.itemsize), WORD
         )
@@ -331,8 +314,3 @@ def _drops_headers(link: Link, split: str) -> bool:
         and isinstance(source.node, Switch)
         and (source.node.name, source.node.kind) == (split, "split")
     )
-
-
-def _jump_cycles() -> int:
-    """The return from a kernel, and the jump back in main(); the rest of a call's cycles come before the body."""
-    return min(HARDWARE.branch_cycles, HARDWARE.call_cycles // 2)

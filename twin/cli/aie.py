@@ -13,6 +13,7 @@ from twin.cli import options
 from twin.formatting import table_text, to_json
 from twin.models.errors import InputError, SimulationError
 from twin.output import claim_folder, replacing, write_text
+from twin.progress import progress_bar, tell
 
 _CLOCK_RANGES_MHZ = {"clock_mhz": (100, 2000), "plio_mhz": (1, 1000)}
 _MOST_KERNELS = 24
@@ -55,24 +56,10 @@ def execute(arguments: Namespace) -> int:
     clocks = _clocks(arguments.set)
     if arguments.out:
         claim_folder(arguments.out)
-    with options.progress_bar(None, "step") as bar:
-
-        def show(doing: str) -> None:
-            bar.set_description(doing, refresh=False)
-            bar.update()
-
-        run = run_project(
-            arguments.graph,
-            arguments.include,
-            arguments.data,
-            arguments.defines,
-            clocks.get("clock_mhz", 1250),
-            clocks.get("plio_mhz"),
-            show,
-        )
+    run = run_project(arguments.graph, arguments.include, arguments.data, arguments.defines, **clocks)
     if arguments.out:
         _save(run, arguments.out, arguments.graph.name)
-        options.tell(f"Report: {arguments.out / 'report.html'}")
+        tell(f"Report: {arguments.out / 'report.html'}")
     lines = run.printed.splitlines()
     if len(lines) > _MOST_PRINTED_LINES and not arguments.verbose:
         lines = [
@@ -80,10 +67,10 @@ def execute(arguments: Namespace) -> int:
             *lines[-_MOST_PRINTED_LINES:],
         ]
     if lines:
-        options.tell("\n".join(lines))
+        tell("\n".join(lines))
     print(to_json(run.summary) if arguments.json else _text(run.summary, arguments.verbose))
     if status := run.summary["main_status"]:
-        options.tell(f"twin: main() in {arguments.graph} returned {status}.")
+        tell(f"twin: main() in {arguments.graph} returned {status}.")
     return int(status != 0)
 
 
@@ -172,7 +159,9 @@ def _text(summary: ProjectSummary, verbose: bool) -> str:
     )
 
 
+@progress_bar(doing="Writing the results")
 def _save(run: ProjectRun, folder: Path, title: str) -> None:
+    # It brings matplotlib, which a run without --out is spared.
     from twin.results.page import Section, Table, render
 
     summary = run.summary

@@ -1,5 +1,11 @@
 // The array at run time: actors that exchange tokens over channels, under the rules of aie/engine.py.
 //
+// Those rules are `arrival`, `take`, `room` and `send` here, `cross` and the packet switches in transport.cpp, and
+// `grant` in coroutines.cpp. They are stated again so that they are inlined into the kernels' accesses. The Python
+// engine, even compiled and without data, takes two to three times as long for a GRU as this runtime does with all of
+// the kernels' work. Nor could it time a recorded trace, since the times decide a merge's order, and so the values.
+// tests/adf/test_adf_runtime.py holds the two to the same cycles.
+//
 // Every actor is a coroutine with its own clock. It runs until it needs a token, or room for one, that does not
 // exist yet, and then hands over to the next one that can move.
 #pragma once
@@ -66,10 +72,11 @@ struct Span {
     Int bytes;
 };
 
-// What a compiled source file exports; see instrumenting.py.
+// What a compiled source file exports; see statics.py.
+enum Storage : Int { Constant, Variable, HoldsAddresses };
 struct Library {
-    struct Global { char* initial; Int bytes, changes; };
-    Int global_count, edge_count;
+    struct Global { char* initial; Int bytes; Storage storage; };
+    Int global_count, jump_count;
     const Global* globals;
     void (*construct)();
 };
@@ -123,7 +130,7 @@ struct Kernel {
 };
 
 struct Actor {
-    // Instrumented code reaches these by their offsets; see instrumenting.py.
+    // Instrumented code reaches these by their offsets; see ir_helpers.py.
     Int clock = 0, deadline = 0, offset = 0;
     unsigned modes[2] = {};
     char** statics = nullptr;

@@ -8,6 +8,9 @@
 
 namespace {
 
+// A graph that works on blocks gives many actions at once, but none has a buffer of more than this.
+constexpr Int most_surplus_values = 32768;
+
 template <class T> void fill_slot(std::vector<T*>& slots, Int slot, T* value) {
     slots.resize(std::max<size_t>(slots.size(), slot + 1));
     slots[slot] = value;
@@ -17,17 +20,17 @@ template <class T> T* in_slot(const std::vector<T*>& slots, Int slot) { return s
 Instance& instance_of(Actor& core, const Library* library) {
     for (Instance& instance : core.instances)
         if (instance.library == library) return instance;
-    Instance& instance = core.instances.emplace_back(Instance{library, {}, std::vector<Int>(library->edge_count + 1)});
+    Instance& instance = core.instances.emplace_back(Instance{library, {}, std::vector<Int>(library->jump_count + 1)});
     const Library::Global *globals = library->globals, *end = globals + library->global_count;
     for (auto* global = globals; global != end; global++) {
         char* copy = global->initial;
-        if (global->changes) copy = (char*)memcpy(allocate(core, global->bytes), global->initial, global->bytes);
+        if (global->storage != Constant) copy = (char*)memcpy(allocate(core, global->bytes), global->initial, global->bytes);
         else core.memory.push_back({copy, global->bytes});
         instance.statics.push_back(copy);
     }
     // A static that starts out pointing into another must point into this tile's copy of it.
     for (auto* holder = globals; holder != end; holder++)
-        for (Int at = 0; holder->changes == 2 && at + 8 <= holder->bytes; at += 8) {
+        for (Int at = 0; holder->storage == HoldsAddresses && at + 8 <= holder->bytes; at += 8) {
             char*& pointer = *(char**)(instance.statics[holder - globals] + at);
             for (auto* global = globals; global != end; global++)
                 if (uintptr_t(pointer - global->initial) < uintptr_t(global->bytes))
@@ -205,7 +208,7 @@ EXPORTED Int twin_step(Array* array, const double* inputs, Int count, double* ac
 
     collect_values(*array, loop);
     Int waiting = loop.waiting.size() - loop.next;
-    if (waiting > 32768) array->fault = {Surplus};
+    if (waiting > loop.outputs + most_surplus_values) array->fault = {Surplus};
     if (waiting < loop.outputs || array->fault.kind) return false;
     if (Int latency = std::exchange(loop.latest_result, 0)) {
         loop.least_latency = std::min(loop.least_latency, latency), loop.most_latency = std::max(loop.most_latency, latency);
