@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from pydantic import Field, model_validator
 
 from twin.aie.adf.accuracy import Estimate
-from twin.aie.adf.firmware import Firmware, LoopTiming, Values, Wiring
+from twin.aie.adf.firmware import AdfFirmware, LoopTiming, Values, Wiring
 from twin.models.errors import InputError, SimulationError
 from twin.models.settings import Settings
 
@@ -45,7 +45,7 @@ class Pace(NamedTuple):
 class Bounds:
     """Of one graph, as it is wired into one loop."""
 
-    firmware: Firmware
+    firmware: AdfFirmware
     wiring: Wiring
     values: Values
     step_cycles: float

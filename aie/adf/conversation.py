@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from twin.aie.adf.describing import Description
-from twin.aie.adf.design import Design, Terminal, as_bytes
+from twin.aie.adf.design import AdfDesign, Terminal, as_bytes
 from twin.aie.adf.host import Host
 from twin.models.errors import InputError
 
@@ -16,7 +16,7 @@ class Conversation:
 
     def __init__(self, host: Host) -> None:
         self.host, self.description = host, Description(host)
-        self.designs: dict[int, Design] = {}
+        self.designs: dict[int, AdfDesign] = {}
         self.notes: list[str] = []
         self.opened: list[Path | None] = []
         """The files that main() has read, and None for each that was not found."""
@@ -34,7 +34,7 @@ class Conversation:
                 else:
                     self.host.answer(answer or 0)
 
-    def design(self, graph: int) -> Design:
+    def design(self, graph: int) -> AdfDesign:
         if graph not in self.designs:
             self.designs = self.description.designs(graph) | self.designs
         return self.designs[graph]
@@ -59,7 +59,7 @@ class Conversation:
             )
         return str(found) if found else None
 
-    def parameters(self, port: int) -> tuple[Design, list[Terminal]]:
+    def parameters(self, port: int) -> tuple[AdfDesign, list[Terminal]]:
         for design in self.designs.values():
             if port in design.parameters:
                 return design, design.parameters[port]

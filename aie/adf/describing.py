@@ -1,4 +1,4 @@
-"""Collects what a graph's constructor says, and makes a `Design` of each top-level graph."""
+"""Collects what a graph's constructor says, and makes a `AdfDesign` of each top-level graph."""
 
 import re
 import struct
@@ -10,7 +10,17 @@ from fractions import Fraction
 from math import lcm, prod
 from typing import Literal, cast
 
-from twin.aie.adf.design import Design, FabricPort, Kernel, KernelCode, Link, LinkKind, Side, Switch, Terminal
+from twin.aie.adf.design import (
+    AdfDesign,
+    AdfKernel,
+    AdfLink,
+    AdfSwitch,
+    FabricPort,
+    KernelCode,
+    LinkKind,
+    Side,
+    Terminal,
+)
 from twin.aie.adf.host import Host
 from twin.models.errors import InputError
 
@@ -63,7 +73,7 @@ class Description:
         self._table = 0
         self._graphs: list[int] = []
         self._created: dict[int, _Created] = {}
-        self._others: dict[int, Switch | FabricPort] = {}
+        self._others: dict[int, AdfSwitch | FabricPort] = {}
         self._points: dict[int, _Point] = {}
         self._connections: list[_Connection] = []
         self._settings: dict[_Point, _Settings] = defaultdict(_Settings)
@@ -95,7 +105,7 @@ class Description:
         created.code, created.ports = replace(created.code, method=name.rsplit("::", 1)[-1].strip()), ports
 
     def on_switch(self, id_: int, kind: str, branches: int) -> None:
-        self._others[id_] = Switch(kind, "merge" if kind == "merge" else "split", branches)
+        self._others[id_] = AdfSwitch(kind, "merge" if kind == "merge" else "split", branches)
 
     def on_plio(
         self, id_: int, name: str, width: int, file: str, mhz: float, binary: int, hexadecimal: int
@@ -120,7 +130,7 @@ class Description:
     def _point(self, id_: int) -> _Point:
         return self._points.get(id_, id_)
 
-    def designs(self, wanted: int = 0) -> dict[int, Design]:
+    def designs(self, wanted: int = 0) -> dict[int, AdfDesign]:
         """By the graph's id: the global graphs, and one that is `wanted`. The program must be waiting for an answer."""
         host = self._host
         addresses = struct.unpack(f"{len(host.variables)}q", host.read(self._table, 8 * len(host.variables)))
@@ -144,7 +154,7 @@ class Description:
         if wanted:
             tops.setdefault(wanted, "graph")
         starts = sorted(tops)
-        designs = {id_: Design(tops[id_], arrays=arrays) for id_ in starts}
+        designs = {id_: AdfDesign(tops[id_], arrays=arrays) for id_ in starts}
         for position, design in enumerate(designs.values()):
             own = [id_ for id_ in self._created if max(bisect_right(starts, id_) - 1, 0) == position]
             _Flattener(self, design, names).flatten(own)
@@ -152,7 +162,7 @@ class Description:
 
 
 class _Flattener:
-    def __init__(self, description: Description, design: Design, names: dict[int, str]) -> None:
+    def __init__(self, description: Description, design: AdfDesign, names: dict[int, str]) -> None:
         self.said, self.design, self.names = description, design, names
         self.settings = description._settings
         self.terminals: dict[_Point, Terminal] = {}
@@ -214,7 +224,7 @@ class _Flattener:
                 f"The kernel '{name}' has no source file. Give it one, as in source(k) = \"kernel.cc\"."
             )
         tile = (settings.tile[0], settings.tile[1]) if settings.tile else None
-        kernel = Kernel(
+        kernel = AdfKernel(
             name,
             code,
             created.arguments,
@@ -253,7 +263,7 @@ class _Flattener:
                 f"The graph '{self.design.name}' connects {side}[{index}] of {what}. Check that connect()."
             )
         if id_ not in self.design.switches and id_ not in self.design.ports:
-            if isinstance(node, Switch):
+            if isinstance(node, AdfSwitch):
                 self.design.switches[id_] = replace(node, name=self._unique(self.names.get(id_, node.name)))
             else:
                 member = self.names.get(id_, "")
@@ -277,7 +287,7 @@ class _Flattener:
     def _follow(self, point: _Point) -> None:
         terminal = self.terminals[point]
         assert not isinstance(point, int)
-        if isinstance(switch := terminal.node, Switch):
+        if isinstance(switch := terminal.node, AdfSwitch):
             for branch in range(switch.branches):
                 self._terminal((point[0], "in" if switch.kind == "merge" else "out", branch))
             self._terminal((point[0], "out" if switch.kind == "merge" else "in", 0))
@@ -297,7 +307,7 @@ class _Flattener:
                 other = self._terminal(far)
                 if forwards:
                     depth = sum(self.settings[connection.id].fifo_depth for connection in path)
-                    self.design.links.append(Link(terminal, other, depth))
+                    self.design.links.append(AdfLink(terminal, other, depth))
 
     def _configure(self, terminal: Terminal, settings: list[_Settings], path: list[_Connection]) -> None:
         """The nearest window size holds, since a link through a DMA may have another one at each end."""
@@ -352,13 +362,13 @@ def _function_name(signature: str) -> str:
     return signature[start:end]
 
 
-def _balance(design: Design) -> None:
+def _balance(design: AdfDesign) -> None:
     """Kernels whose buffers differ in size are called so often that as much is taken as given."""
-    ratios: dict[Kernel, list[tuple[Kernel, Fraction]]] = defaultdict(list)
+    ratios: dict[AdfKernel, list[tuple[AdfKernel, Fraction]]] = defaultdict(list)
     for link in design.links:
         source, target = link.source, link.target
         if source.link == target.link == "buffer" and not (source.asynchronous or target.asynchronous):
-            assert isinstance(source.node, Kernel) and isinstance(target.node, Kernel)
+            assert isinstance(source.node, AdfKernel) and isinstance(target.node, AdfKernel)
             ratios[source.node].append((target.node, Fraction(source.bytes, target.bytes)))
             ratios[target.node].append((source.node, Fraction(target.bytes, source.bytes)))
     for first in sorted(design.kernels.values(), key=lambda kernel: not kernel.repetitions):

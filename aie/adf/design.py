@@ -35,7 +35,7 @@ class KernelCode:
 class Terminal:
     """Where a link begins or ends: a kernel's parameter, a branch of a packet switch, or a port to the fabric."""
 
-    node: "Kernel | Switch | FabricPort"
+    node: "AdfKernel | AdfSwitch | FabricPort"
     side: Side
     index: int
     link: LinkKind = "stream"
@@ -66,14 +66,14 @@ class Terminal:
 
 
 @dataclass(eq=False)
-class Kernel:
+class AdfKernel:
     name: str
     code: KernelCode
     arguments: list[bytes]
     terminals: list[Terminal] = field(default_factory=list)
     """In the order of the function's parameters."""
     tile: Tile | None = None
-    beside: "Kernel | None" = None
+    beside: "AdfKernel | None" = None
     """A kernel whose tile it shares."""
     ratio: float = 1
     repetitions: int = 0
@@ -81,7 +81,7 @@ class Kernel:
 
 
 @dataclass(eq=False)
-class Switch:
+class AdfSwitch:
     name: str
     kind: Literal["merge", "split"]
     branches: int
@@ -105,21 +105,21 @@ class FabricPort:
 
 
 @dataclass(frozen=True)
-class Link:
+class AdfLink:
     source: Terminal
     target: Terminal
     depth_words: int
 
 
 @dataclass(eq=False)
-class Design:
+class AdfDesign:
     """Nodes are known by the ids that the graph's program gave them."""
 
     name: str
-    kernels: dict[int, Kernel] = field(default_factory=dict)
-    switches: dict[int, Switch] = field(default_factory=dict)
+    kernels: dict[int, AdfKernel] = field(default_factory=dict)
+    switches: dict[int, AdfSwitch] = field(default_factory=dict)
     ports: dict[int, FabricPort] = field(default_factory=dict)
-    links: list[Link] = field(default_factory=list)
+    links: list[AdfLink] = field(default_factory=list)
     parameters: dict[int, list[Terminal]] = field(default_factory=dict)
     """The kernels' run-time parameters that each port of a graph leads to."""
     arrays: dict[str, bytes] = field(default_factory=dict)

@@ -2,9 +2,8 @@
 
 import signal
 
-from twin.aie import graph as array
-from twin.aie.adf.machine import Fault, Machine, State
-from twin.aie.graph import Edge
+from twin.aie.adf.machine import ActorStatus, AdfMachine, MachineFault
+from twin.aie.graph import Edge, Kernel
 from twin.aie.netlist import Actor
 from twin.aie.plio import MAX_VALUES
 from twin.models.errors import SimulationError
@@ -12,7 +11,7 @@ from twin.models.errors import SimulationError
 _MOST_LINES = 12
 
 
-def check_faults(machine: Machine) -> None:
+def check_faults(machine: AdfMachine) -> None:
     state = machine.state()
     if not state.fault:
         return
@@ -23,11 +22,11 @@ def check_faults(machine: Machine) -> None:
         place = machine.libraries[kernel.code].profile.sites[state.site] if state.site >= 0 else ""
         who = f"{place or kernel.code.source}: the kernel '{kernel.name}'"
     offset, size, length = state.number, state.size, state.array_bytes
-    if state.fault == Fault.OUT_OF_RANGE and state.kernel < 0:
+    if state.fault == MachineFault.OUT_OF_RANGE and state.kernel < 0:
         message = (
             f"The split {who} got a packet with the id {offset}, but has {size} branches. Check the headers."
         )
-    elif state.fault == Fault.OUT_OF_RANGE:
+    elif state.fault == MachineFault.OUT_OF_RANGE:
         where = (
             f"at byte {offset:,} of an array of {length:,} bytes" if length else "outside all of its memory"
         )
@@ -37,12 +36,12 @@ def check_faults(machine: Machine) -> None:
             else "Check the pointer, and acquire an asynchronous buffer before using it."
         )
         message = f"{who} made an out-of-range access of {size:,} bytes {where}. {remedy}"
-    elif state.fault == Fault.MISALIGNED:
+    elif state.fault == MachineFault.MISALIGNED:
         message = (
             f"{who} made a misaligned vector access, at byte {offset:,} of its array. The hardware would round the "
             "address down to a multiple of 16 bytes. Align the data, or use aie::load_unaligned_v."
         )
-    elif state.fault == Fault.CRASH:
+    elif state.fault == MachineFault.CRASH:
         causes: dict[int, str] = {
             signal.SIGFPE: "a division by zero",
             signal.SIGSEGV: "a bad pointer or too deep a stack",
@@ -51,13 +50,13 @@ def check_faults(machine: Machine) -> None:
             f"{who} crashed, by "
             f"{causes.get(offset, 'a trap or undefined behaviour, such as a missing return')}."
         )
-    elif state.fault == Fault.ENDLESS and state.kernel >= 0:
+    elif state.fault == MachineFault.ENDLESS and state.kernel >= 0:
         message = f"{who} is in an endless loop: it works on and on, and no word crosses the graph's ports."
-    elif state.fault == Fault.ENDLESS:
+    elif state.fault == MachineFault.ENDLESS:
         message = f"Deadlock: the graph no longer takes its input.\n{waits(machine, actor)[0]}"
-    elif state.fault == Fault.ABORTED:
+    elif state.fault == MachineFault.ABORTED:
         message = f"{who} crashed. {machine.printed().splitlines()[-1]}"
-    elif state.fault == Fault.LOCK_MISUSE:
+    elif state.fault == MachineFault.LOCK_MISUSE:
         message = f"{who} {'acquires a buffer that it holds' if offset else 'releases a buffer that it does not hold'}."
     else:
         message = (
@@ -67,13 +66,13 @@ def check_faults(machine: Machine) -> None:
     raise SimulationError(message)
 
 
-def check_finished(machine: Machine, is_counted: bool) -> str:
+def check_finished(machine: AdfMachine, is_counted: bool) -> str:
     """At rest, each core must have done its iterations or used up the input. Returns a note if that ended it early."""
     notes = []
     is_endless = not is_counted or any(_never_returns(machine, each) for each in machine.layout.cores)
     for core, kernels in machine.layout.cores.items():
         state = machine.actor_state(core)
-        if state.state not in (State.FINISHED, State.PAUSED):
+        if state.state not in (ActorStatus.FINISHED, ActorStatus.PAUSED):
             lines, is_starved = waits(machine, core)
             if not is_starved:
                 raise SimulationError(f"Deadlock in the graph '{machine.design.name}':\n{lines}")
@@ -89,7 +88,7 @@ def check_finished(machine: Machine, is_counted: bool) -> str:
     return notes[0] if notes else ""
 
 
-def _never_returns(machine: Machine, core: array.Kernel) -> bool:
+def _never_returns(machine: AdfMachine, core: Kernel) -> bool:
     for kernel in machine.layout.cores[core]:
         library, state = machine.libraries[kernel.code], machine.kernel_state(kernel)
         if library.function_of(kernel.code) in library.profile.endless or state.rounds > state.returns:
@@ -97,7 +96,7 @@ def _never_returns(machine: Machine, core: array.Kernel) -> bool:
     return False
 
 
-def waits(machine: Machine, start: Actor) -> tuple[str, bool]:
+def waits(machine: AdfMachine, start: Actor) -> tuple[str, bool]:
     """Who waits for whom, and whether that ends at something that has done all it was asked to."""
     netlist = machine.layout.netlist
     paths: list[tuple[Actor, list[str]]] = [(start, [])]
@@ -107,26 +106,26 @@ def waits(machine: Machine, start: Actor) -> tuple[str, bool]:
         actor, lines = paths.pop(0)
         state = machine.actor_state(actor)
         following = netlist.awaited(actor, state.state, state.waits_on)
-        if state.state == State.NEEDS_TOKEN:
+        if state.state == ActorStatus.NEEDS_TOKEN:
             channel, reader = netlist.readers[state.waits_on]
-            ports = actor.program.ports.values() if isinstance(actor, array.Kernel) else ()
+            ports = actor.program.ports.values() if isinstance(actor, Kernel) else ()
             # A buffer's free halves come back through the slot after its own.
             name = next((port.name for port in reversed(list(ports)) if port.slot <= reader.slot), "")
             # Where kernels share a tile, each port's name already holds its kernel's.
             owner = "" if "." in name else f"{actor.name}."
             port = f" at {owner}{name}" if name else ""
             line = f"{actor.name} waits{port} for {channel.writer.name}"
-        elif state.state == State.NEEDS_ROOM:
+        elif state.state == ActorStatus.NEEDS_ROOM:
             channel, reader = netlist.readers[state.waits_on]
             line = (
                 f"{actor.name} waits at {channel.name} for room towards {reader.name} (all {reader.capacity} "
                 "places are taken)"
             )
-        elif state.state == State.NEEDS_GRANT:
+        elif state.state == ActorStatus.NEEDS_GRANT:
             line = f"{actor.name} waits for a packet on any of its {len(following)} branches"
         elif isinstance(actor, Edge):
             return _text([*lines, f"{actor.name} has sent all of its {state.words:,} words"]), True
-        elif state.state == State.NEEDS_HOST:
+        elif state.state == ActorStatus.NEEDS_HOST:
             kernel = list(machine.kernels)[state.kernel]
             name = kernel.terminals[state.waits_on].with_alias
             # Writes that have run out end a run as input does. A parameter that never got one is a mistake.

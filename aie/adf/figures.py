@@ -7,10 +7,10 @@ from typing import TypedDict
 import numpy as np
 
 from twin.aie import engine
-from twin.aie import graph as array
 from twin.aie.adf.accuracy import KernelClass
-from twin.aie.adf.design import FabricPort, Kernel
-from twin.aie.adf.machine import Machine
+from twin.aie.adf.design import AdfKernel, FabricPort
+from twin.aie.adf.machine import AdfMachine
+from twin.aie.graph import Kernel
 
 
 class LoopFigures(TypedDict):
@@ -50,13 +50,13 @@ class GraphFigures(TypedDict):
     ports: list[PortFigures]
 
 
-def kernel_figures(machine: Machine) -> list[KernelFigures]:
+def kernel_figures(machine: AdfMachine) -> list[KernelFigures]:
     return [
         _kernel(machine, core, kernel) for core, kernels in machine.layout.cores.items() for kernel in kernels
     ]
 
 
-def kernel_class(machine: Machine, kernel: Kernel) -> KernelClass:
+def kernel_class(machine: AdfMachine, kernel: AdfKernel) -> KernelClass:
     """By the code that it has run. Vector code that mixes types, or only moves data, counts as integer."""
     jumps, cycles = machine.libraries[kernel.code].profile.jumps, _jump_cycles(machine, kernel)
     if 2 * cycles[[jump.is_vector for jump in jumps]].sum() < cycles.sum():
@@ -66,19 +66,19 @@ def kernel_class(machine: Machine, kernel: Kernel) -> KernelClass:
     return "float vector" if on_floats else "integer vector"
 
 
-def _is_own(machine: Machine, kernel: Kernel, function: str) -> bool:
+def _is_own(machine: AdfMachine, kernel: AdfKernel, function: str) -> bool:
     """Kernels of one source file that share a tile also share its counts."""
     is_entry = function.startswith(("@twin_call_", "@twin_create_"))
     return not is_entry or function == machine.libraries[kernel.code].function_of(kernel.code)
 
 
-def _jump_cycles(machine: Machine, kernel: Kernel) -> np.typing.NDArray[np.int64]:
+def _jump_cycles(machine: AdfMachine, kernel: AdfKernel) -> np.typing.NDArray[np.int64]:
     jumps = machine.libraries[kernel.code].profile.jumps
     each = [jump.cycles * _is_own(machine, kernel, jump.function) for jump in jumps]
     return machine.jump_counts(kernel) * np.array(each, np.int64)
 
 
-def _kernel(machine: Machine, core: array.Kernel, kernel: Kernel) -> KernelFigures:
+def _kernel(machine: AdfMachine, core: Kernel, kernel: AdfKernel) -> KernelFigures:
     library, state, actor = (
         machine.libraries[kernel.code],
         machine.kernel_state(kernel),
@@ -114,7 +114,7 @@ def _kernel(machine: Machine, core: array.Kernel, kernel: Kernel) -> KernelFigur
     }
 
 
-def graph_figures(machine: Machine) -> GraphFigures:
+def graph_figures(machine: AdfMachine) -> GraphFigures:
     ns = 1000 / machine.layout.graph.clock_mhz
     times = {port: machine.words(port)["cycle"] for port in machine.design.ports.values()}
     starts, ends = (
@@ -147,16 +147,16 @@ def graph_figures(machine: Machine) -> GraphFigures:
 
 
 def _interval(
-    machine: Machine, port: FabricPort, cycles: Sequence[int] | np.typing.NDArray[np.int64]
+    machine: AdfMachine, port: FabricPort, cycles: Sequence[int] | np.typing.NDArray[np.int64]
 ) -> float:
     """Between the ends of iterations at an output, over the later half of the run."""
     nodes: list[object] = [port]
-    while not isinstance(sender := nodes[-1], Kernel) and len(nodes) <= len(machine.design.switches) + 1:
+    while not isinstance(sender := nodes[-1], AdfKernel) and len(nodes) <= len(machine.design.switches) + 1:
         nodes.append(
             next((link.source.node for link in machine.design.links if link.target.node is sender), None)
         )
     rounds = 0
-    if isinstance(sender, Kernel):
+    if isinstance(sender, AdfKernel):
         state = machine.kernel_state(sender)
         rounds = state.rounds // (sender.repetitions if state.rounds == state.returns else 1)
     if 2 <= rounds <= len(cycles):

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from twin.aie.adf import compiler, files
 from twin.aie.adf.accuracy import Estimate, KernelClass, stretch
 from twin.aie.adf.conversation import Conversation
-from twin.aie.adf.design import Design, FabricPort, Kernel, Terminal
+from twin.aie.adf.design import AdfDesign, AdfKernel, FabricPort, Terminal
 from twin.aie.adf.diagnosis import check_faults, check_finished, waits
 from twin.aie.adf.figures import kernel_class
 from twin.aie.adf.host import Host
 from twin.aie.adf.kernels import compile_kernels
 from twin.aie.adf.layout import lay_out
-from twin.aie.adf.machine import Fault, Machine, call
+from twin.aie.adf.machine import AdfMachine, MachineFault, call
 from twin.aie.adf.project import Project
 from twin.aie.engine import SETTLED_CYCLES
 from twin.aie.loader import fabric_period
@@ -44,7 +44,7 @@ class Wiring(NamedTuple):
     outputs: int
     input_scale: float
     """What a sample of full scale becomes."""
-    stretches: tuple[tuple[Kernel, float], ...] = ()
+    stretches: tuple[tuple[AdfKernel, float], ...] = ()
     """Factors on the kernels' estimated cycles."""
 
 
@@ -60,10 +60,10 @@ class LoopTiming(NamedTuple):
     """At which steps are offered."""
     capacity: int
     depends_on_values: bool
-    classes: frozenset[tuple[Kernel, KernelClass]]
+    classes: frozenset[tuple[AdfKernel, KernelClass]]
     """A kernel may be of several, if its path depends on the signal."""
 
-    def stretches(self, estimate: Estimate) -> tuple[tuple[Kernel, float], ...]:
+    def stretches(self, estimate: Estimate) -> tuple[tuple[AdfKernel, float], ...]:
         """For one end of the error range. Of a kernel's classes, the one that reaches furthest counts."""
         factors = [(kernel, stretch(class_, estimate)) for kernel, class_ in self.classes]
         return tuple(dict(sorted(factors, key=lambda each: (abs(each[1] - 1), each[0].name))).items())
@@ -74,7 +74,7 @@ class _Trial(NamedTuple):
     most_latency: int
     drift: float
     """Cycles by which the latency grows in each step."""
-    classes: frozenset[tuple[Kernel, KernelClass]]
+    classes: frozenset[tuple[AdfKernel, KernelClass]]
 
 
 class _Loading(Conversation):
@@ -106,7 +106,7 @@ class _Loading(Conversation):
         pass
 
 
-class Firmware:
+class AdfFirmware:
     """Use `load_firmware`."""
 
     def __init__(self, project: Project, clock_mhz: float) -> None:
@@ -126,7 +126,7 @@ class Firmware:
                 "folder as `data`."
             )
         self.project, self.updates = project, loading.updates
-        self.design: Design = designs[0]
+        self.design: AdfDesign = designs[0]
         self.layout = lay_out(self.design, clock_mhz)
         self.libraries = compile_kernels(project, self.design)
         builds = {host.program, *(library.path.parent for library in self.libraries.values())}
@@ -173,8 +173,10 @@ class Firmware:
             )
         return found[0]
 
-    def _powered_up(self, wiring: Wiring, values: Values) -> Machine:
-        machine = Machine(self.design, self.layout, self.libraries, _PATIENCE_CYCLES, dict(wiring.stretches))
+    def _powered_up(self, wiring: Wiring, values: Values) -> AdfMachine:
+        machine = AdfMachine(
+            self.design, self.layout, self.libraries, _PATIENCE_CYCLES, dict(wiring.stretches)
+        )
         given = dict(values)
         for terminal, content in (*(each for each in self.updates if each[0] not in given), *values):
             machine.update(terminal, content)
@@ -185,7 +187,7 @@ class Firmware:
         _run_to_rest(machine)
         return machine
 
-    def started(self, wiring: Wiring, values: Values, period_cycles: int, bound_cycles: int) -> Machine:
+    def started(self, wiring: Wiring, values: Values, period_cycles: int, bound_cycles: int) -> AdfMachine:
         """A machine that `twin_step` can drive."""
         machine = self._powered_up(wiring, values)
         sample, action = np.dtype(wiring.input.format), np.dtype(wiring.output.format)
@@ -210,7 +212,7 @@ class Firmware:
         cycles = math.lcm(*(fabric_period(graph, edge.clock_mhz).numerator for edge in graph.edges))
         return cycles if cycles <= 32 else 1
 
-    def _first_cycle(self, machine: Machine) -> int:
+    def _first_cycle(self, machine: AdfMachine) -> int:
         return -(-max(SETTLED_CYCLES, machine.latest_cycle()) // self._grid()) * self._grid()
 
     def _timing(self, wiring: Wiring, values: Values, step_cycles: float) -> LoopTiming:
@@ -310,39 +312,39 @@ def _signals(wiring: Wiring, steps: int) -> Iterator[NDArray[np.float64]]:
         yield signal * wiring.input_scale
 
 
-def _run_to_rest(machine: Machine) -> None:
+def _run_to_rest(machine: AdfMachine) -> None:
     while machine.run_slice():
         pass
     check_faults(machine)
 
 
-def check_loop(machine: Machine, wiring: Wiring) -> None:
+def check_loop(machine: AdfMachine, wiring: Wiring) -> None:
     """Raises what has gone wrong in a step, if anything has."""
     state, output = machine.state(), wiring.output.name
-    if state.fault == Fault.LATE:
+    if state.fault == MachineFault.LATE:
         raise SimulationError(
             f"The graph took {state.number:,} cycles for an action, which is more than the bound that the "
             "loop was timed "
             f"with: its time depends on its values. Set controller.latency_cycles to {state.number} or more."
         )
-    if state.fault == Fault.NOT_A_NUMBER:
+    if state.fault == MachineFault.NOT_A_NUMBER:
         raise SimulationError(
             f"The output '{output}' gave a value that is not finite. Look for an overflow or a division by zero."
         )
-    if state.fault == Fault.SURPLUS:
+    if state.fault == MachineFault.SURPLUS:
         raise SimulationError(
             f"The output '{output}' gives more values than the loop takes. Set controller.output_values."
         )
     check_faults(machine)
 
 
-_LOADED: dict[tuple[Project, float], Firmware] = {}
+_LOADED: dict[tuple[Project, float], AdfFirmware] = {}
 _LOCK = Lock()
 
 
-def load_firmware(project: Project, clock_mhz: float) -> Firmware:
+def load_firmware(project: Project, clock_mhz: float) -> AdfFirmware:
     """It is loaded again only when one of its files has changed."""
     with _LOCK:
         if not ((known := _LOADED.get((project, clock_mhz))) and known.is_current()):
-            _LOADED[project, clock_mhz] = Firmware(project, clock_mhz)
+            _LOADED[project, clock_mhz] = AdfFirmware(project, clock_mhz)
         return _LOADED[project, clock_mhz]

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 
 from twin.aie.adf import ir
-from twin.aie.adf.ir import GLOBAL, Block, Function, Instruction, Module, Operation
+from twin.aie.adf.ir import GLOBAL, BasicBlock, Function, Instruction, IrModule, Operation
 from twin.aie.adf.ir_helpers import ENTRY, HELPERS, jump_call
 from twin.aie.adf.profile import Jump, LoopProfile, Profile
 from twin.aie.adf.statics import Static, Statics, Storage
@@ -33,7 +33,7 @@ _ON_INTEGERS = {Operation.INTEGER, Operation.INTEGER_MAC, Operation.ROUND, Opera
 
 def instrument(text: str, arrays: Mapping[str, bytes], hardware: Hardware) -> tuple[str, Profile]:
     """`arrays` are the contents of the globals that the graph defines, with `parameter::array`."""
-    module, profile = Module(text), Profile()
+    module, profile = IrModule(text), Profile()
     statics = Statics(module.lines, arrays)
     for function in module.functions:
         if not function.is_operation:
@@ -65,7 +65,7 @@ def instrument(text: str, arrays: Mapping[str, bytes], hardware: Hardware) -> tu
 class _Instrumenter:
     def __init__(
         self,
-        module: Module,
+        module: IrModule,
         function: Function,
         statics: dict[str, Static],
         profile: Profile,
@@ -133,14 +133,14 @@ class _Instrumenter:
         self.profile.sites.append(place)
         return len(self.profile.sites) - 1
 
-    def _loop_place(self, loop: ir.Loop) -> str:
+    def _loop_place(self, loop: ir.NaturalLoop) -> str:
         """A loop's own metadata starts with the place of its `for`."""
         jumps = [self.function.blocks[latch].instructions[-1] for latch in loop.latches]
         locations = [item for jump in jumps for item in self.metadata.items(jump.loop)[1:2]]
         locations += [each.location for each in (*jumps, *self.function.blocks[loop.header].instructions)]
         return next(filter(None, map(self.metadata.place, locations)), "")
 
-    def _clock(self, block: Block, loop_places: dict[str, str]) -> tuple[list[str], list[str]]:
+    def _clock(self, block: BasicBlock, loop_places: dict[str, str]) -> tuple[list[str], list[str]]:
         """On entering a block, the clock takes on the cycles of the one that was left."""
         sources = self.function.predecessors[block.name]
         if not sources:

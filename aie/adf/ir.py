@@ -197,7 +197,7 @@ def value_of(typed: str) -> str:
 
 
 @dataclass(eq=False)
-class Block:
+class BasicBlock:
     name: str
     instructions: list[Instruction] = field(default_factory=list)
 
@@ -210,7 +210,7 @@ class Block:
 
 
 @dataclass(eq=False)
-class Loop:
+class NaturalLoop:
     header: str
     blocks: set[str]
     latches: list[str]
@@ -219,7 +219,7 @@ class Loop:
 @dataclass(eq=False)
 class Function:
     header: str
-    blocks: dict[str, Block]
+    blocks: dict[str, BasicBlock]
 
     @cached_property
     def name(self) -> str:
@@ -245,7 +245,7 @@ class Function:
         return found
 
     @cached_property
-    def loops(self) -> list[Loop]:
+    def loops(self) -> list[NaturalLoop]:
         """One for each block that a depth-first walk comes back to."""
         entry = next(iter(self.blocks))
         latches: dict[str, list[str]] = {}
@@ -266,7 +266,7 @@ class Function:
                 if (block := open_.pop()) not in members:
                     members.add(block)
                     open_ += self.predecessors[block]
-            loops.append(Loop(header, members, own))
+            loops.append(NaturalLoop(header, members, own))
         return loops
 
     def __str__(self) -> str:
@@ -276,7 +276,7 @@ class Function:
         return "\n".join([self.header, *lines, "}"])
 
 
-class Module:
+class IrModule:
     """Its functions, and all other lines but the metadata."""
 
     def __init__(self, text: str) -> None:
@@ -292,11 +292,11 @@ class Module:
                 self.lines.append(line if ' c"' in line else _ATTACHMENT.sub("", line))
 
 
-def _blocks(lines: Iterator[str]) -> dict[str, Block]:
-    blocks: list[Block] = []
+def _blocks(lines: Iterator[str]) -> dict[str, BasicBlock]:
+    blocks: list[BasicBlock] = []
     while (line := next(lines)) != "}":
         if label := re.match(f"({NAME}):", line):
-            blocks.append(Block(label[1]))
+            blocks.append(BasicBlock(label[1]))
         elif line and "@llvm.experimental.noalias" not in line and "@llvm.assume" not in line:
             blocks[-1].instructions.append(Instruction.parse(line))
     return {block.name: block for block in blocks}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from twin.aie.adf import compiler
-from twin.aie.adf.design import Design, KernelCode
+from twin.aie.adf.design import AdfDesign, KernelCode
 from twin.aie.adf.instrumenting import instrument
 from twin.aie.adf.ir import NAME, Operation
 from twin.aie.adf.profile import Profile
@@ -61,7 +61,7 @@ class Library:
 
 
 def compile_kernels(
-    project: Project, design: Design, others: Iterable[Design] = ()
+    project: Project, design: AdfDesign, others: Iterable[AdfDesign] = ()
 ) -> dict[KernelCode, Library]:
     """Files are compiled one by one, since they reuse the names of their statics.
 

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 
-from twin.aie import graph as array
-from twin.aie.adf.design import Design, FabricPort, Kernel, Switch, Terminal
-from twin.aie.graph import TRUNK, End, Graph
+from twin.aie.adf.design import AdfDesign, AdfKernel, AdfSwitch, FabricPort, Terminal
+from twin.aie.graph import TRUNK, Edge, End, Graph, Kernel
 from twin.aie.hardware import VC1902
 from twin.aie.netlist import Netlist
 from twin.aie.placement import Placement, needed_bytes, place, shortfall
@@ -28,10 +27,10 @@ _ROOMY = replace(
 @dataclass
 class Layout:
     graph: Graph
-    cores: dict[array.Kernel, list[Kernel]] = field(default_factory=dict)
+    cores: dict[Kernel, list[AdfKernel]] = field(default_factory=dict)
     """The kernels of each tile, in the order in which it calls them."""
     ends: dict[Terminal, End] = field(default_factory=dict)
-    edges: dict[FabricPort, array.Edge] = field(default_factory=dict)
+    edges: dict[FabricPort, Edge] = field(default_factory=dict)
     misfit: str = ""
     """Why the placer found no fit on the real array, if it did not."""
     placement: Placement = field(init=False)
@@ -45,7 +44,7 @@ class Layout:
         return [f"{note}: {self.misfit}"] if self.misfit else []
 
 
-def lay_out(design: Design, clock_mhz: float, plio_mhz: float | None = None) -> Layout:
+def lay_out(design: AdfDesign, clock_mhz: float, plio_mhz: float | None = None) -> Layout:
     """`plio_mhz` is the clock of each PLIO that names none."""
     layout = _graph_of(design, Graph(clock_mhz, plio_mhz, HARDWARE))
     for core in layout.cores:
@@ -68,7 +67,7 @@ def lay_out(design: Design, clock_mhz: float, plio_mhz: float | None = None) -> 
         return layout
 
 
-def _saved_bytes(layout: Layout, core: array.Kernel) -> int:
+def _saved_bytes(layout: Layout, core: Kernel) -> int:
     """A single buffer has no second half, and one between two kernels of a tile is there only once."""
     own = [
         terminal
@@ -90,9 +89,9 @@ def _placed(layout: Layout) -> Layout:
     return layout
 
 
-def _tile_groups(design: Design) -> list[list[Kernel]]:
+def _tile_groups(design: AdfDesign) -> list[list[AdfKernel]]:
     """Kernels share a tile where constraints say so. Each group is in the order of the data's flow."""
-    groups: dict[object, list[Kernel]] = {}
+    groups: dict[object, list[AdfKernel]] = {}
     for kernel in design.kernels.values():
         chain = [kernel]
         while not chain[-1].tile and chain[-1].beside and chain[-1].beside not in chain:
@@ -108,7 +107,7 @@ def _tile_groups(design: Design) -> list[list[Kernel]]:
     return [sorted(group, key=lambda kernel: rank.get(kernel, 0)) for group in groups.values()]
 
 
-def _graph_of(design: Design, graph: Graph) -> Layout:
+def _graph_of(design: AdfDesign, graph: Graph) -> Layout:
     """The programs declare ports and memory, and nothing else. To the array, all data are 32-bit words."""
     layout = Layout(graph)
     for group in _tile_groups(design):
@@ -131,11 +130,11 @@ def _graph_of(design: Design, graph: Graph) -> Layout:
     switches = {each: graph.switch(each.name, each.kind, each.branches) for each in design.switches.values()}
     for port in design.ports.values():
         end = graph.edge(port.name, port.is_input, 1, "int32", port.width_bits, port.clock_mhz, port.is_gmio)
-        assert isinstance(end.node, array.Edge)
+        assert isinstance(end.node, Edge)
         layout.edges[port] = end.node
     for link in design.links:
         for terminal in (link.source, link.target):
-            if isinstance(node := terminal.node, Switch):
+            if isinstance(node := terminal.node, AdfSwitch):
                 is_trunk = (terminal.side == "out") == (node.kind == "merge")
                 layout.ends[terminal] = End(switches[node], TRUNK if is_trunk else str(terminal.index))
             elif isinstance(node, FabricPort):

@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.aie import engine
-from twin.aie import graph as array
 from twin.aie.adf import compiler
-from twin.aie.adf.design import Design, FabricPort, Kernel, KernelCode, Link, Switch, Terminal
+from twin.aie.adf.design import AdfDesign, AdfKernel, AdfLink, AdfSwitch, FabricPort, KernelCode, Terminal
 from twin.aie.adf.kernels import Library
 from twin.aie.adf.layout import HARDWARE, Layout
-from twin.aie.graph import Edge, PacketSwitch
+from twin.aie.graph import Edge, Kernel, PacketSwitch
 from twin.aie.hardware import WORD_BITS
 from twin.aie.loader import fabric_period
 from twin.aie.netlist import Actor, Channel, Dma
@@ -25,10 +24,12 @@ from twin.aie.placement import shortfall
 from twin.aie.plio import MAX_VALUES, packet_header
 
 # As in runtime/array.hpp. The states that the Python engine has too are numbered as there.
-Role = IntEnum("Role", "CORE FEED DRAIN TO_MEMORY FROM_MEMORY MERGE SPLIT", start=0)
-State = IntEnum("State", "RUNNING NEEDS_TOKEN NEEDS_ROOM NEEDS_HOST NEEDS_GRANT FINISHED PAUSED", start=0)
-Fault = IntEnum(
-    "Fault",
+ActorRole = IntEnum("ActorRole", "CORE FEED DRAIN TO_MEMORY FROM_MEMORY MERGE SPLIT", start=0)
+ActorStatus = IntEnum(
+    "ActorStatus", "RUNNING NEEDS_TOKEN NEEDS_ROOM NEEDS_HOST NEEDS_GRANT FINISHED PAUSED", start=0
+)
+MachineFault = IntEnum(
+    "MachineFault",
     "NONE OUT_OF_RANGE MISALIGNED CRASH ENDLESS ABORTED FLOOD LOCK_MISUSE LATE SURPLUS NOT_A_NUMBER",
     start=0,
 )
@@ -126,16 +127,16 @@ def _row(name: str, handle: int, length: int) -> list[int]:
     return list(values)
 
 
-class Machine:
+class AdfMachine:
     """It starts from power-up. Its memory is freed with it."""
 
     def __init__(
         self,
-        design: Design,
+        design: AdfDesign,
         layout: Layout,
         libraries: Mapping[KernelCode, Library],
         patience_cycles: int = PATIENCE_CYCLES,
-        stretches: Mapping[Kernel, float] | None = None,
+        stretches: Mapping[AdfKernel, float] | None = None,
     ) -> None:
         """`stretches` are factors on the kernels' estimated cycles."""
         self._stretches = stretches or {}
@@ -144,7 +145,7 @@ class Machine:
         # A daemon thread may still be running it when Python ends.
         weakref.finalize(self, call, "delete", self.handle).atexit = False
         self.actors = {actor: self._add_actor(actor) for actor in layout.netlist.actors}
-        self.kernels: dict[Kernel, int] = {}
+        self.kernels: dict[AdfKernel, int] = {}
         self.terminals: dict[Terminal, int] = {}
         for channel in layout.netlist.channels:
             self._add_channel(channel)
@@ -174,19 +175,25 @@ class Machine:
     def _add_actor(self, actor: Actor) -> int:
         """See `Actor` in runtime/array.hpp for the header and the gap."""
         clock, tile, header, gap = 0, 0, _NO_HEADER, 0
-        if isinstance(actor, array.Kernel):
+        if isinstance(actor, Kernel):
             column, row = self.layout.placement.tiles[actor]
-            role, clock, tile = Role.CORE, HARDWARE.startup_cycles, column << 5 | row
+            role, clock, tile = ActorRole.CORE, HARDWARE.startup_cycles, column << 5 | row
             gap = HARDWARE.main_loop_cycles(len(actor.program.parameters))
         elif isinstance(actor, Edge):
-            role = Role.FEED if actor.is_input else Role.DRAIN
+            role = ActorRole.FEED if actor.is_input else ActorRole.DRAIN
         elif isinstance(actor, PacketSwitch):
-            role, gap = Role.MERGE if actor.kind == "merge" else Role.SPLIT, HARDWARE.packet_gap_cycles
+            role, gap = (
+                ActorRole.MERGE if actor.kind == "merge" else ActorRole.SPLIT,
+                HARDWARE.packet_gap_cycles,
+            )
             header = sum(
                 1 << link.source.index for link in self.design.links if _drops_headers(link, actor.name)
             )
         else:
-            role, header = Role.TO_MEMORY if actor.to_memory else Role.FROM_MEMORY, self._header(actor)
+            role, header = (
+                ActorRole.TO_MEMORY if actor.to_memory else ActorRole.FROM_MEMORY,
+                self._header(actor),
+            )
         if not (handle := call("actor", self.handle, role, clock, tile, header, gap)):
             raise MemoryError
         if isinstance(actor, Edge):
@@ -200,12 +207,12 @@ class Machine:
         partner = graph.feeding[dma.end].source if dma.to_memory else next(iter(graph.nets[dma.end].targets))
         if not isinstance(partner.node, PacketSwitch):
             return _NO_HEADER
-        assert isinstance(dma.end.node, array.Kernel)
+        assert isinstance(dma.end.node, Kernel)
         return packet_header(
             int(partner.name) if partner.name.isdigit() else 0, self.layout.placement.tiles[dma.end.node]
         )
 
-    def _add_kernel(self, core: array.Kernel, kernel: Kernel) -> None:
+    def _add_kernel(self, core: Kernel, kernel: AdfKernel) -> None:
         library = self.libraries[kernel.code]
         if (held := _static_bytes(library.path)) > HARDWARE.reachable_bytes:
             raise shortfall(
@@ -248,10 +255,10 @@ class Machine:
     def _packet_id(self, terminal: Terminal) -> int:
         """Packets that are merged carry the number of their branch, unless a split further on needs its own."""
         target = self._targets.get(terminal)
-        if not (target and isinstance(target.node, Switch) and target.node.kind == "merge"):
+        if not (target and isinstance(target.node, AdfSwitch) and target.node.kind == "merge"):
             return 0
         beyond = next(end.node for source, end in self._targets.items() if source.node is target.node)
-        return 0 if isinstance(beyond, Switch) and beyond.kind == "split" else target.index
+        return 0 if isinstance(beyond, AdfSwitch) and beyond.kind == "split" else target.index
 
     def port_handle(self, port: FabricPort) -> int:
         return self.actors[self.layout.edges[port]]
@@ -282,13 +289,13 @@ class Machine:
     def actor_state(self, actor: Actor) -> ActorState:
         return ActorState(*_row("actor_state", self.actors[actor], len(ActorState._fields)))
 
-    def kernel_state(self, kernel: Kernel) -> KernelState:
+    def kernel_state(self, kernel: AdfKernel) -> KernelState:
         return KernelState(*_row("kernel_state", self.kernels[kernel], len(KernelState._fields)))
 
     def latest_cycle(self) -> int:
         return max((self.actor_state(actor).clock for actor in self.actors), default=0)
 
-    def jump_counts(self, kernel: Kernel) -> NDArray[np.int64]:
+    def jump_counts(self, kernel: AdfKernel) -> NDArray[np.int64]:
         length = len(self.libraries[kernel.code].profile.jumps)
         return np.frombuffer(ctypes.string_at(self.kernel_state(kernel).counts_address, 8 * length), np.int64)
 
@@ -305,12 +312,12 @@ class Machine:
         return ctypes.string_at(state.printed_address, state.printed_bytes).decode(errors="replace")
 
 
-def _drops_headers(link: Link, split: str) -> bool:
+def _drops_headers(link: AdfLink, split: str) -> bool:
     """A split removes the headers on a branch that leads to a kernel's plain stream."""
     source, target = link.source, link.target
-    is_plain = isinstance(target.node, Kernel) and target.link == "stream" and not target.takes_packets
+    is_plain = isinstance(target.node, AdfKernel) and target.link == "stream" and not target.takes_packets
     return (
         is_plain
-        and isinstance(source.node, Switch)
+        and isinstance(source.node, AdfSwitch)
         and (source.node.name, source.node.kind) == (split, "split")
     )

@@ -2,14 +2,14 @@
 
 from functools import cached_property
 
-from twin.aie.adf.ir import GLOBAL, Block, Function, Metadata, Operation, split, value_of
+from twin.aie.adf.ir import GLOBAL, BasicBlock, Function, Metadata, Operation, split, value_of
 
 
 class Pointers:
     def __init__(self, function: Function, metadata: Metadata) -> None:
         self.definitions, self.metadata = function.definitions, metadata
 
-    def may_alias(self, block: Block) -> bool:
+    def may_alias(self, block: BasicBlock) -> bool:
         """Whether the compiler must keep a loop's trips apart, because two ports might be the same (UG1079).
 
         Without `restrict`, a buffer's accesses stay in order with those of a stream, and a load through a plain

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from twin.aie.adf import files
 from twin.aie.adf.conversation import Conversation, relative_name
-from twin.aie.adf.design import Design, FabricPort
+from twin.aie.adf.design import AdfDesign, FabricPort
 from twin.aie.adf.diagnosis import check_faults, check_finished, waits
 from twin.aie.adf.host import Host
 from twin.aie.adf.kernels import compile_kernels
 from twin.aie.adf.layout import lay_out
-from twin.aie.adf.machine import NEVER, Machine
+from twin.aie.adf.machine import NEVER, AdfMachine
 from twin.models.errors import InputError, SimulationError
 from twin.progress import Progress
 
@@ -25,7 +25,7 @@ _Counted = IntEnum("_Counted", "RUNNING_CYCLES CYCLES_FOR_BYTES START_DIFFERENCE
 
 
 class _Counter(NamedTuple):
-    machine: Machine
+    machine: AdfMachine
     ports: list[tuple[FabricPort, int]]
     """Two, each with the words that had crossed it when counting began."""
     what: int
@@ -34,7 +34,7 @@ class _Counter(NamedTuple):
 
 @dataclass(eq=False)
 class _Started:
-    machine: Machine
+    machine: AdfMachine
     iterations: int = 0
     """How many main() has asked for so far; negative without end."""
     cycle: int = 0
@@ -57,11 +57,11 @@ class Session(Conversation):
     def __init__(self, host: Host, clock_mhz: float, plio_mhz: float | None, progress: Progress) -> None:
         super().__init__(host)
         self.clock_mhz, self.plio_mhz, self.progress = clock_mhz, plio_mhz, progress
-        self.started: dict[Design, _Started] = {}
+        self.started: dict[AdfDesign, _Started] = {}
         self.counters: list[_Counter] = []
 
     @property
-    def machines(self) -> list[Machine]:
+    def machines(self) -> list[AdfMachine]:
         """Of the graphs that main() has run."""
         return [started.machine for started in self.started.values() if started.fed]
 
@@ -80,13 +80,13 @@ class Session(Conversation):
             self._write_outputs(started)
         return status
 
-    def _start(self, design: Design) -> _Started:
+    def _start(self, design: AdfDesign) -> _Started:
         if design not in self.started:
             if not design.kernels:
                 raise InputError(f"The graph '{design.name}' has no kernels. Create one in its constructor.")
             layout = lay_out(design, self.clock_mhz, self.plio_mhz)
             self.started[design] = _Started(
-                Machine(design, layout, compile_kernels(self.host.project, design, self.designs.values()))
+                AdfMachine(design, layout, compile_kernels(self.host.project, design, self.designs.values()))
             )
         return self.started[design]
 

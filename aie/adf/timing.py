@@ -12,7 +12,7 @@ from functools import cached_property
 from math import ceil
 from typing import NamedTuple
 
-from twin.aie.adf.ir import Block, Function, Instruction, Loop, Metadata, Operation
+from twin.aie.adf.ir import BasicBlock, Function, Instruction, Metadata, NaturalLoop, Operation
 from twin.aie.adf.pointers import Pointers
 from twin.aie.hardware import VECTOR_BITS, Hardware
 from twin.aie.schedule import SLOTS, Schedule, Unit
@@ -57,7 +57,7 @@ _UNTIMED_CALLS = ("printf", "puts", "putchar")
 _TRIPS_TO_SETTLE = 4
 
 
-class Step(NamedTuple):
+class SlotUse(NamedTuple):
     """What one instruction asks of the core. Without a unit it takes no slot."""
 
     unit: Unit | None = None
@@ -100,7 +100,7 @@ class _Timer:
         self.pointers = Pointers(function, metadata)
         self.function, self.hardware, self.definitions = function, hardware, function.definitions
         self.result = FunctionTiming()
-        self.users: dict[str, list[tuple[Block, Instruction]]] = {}
+        self.users: dict[str, list[tuple[BasicBlock, Instruction]]] = {}
         for block in function.blocks.values():
             for instruction in block.instructions:
                 for operand in instruction.operands:
@@ -169,20 +169,20 @@ class _Timer:
             or self.pointers.origin(load.accesses[0].pointer) in ("%twin_arguments", "@twin_modes")
         )
 
-    def _exit_conditions(self, loop: Loop) -> list[str]:
+    def _exit_conditions(self, loop: NaturalLoop) -> list[str]:
         blocks = (self.function.blocks[name] for name in loop.blocks)
         return [block.instructions[-1].operands[0] for block in blocks if set(block.successors) - loop.blocks]
 
-    def _inside(self, loop: Loop) -> list[Instruction]:
+    def _inside(self, loop: NaturalLoop) -> list[Instruction]:
         return [each for name in loop.blocks for each in self.function.blocks[name].instructions]
 
-    def _is_counted(self, loop: Loop) -> bool:
+    def _is_counted(self, loop: NaturalLoop) -> bool:
         """Whether its trips are known on entry, so that the hardware can count them."""
         varying = self._reached_from([each for each in self._inside(loop) if _reads_data(each)])
         conditions = self._exit_conditions(loop)
         return len(conditions) == 1 and conditions[0] not in varying
 
-    def _is_endless(self, loop: Loop) -> bool:
+    def _is_endless(self, loop: NaturalLoop) -> bool:
         reads = [
             each for each in self._inside(loop) if each.operation and each.operation[0] == Operation.READ
         ]
@@ -190,46 +190,46 @@ class _Timer:
 
     # What each instruction costs
 
-    def _steps(self, instruction: Instruction, in_counted_loop: bool) -> list[Step]:
+    def _steps(self, instruction: Instruction, in_counted_loop: bool) -> list[SlotUse]:
         hardware, opcode = self.hardware, instruction.opcode
         if instruction.operation:
             return [self._operation(instruction, *instruction.operation)]
         if instruction.accesses:
             return self._memory(instruction)
         if opcode in _FREE or opcode in ("br", "switch") or instruction.callee.startswith(_FREE_CALLS):
-            return [Step()]
+            return [SlotUse()]
         if instruction.callee.startswith(("@llvm.maxnum", "@llvm.minnum")):
-            return [Step("vector", 1, hardware.float_cycles + hardware.move_cycles)]
+            return [SlotUse("vector", 1, hardware.float_cycles + hardware.move_cycles)]
         if instruction.callee.removeprefix("@").removeprefix("llvm.").startswith(_SHORT_ROUTINES):
-            return [Step(idle_cycles=hardware.division_cycles)]
+            return [SlotUse(idle_cycles=hardware.division_cycles)]
         # The optimiser's own functions, such as a minimum or a saturating cast, are single instructions.
         if opcode == "call" and (
             _MATHEMATICS.match(instruction.callee) or not instruction.callee.startswith("@llvm.")
         ):
-            return [Step(idle_cycles=self._call_cycles(instruction))]
+            return [SlotUse(idle_cycles=self._call_cycles(instruction))]
         if opcode in ("fdiv", "frem") or (
             opcode in ("sdiv", "udiv", "srem", "urem") and not instruction.rest[-1].isdigit()
         ):
-            return [Step(idle_cycles=hardware.division_cycles)]
+            return [SlotUse(idle_cycles=hardware.division_cycles)]
         if opcode == "fmul" and self._is_fused(instruction):
-            return [Step()]
+            return [SlotUse()]
         if opcode in ("fadd", "fsub", "fmul", "fcmp"):
             # The vector unit does these, between an insert and an extract.
             latency = hardware.float_cycles + hardware.move_cycles
             return [
-                Step(
+                SlotUse(
                     "vector", 1, latency, hardware.float_chain_cycles, accumulates=opcode in ("fadd", "fsub")
                 )
             ]
         if opcode in ("sitofp", "uitofp", "fptosi", "fptoui"):
-            return [Step("scalar", 1, hardware.convert_cycles)]
+            return [SlotUse("scalar", 1, hardware.convert_cycles)]
         if opcode in ("extractelement", "insertelement"):
-            return [Step("move", 1, hardware.move_cycles)]
+            return [SlotUse("move", 1, hardware.move_cycles)]
         if instruction.result not in self._data and (in_counted_loop or opcode == "getelementptr"):
             # The loop counter and the address generators do this on the side.
-            return [Step()]
+            return [SlotUse()]
         slow = opcode in ("mul", "getelementptr", "sdiv", "udiv", "srem", "urem")
-        return [Step("scalar", 1, hardware.address_cycles if slow else 1)]
+        return [SlotUse("scalar", 1, hardware.address_cycles if slow else 1)]
 
     def _is_fused(self, product: Instruction) -> bool:
         users = self.users.get(product.result, [])
@@ -245,54 +245,56 @@ class _Timer:
         is_own = call.callee.startswith(("@_Z", "%"))
         return 2 * self.hardware.branch_cycles if is_own else self.hardware.library_cycles
 
-    def _memory(self, instruction: Instruction) -> list[Step]:
+    def _memory(self, instruction: Instruction) -> list[SlotUse]:
         hardware, steps = self.hardware, []
         for access in instruction.accesses:
             if not access.bytes.isdigit():
-                return [Step(idle_cycles=hardware.division_cycles)]
+                return [SlotUse(idle_cycles=hardware.division_cycles)]
             size, origin = int(access.bytes), self.pointers.origin(access.pointer)
             if origin in ("%twin_arguments", "@twin_modes"):
-                return [Step()]
+                return [SlotUse()]
             # A copy that is not of vectors goes word by word.
             by_words = instruction.opcode == "call" and size % 16 != 0
             issues = ceil(size / (4 if by_words else VECTOR_BITS // 8)) + (size >= 16 and not access.aligned)
             if not access.is_store:
-                steps.append(Step("load", issues, hardware.load_cycles, shared=origin))
+                steps.append(SlotUse("load", issues, hardware.load_cycles, shared=origin))
             elif instruction.opcode == "store" and size >= 16 and not access.aligned:
                 # Memory has no such store: the words around it are loaded, shuffled, selected and written back.
                 merging = hardware.load_cycles + hardware.move_cycles + hardware.compare_cycles
-                steps.append(Step("store", merging + issues, 1))
+                steps.append(SlotUse("store", merging + issues, 1))
             else:
-                steps.append(Step("store", hardware.narrow_store_cycles if size < 4 else issues, 1))
+                steps.append(SlotUse("store", hardware.narrow_store_cycles if size < 4 else issues, 1))
         return steps
 
-    def _operation(self, call: Instruction, kind: int, issues: int) -> Step:
+    def _operation(self, call: Instruction, kind: int, issues: int) -> SlotUse:
         hardware = self.hardware
         floats = (hardware.float_cycles, hardware.float_chain_cycles)
         integers = (hardware.integer_cycles, hardware.integer_chain_cycles)
         port = call.arguments[0].split()[-1] if call.arguments[0] else ""
         return {
-            Operation.FREE: Step(),
-            Operation.MOVE: Step("move", issues, hardware.move_cycles),
-            Operation.SHUFFLE: Step("vector", issues, hardware.move_cycles),
-            Operation.COMPARE: Step("vector", issues, hardware.compare_cycles),
-            Operation.FLOAT: Step("vector", issues, *floats),
-            Operation.FLOAT_MAC: Step("vector", issues, *floats, accumulates=True),
-            Operation.INTEGER: Step("vector", issues, *integers),
-            Operation.INTEGER_MAC: Step("vector", issues, *integers, accumulates=True),
-            Operation.ROUND: Step("round", issues, hardware.shift_round_cycles),
-            Operation.UPSHIFT: Step("move", issues, hardware.shift_round_cycles),
-            Operation.CONVERT: Step("scalar", issues, hardware.convert_cycles + hardware.move_cycles),
-            Operation.INVERSE: Step("scalar", issues, hardware.inverse_cycles + hardware.move_cycles),
-            Operation.ADDRESS: Step("scalar", issues, hardware.pointer_cycles),
-            Operation.READ: Step("port", issues, hardware.move_cycles, shared=port) if issues else Step(),
-            Operation.WRITE: Step("port", issues, hardware.move_cycles, shared=port),
-            Operation.LOCK: Step(idle_cycles=0),
+            Operation.FREE: SlotUse(),
+            Operation.MOVE: SlotUse("move", issues, hardware.move_cycles),
+            Operation.SHUFFLE: SlotUse("vector", issues, hardware.move_cycles),
+            Operation.COMPARE: SlotUse("vector", issues, hardware.compare_cycles),
+            Operation.FLOAT: SlotUse("vector", issues, *floats),
+            Operation.FLOAT_MAC: SlotUse("vector", issues, *floats, accumulates=True),
+            Operation.INTEGER: SlotUse("vector", issues, *integers),
+            Operation.INTEGER_MAC: SlotUse("vector", issues, *integers, accumulates=True),
+            Operation.ROUND: SlotUse("round", issues, hardware.shift_round_cycles),
+            Operation.UPSHIFT: SlotUse("move", issues, hardware.shift_round_cycles),
+            Operation.CONVERT: SlotUse("scalar", issues, hardware.convert_cycles + hardware.move_cycles),
+            Operation.INVERSE: SlotUse("scalar", issues, hardware.inverse_cycles + hardware.move_cycles),
+            Operation.ADDRESS: SlotUse("scalar", issues, hardware.pointer_cycles),
+            Operation.READ: SlotUse("port", issues, hardware.move_cycles, shared=port)
+            if issues
+            else SlotUse(),
+            Operation.WRITE: SlotUse("port", issues, hardware.move_cycles, shared=port),
+            Operation.LOCK: SlotUse(idle_cycles=0),
         }[Operation(kind)]
 
     # Scheduling
 
-    def _earliest(self, instruction: Instruction, step: Step, ready: dict[str, Ready]) -> int:
+    def _earliest(self, instruction: Instruction, step: SlotUse, ready: dict[str, Ready]) -> int:
         operands = [ready.get(operand, Ready()) for operand in instruction.operands]
         if step.chained is None or not operands:
             return max((operand.cycle for operand in operands), default=0)
@@ -304,7 +306,9 @@ class _Timer:
             cycles[chained] = operands[chained].as_accumulator
         return max(cycles)
 
-    def _after(self, instruction: Instruction, step: Step, last_issue: int, ready: dict[str, Ready]) -> Ready:
+    def _after(
+        self, instruction: Instruction, step: SlotUse, last_issue: int, ready: dict[str, Ready]
+    ) -> Ready:
         if step.unit is None:
             operands = [ready.get(operand, Ready()) for operand in instruction.operands]
             if instruction.opcode == "fmul":
@@ -315,7 +319,7 @@ class _Timer:
             return Ready(done, done, done)
         return Ready(done, last_issue + step.chained, done + self.hardware.move_cycles)
 
-    def _schedule(self, block: Block, steps: dict[Instruction, list[Step]]) -> int:
+    def _schedule(self, block: BasicBlock, steps: dict[Instruction, list[SlotUse]]) -> int:
         """Returns the block's length: until all is issued, and what later blocks need is ready."""
         schedule, ready = Schedule(), dict[str, Ready]()
         free_from: dict[str, int] = {}
@@ -351,7 +355,7 @@ class _Timer:
                 length = max(length, earliest)
         return max(length, schedule.end)
 
-    def _interval(self, block: Block, steps: dict[Instruction, list[Step]], length: int) -> int:
+    def _interval(self, block: BasicBlock, steps: dict[Instruction, list[SlotUse]], length: int) -> int:
         """The least that the busiest unit allows, the registers, and the longest chain from one trip to the next."""
         demand: Counter[str] = Counter()
         for step in (step for own in steps.values() for step in own if step.unit):

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from twin.aie.adf.design import Design, FabricPort, Link, Switch, Terminal
+from twin.aie.adf.design import AdfDesign, AdfLink, AdfSwitch, FabricPort, Terminal
 from twin.aie.adf.layout import lay_out
-from twin.aie.adf.machine import WORD, Machine
+from twin.aie.adf.machine import WORD, AdfMachine
 from twin.aie.engine import SETTLED_CYCLES
 from twin.aie.plio import packet_header
 from twin.aie.simulation import Simulation
@@ -22,13 +22,13 @@ def switched_design(rng, senders, receivers):
 
     def link(source, source_index, target, target_index):
         depth = int(rng.choice([0, 0, 8, 64]))
-        return Link(Terminal(source, "out", source_index), Terminal(target, "in", target_index), depth)
+        return AdfLink(Terminal(source, "out", source_index), Terminal(target, "in", target_index), depth)
 
     inputs = [port(f"in{number}", True) for number in range(senders)]
     outputs = [port(f"out{number}", False) for number in range(receivers)]
     merge, split, listener = (
-        Switch("merge", "merge", senders),
-        Switch("split", "split", receivers),
+        AdfSwitch("merge", "merge", senders),
+        AdfSwitch("split", "split", receivers),
         port("tap", False),
     )
     trunk = port("trunk", False)
@@ -36,7 +36,7 @@ def switched_design(rng, senders, receivers):
     links += [link(inputs[0], 0, listener, 0), link(merge, 0, trunk, 0), link(inputs[0], 0, split, 0)]
     links += [link(split, number, each, 0) for number, each in enumerate(outputs)]
     ports = dict(enumerate([*inputs, *outputs, listener, trunk]))
-    return Design("switched", switches=dict(enumerate([merge, split])), ports=ports, links=links)
+    return AdfDesign("switched", switches=dict(enumerate([merge, split])), ports=ports, links=links)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -45,7 +45,7 @@ def test_ports_broadcasts_fifos_merges_and_splits_keep_the_same_time(seed):
     senders, receivers = int(rng.integers(2, 6)), int(rng.integers(2, 5))
     design = switched_design(rng, senders, receivers)
     layout = lay_out(design, 1250)
-    machine, sent = Machine(design, layout, {}), {}
+    machine, sent = AdfMachine(design, layout, {}), {}
     for port in design.ports.values():
         if port.is_input:
             words = np.zeros((PACKETS, PACKET_WORDS), WORD)

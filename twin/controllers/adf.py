@@ -13,7 +13,7 @@ from pydantic import Field, field_validator
 from twin.aie.adf.accuracy import ERROR_RANGES, Estimate
 from twin.aie.adf.bounds import Bounds, MeasuredCycles
 from twin.aie.adf.design import Terminal
-from twin.aie.adf.firmware import Firmware, LoopTiming, Wiring, check_loop, load_firmware
+from twin.aie.adf.firmware import AdfFirmware, LoopTiming, Wiring, check_loop, load_firmware
 from twin.aie.adf.machine import address_of
 from twin.aie.adf.parameters import content_for, flat, read_values, upload_order
 from twin.aie.adf.project import Project
@@ -197,7 +197,7 @@ class AdfController(PolicyController):
         cycles = step_fs * clock_mhz * 1e-9
         return Bounds(firmware, wiring, values, cycles, self.latency_cycles, self.measured_cycles)
 
-    def _wiring(self, firmware: Firmware, setup: Setup) -> Wiring:
+    def _wiring(self, firmware: AdfFirmware, setup: Setup) -> Wiring:
         if (self.output_values or self.outputs) < self.outputs:
             raise InputError(
                 f"controller.output_values = {self.output_values} is less than controller.outputs. Raise it."
@@ -233,7 +233,7 @@ class AdfController(PolicyController):
         ]
         yield f"The graph's cycles are estimates: {', and '.join(ranges)}."
 
-    def _given(self, firmware: Firmware) -> dict[Terminal, bytes]:
+    def _given(self, firmware: AdfFirmware) -> dict[Terminal, bytes]:
         contents: dict[Terminal, bytes] = {}
         for name, value in self.parameters.items():
             with _naming(f"controller.parameters.{name}"):
@@ -247,7 +247,7 @@ class AdfController(PolicyController):
                 }
         return contents
 
-    def _uploaded(self, firmware: Firmware, policy: Policy, setup: Setup) -> dict[Terminal, bytes]:
+    def _uploaded(self, firmware: AdfFirmware, policy: Policy, setup: Setup) -> dict[Terminal, bytes]:
         if not self.upload:
             return {}
         network = policy.network

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tomli_w
 
-from twin.export.design import Design, design_of
+from twin.export.design import ExportDesign, design_of
 from twin.export.rendering import Files
 from twin.formatting import Summary
 from twin.models.errors import InputError, suggest
@@ -46,7 +46,7 @@ def export(scenario: Scenario | str | Path, target: str, folder: str | Path) -> 
         raise InputError(f"There is no target '{target}'. {suggest(target, TARGETS)}")
     design = design_of(load(scenario).ring("An export"))
     folder = claim_folder(Path(folder))
-    write: Callable[[Design], Files] = import_module(f"twin.export.{target}").files_of
+    write: Callable[[ExportDesign], Files] = import_module(f"twin.export.{target}").files_of
     files = write(design)
     texts = {**files.texts, _SCENARIO: _scenario_text(design, target, files.controller)}
     for name, text in texts.items():
@@ -60,7 +60,7 @@ def export(scenario: Scenario | str | Path, target: str, folder: str | Path) -> 
     return Export(summary, folder / _SCENARIO)
 
 
-def _scenario_text(design: Design, target: str, controller: Mapping[str, object]) -> str:
+def _scenario_text(design: ExportDesign, target: str, controller: Mapping[str, object]) -> str:
     """The whole scenario, so that the folder can be moved."""
     scenario = design.scenario
     values = scenario.values() | {

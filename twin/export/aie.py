@@ -11,7 +11,7 @@ import tomli_w
 from twin.aie.graph import TRUNK, Edge, End, Graph, Kernel, PacketSwitch
 from twin.aie.kernels.signal import DRAWS
 from twin.export.aie_kernels import Recipe, deployed_layers, modelled_graph, recipes
-from twin.export.design import Design
+from twin.export.design import ExportDesign
 from twin.export.rendering import LARGEST, Files, lines_of, render
 from twin.models.errors import InputError
 
@@ -45,7 +45,7 @@ class _Link:
     depth: int
 
 
-def files_of(design: Design) -> Files:
+def files_of(design: ExportDesign) -> Files:
     if design.outputs == 2 and design.action_keys["action_mode"] == "direct":
         raise InputError(
             "Two direct actions would be taken for an amplitude and a frequency. Export it as c."
@@ -103,7 +103,7 @@ def files_of(design: Design) -> Files:
     return Files(texts, controller, {"tiles": len(kernels)}, [note], design.too_slow_on_the_array())
 
 
-def _training_scenario(design: Design, orders: dict[str, np.ndarray]) -> dict[str, str]:
+def _training_scenario(design: ExportDesign, orders: dict[str, np.ndarray]) -> dict[str, str]:
     """For a network that `twin train` can make: it is then trained against the exported kernels."""
     hidden = design.layers[:-1]
     activations = {layer.activation for layer in hidden} or {"relu"}
@@ -197,7 +197,7 @@ def _links(graph: Graph) -> Iterator[_Link]:
             yield _Link(_link_kind(graph, target), port(net.source, False), port(target, True), depth)
 
 
-def _orders(design: Design) -> dict[str, np.ndarray]:
+def _orders(design: ExportDesign) -> dict[str, np.ndarray]:
     """Found by mapping a network whose every weight is its own number."""
     if design.gru or design.states or not design.layers:
         return {}

@@ -15,7 +15,7 @@ from twin.aie.kernels.links import padded
 from twin.controllers.fir import FirFilter
 from twin.controllers.linear import Linear
 from twin.controllers.mlp import Mlp
-from twin.export.design import Design
+from twin.export.design import ExportDesign
 from twin.export.formulas import Formula, formula_of
 from twin.models import network as n
 from twin.models.errors import InputError
@@ -30,7 +30,7 @@ class Recipe:
     """Floats that the twin's kernel lacks, or lays out otherwise."""
 
 
-def deployed_layers(design: Design) -> tuple[n.Dense, ...]:
+def deployed_layers(design: ExportDesign) -> tuple[n.Dense, ...]:
     """Padded with zeros to `deployed_widths`, so that a larger network can be uploaded later."""
     controller = design.scenario.controller
     widths = [
@@ -55,7 +55,7 @@ def deployed_layers(design: Design) -> tuple[n.Dense, ...]:
     )
 
 
-def modelled_graph(design: Design, layers: tuple[n.Dense, ...]) -> Graph:
+def modelled_graph(design: ExportDesign, layers: tuple[n.Dense, ...]) -> Graph:
     controller, settings = design.scenario.controller, design.aie
     if isinstance(controller, Linear):
         return controller.graph(settings)
@@ -82,7 +82,9 @@ def modelled_graph(design: Design, layers: tuple[n.Dense, ...]) -> Graph:
     return loop.policy_graph(n.Network(layers, normalization), settings)
 
 
-def recipes(design: Design, layers: tuple[n.Dense, ...], graph: Graph) -> Iterator[tuple[Kernel, Recipe]]:
+def recipes(
+    design: ExportDesign, layers: tuple[n.Dense, ...], graph: Graph
+) -> Iterator[tuple[Kernel, Recipe]]:
     window = layers[0].weights.shape[1] if layers and not (design.gru or design.states) else design.window
     parts = _dense_recipes(design, layers, graph, 0 if design.gru else padded(window, FLOAT_LANES))
     shared = {"window": window, "sample_width": design.sample_width}
@@ -104,7 +106,7 @@ def recipes(design: Design, layers: tuple[n.Dense, ...], graph: Graph) -> Iterat
             yield kernel, _gru_recipe(design, kernel)
 
 
-def _output(design: Design, shared: Mapping[str, object]) -> Recipe:
+def _output(design: ExportDesign, shared: Mapping[str, object]) -> Recipe:
     """The limits are a run-time parameter, since a trainer needs the network's outputs unclipped."""
     values = {
         **shared,
@@ -119,7 +121,7 @@ def _output(design: Design, shared: Mapping[str, object]) -> Recipe:
     )
 
 
-def _normalizing(design: Design, kernel: Kernel, window: int) -> Recipe:
+def _normalizing(design: ExportDesign, kernel: Kernel, window: int) -> Recipe:
     normal = design.normalization
     assert normal
     if "chain" in kernel.program.ports:
@@ -132,7 +134,7 @@ def _normalizing(design: Design, kernel: Kernel, window: int) -> Recipe:
 
 
 def _dense_recipes(
-    design: Design, layers: tuple[n.Dense, ...], graph: Graph, carried: int
+    design: ExportDesign, layers: tuple[n.Dense, ...], graph: Graph, carried: int
 ) -> Iterator[Recipe]:
     """The messages are those that `twin.aie.stages.add_stage` lays out."""
     for number, layer in enumerate(layers):
@@ -158,7 +160,7 @@ def _dense_recipes(
             earlier += 0 if unfinished else part.outputs
 
 
-def _gru_recipe(design: Design, kernel: Kernel) -> Recipe:
+def _gru_recipe(design: ExportDesign, kernel: Kernel) -> Recipe:
     gru, by_rows, ports = design.gru, design.aie.gru_by_rows, kernel.program.ports
     assert gru
     shared = {"by_rows": by_rows, "hidden": gru.hidden, "keeps_state": gru.update_keeps_state}

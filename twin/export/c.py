@@ -1,6 +1,6 @@
 """One portable C file, with the float32 arithmetic of the twin's own controller."""
 
-from twin.export.design import Design
+from twin.export.design import ExportDesign
 from twin.export.formulas import formula_of
 from twin.export.rendering import Files, lines_of, render
 
@@ -16,7 +16,7 @@ _EXPRESSIONS = {
 }
 
 
-def files_of(design: Design) -> Files:
+def files_of(design: ExportDesign) -> Files:
     formulas = [formula_of(layer.activation, "exact") for layer in design.layers]
     gates = [formula_of(name, design.aie.activations) for name in ("sigmoid", "tanh")] if design.gru else []
     source = render(

@@ -26,7 +26,7 @@ _MOST_TEST_TURNS = 50_000
 
 
 @dataclass(frozen=True)
-class Design:
+class ExportDesign:
     """Each step: shift the sample in, normalise, filter or run the layers, clip, multiply by the gain, accumulate."""
 
     scenario: RingScenario
@@ -111,7 +111,7 @@ class Design:
         return samples, actions
 
 
-def design_of(scenario: RingScenario) -> Design:
+def design_of(scenario: RingScenario) -> ExportDesign:
     scenario, notes = _made_repeatable(scenario)
     controller = scenario.controller
     if type(controller) not in (FirFilter, Linear, Mlp, GruController):
@@ -130,7 +130,7 @@ def design_of(scenario: RingScenario) -> Design:
     assert isinstance(stage, Stage)
     takes = find_block(loop.blocks, "controller").takes
     width = takes.width if takes else 1
-    design = Design(scenario, "", stage, width, width, scenario.aie, notes=notes)
+    design = ExportDesign(scenario, "", stage, width, width, scenario.aie, notes=notes)
     if isinstance(controller, FirFilter):
         response = controller.impulse_response()
         return replace(
@@ -172,7 +172,7 @@ def _made_repeatable(scenario: RingScenario) -> tuple[RingScenario, tuple[str, .
     return scenario, tuple(notes)
 
 
-def _with_policy(design: Design, controller: Mlp | GruController, setup: Setup) -> Design:
+def _with_policy(design: ExportDesign, controller: Mlp | GruController, setup: Setup) -> ExportDesign:
     network = controller.policy(setup).network
     first, *rest = network.layers
     gru = first if isinstance(first, n.Gru) and isinstance(controller, GruController) else None

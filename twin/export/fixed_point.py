@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from twin.export.design import Design
+from twin.export.design import ExportDesign
 from twin.models import network as n
 from twin.models.errors import InputError
 from twin.models.forward import Doubles, activate
@@ -54,7 +54,9 @@ class _RealLayer:
     limits: tuple[float, float] = (-math.inf, math.inf)
 
 
-def fixed_layers(design: Design, sample_fraction_bits: int, action_fraction_bits: int) -> list[FixedLayer]:
+def fixed_layers(
+    design: ExportDesign, sample_fraction_bits: int, action_fraction_bits: int
+) -> list[FixedLayer]:
     layers, fixed = _real_layers(design), list[FixedLayer]()
     reach = 2.0 ** (PORT_BITS - 1 - sample_fraction_bits)
     fraction_bits, bounds = sample_fraction_bits + BITS - PORT_BITS, np.full(design.window, reach)
@@ -79,7 +81,7 @@ def fixed_layers(design: Design, sample_fraction_bits: int, action_fraction_bits
     return fixed
 
 
-def _real_layers(design: Design) -> list[_RealLayer]:
+def _real_layers(design: ExportDesign) -> list[_RealLayer]:
     if design.coefficients is not None:
         row, limit = design.coefficients.astype(float)[None], design.final_limit or math.inf
         if not design.states:

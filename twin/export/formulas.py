@@ -17,7 +17,7 @@ _NAMES = {
 
 
 @dataclass(frozen=True)
-class Operation:
+class FormulaLine:
     result: str
     name: str
     """`multiply_add` takes the sum first."""
@@ -30,7 +30,7 @@ class Formula:
     name: str
     """Fit for a function."""
     title: str
-    operations: tuple[Operation, ...] = ()
+    operations: tuple[FormulaLine, ...] = ()
     table: Floats | None = None
     """In place of operations: evenly spaced values from `-reach` to `reach`."""
     reach: float = 0.0
@@ -64,5 +64,5 @@ def formula_of(activation: AnyActivation, method: Method) -> Formula:
         elif count == 2 and kind != op.FLOAT_MUL:
             operands.reverse()
         names[result] = f"t{number}"
-        operations.append(Operation(names[result], operation, tuple(operands)))
+        operations.append(FormulaLine(names[result], operation, tuple(operands)))
     return Formula(f"{name}_of", str(activation), tuple(operations))

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from twin.export.design import Design
+from twin.export.design import ExportDesign
 from twin.export.fixed_point import BITS, PORT_BITS, FixedLayer, fixed_layers
 from twin.export.rendering import Files, lines_of, render
 from twin.models.errors import InputError
@@ -24,7 +24,7 @@ _MOST_INPUTS = 1024
 
 
 @dataclass(frozen=True)
-class Unit:
+class LayerUnit:
     """A layer in hardware."""
 
     layer: FixedLayer
@@ -41,7 +41,7 @@ class Unit:
         return self.lanes * len(self.layer.bias)
 
 
-def files_of(design: Design) -> Files:
+def files_of(design: ExportDesign) -> Files:
     _check(design)
     samples, actions = design.test_vectors()
     # The actuator clips at full scale anyway, but an interpolator before it sees larger actions too.
@@ -100,7 +100,7 @@ def files_of(design: Design) -> Files:
     return Files(texts, controller, figures, notes, too_slow)
 
 
-def _check(design: Design) -> None:
+def _check(design: ExportDesign) -> None:
     weights = sum(layer.weights.size + layer.bias.size for layer in design.layers)
     obstacles = {
         "is a GRU": design.gru,
@@ -121,10 +121,10 @@ def _point(values: Floats | list[float]) -> int:
     return max(0, PORT_BITS - 1 - math.ceil(math.log2(np.abs(values).max(initial=1))))
 
 
-def _units(layers: list[FixedLayer], latency_cycles: int, step_cycles: int) -> list[Unit]:
+def _units(layers: list[FixedLayer], latency_cycles: int, step_cycles: int) -> list[LayerUnit]:
     """With multipliers added where they save the most cycles, until the core keeps the rate and the latency."""
     sizes = [layer.weights.size + layer.bias.size for layer in layers]
-    units = [Unit(layer, sum(sizes[:number])) for number, layer in enumerate(layers)]
+    units = [LayerUnit(layer, sum(sizes[:number])) for number, layer in enumerate(layers)]
     while True:
         slowest = max(range(len(units)), key=lambda number: units[number].cycles)
         in_time = (
@@ -135,7 +135,7 @@ def _units(layers: list[FixedLayer], latency_cycles: int, step_cycles: int) -> l
         units[slowest] = replace(units[slowest], lanes=units[slowest].lanes + 1)
 
 
-def _registers(units: list[Unit]) -> Iterator[tuple[int, str, int, int]]:
+def _registers(units: list[LayerUnit]) -> Iterator[tuple[int, str, int, int]]:
     for unit in units:
         layer, address = unit.layer, 4 * unit.first_register
         for (row, column), value in np.ndenumerate(layer.weights):
