@@ -23,6 +23,8 @@ Instruction = tuple[int, ...]
 
 
 class Core:
+    """Operations are named after AMD's intrinsics. `Program` adds ports, memory and the main() around them."""
+
     def __init__(self, hardware: Hardware, in_fabric: bool) -> None:
         self.hardware = hardware
         self.in_fabric = in_fabric

@@ -12,17 +12,17 @@ from twin.aie.kernels.dense import by_columns, by_rows, column_order, pad_to
 from twin.aie.kernels.links import Source, padded, spans
 from twin.aie.program import Program
 from twin.aie.settings import AieSettings
-from twin.aie.stages import Part, Stage, fewest_parts
+from twin.aie.stages import LayerPart, LayerStage, fewest_parts
 from twin.aie.vectors import Vector
 from twin.models.network import Dense
 
 
-def dense_stage(layer: Dense, settings: AieSettings, hardware: Hardware, number: int = 0) -> Stage:
+def dense_stage(layer: Dense, settings: AieSettings, hardware: Hardware, number: int = 0) -> LayerStage:
     """`number` is the layer's place in `tiles_per_layer`."""
     rows, columns = layer.weights.shape
     blocks = -(-rows // FLOAT_LANES)
 
-    def split(count: int) -> Stage:
+    def split(count: int) -> LayerStage:
         """By rows, and once a part is down to eight of them, by columns too."""
         height = FLOAT_LANES * -(-blocks // count)
         width = padded(-(-columns // -(-count // blocks)), FLOAT_LANES)
@@ -31,12 +31,12 @@ def dense_stage(layer: Dense, settings: AieSettings, hardware: Hardware, number:
             for top, size in spans(rows, height)
             for left, span in spans(columns, width)
         ]
-        return Stage(layer.name, "dense", columns, parts)
+        return LayerStage(layer.name, "dense", columns, parts)
 
     return fewest_parts(split, settings.tiles_of(number, blocks), hardware)
 
 
-def _part(layer: Dense, rows: range, columns: range, settings: AieSettings) -> Part:
+def _part(layer: Dense, rows: range, columns: range, settings: AieSettings) -> LayerPart:
     weights = layer.weights[rows.start : rows.stop, columns.start : columns.stop]
     activation = layer.activation if columns.stop == layer.weights.shape[1] else "linear"
     in_columns = settings.dense == "columns"
@@ -67,7 +67,7 @@ def _part(layer: Dense, rows: range, columns: range, settings: AieSettings) -> P
 
     parameters: dict[str, ArrayLike] = dict(arrays)
     size = 2 * sum(map(np.size, arrays.values())) * 4 + table_bytes(activation, settings.activations)
-    return Part(
+    return LayerPart(
         columns,
         len(rows),
         body,

@@ -13,7 +13,7 @@ from twin.aie.kernels.dense import reduce_lanes
 from twin.aie.kernels.integers import dequantize, quantize, type_of
 from twin.aie.kernels.links import Source, spans
 from twin.aie.program import Program
-from twin.aie.stages import Part, Stage, fewest_parts
+from twin.aie.stages import LayerPart, LayerStage, fewest_parts
 from twin.aie.vectors import Vector
 from twin.models.network import Activate, Append, Clip, Floats, Grid, Layer, LayerNorm, Scale
 
@@ -29,23 +29,21 @@ def elementwise_stage(
     grids: tuple[Grid | None, Grid | None],
     method: Method,
     hardware: Hardware,
-) -> Stage:
+) -> LayerStage:
     """Scale, Clip and Activate layers in one kernel, between the two grids if there are any."""
     arrays: dict[tuple[int, int], Floats] = {}
     for number, layer in enumerate(layers):
-        pair = (
-            (layer.factor, layer.offset)
-            if isinstance(layer, Scale)
-            else (layer.low, layer.high)
-            if isinstance(layer, Clip)
-            else ()
-        )
+        pair: tuple[Floats, ...] = ()
+        if isinstance(layer, Scale):
+            pair = layer.factor, layer.offset
+        elif isinstance(layer, Clip):
+            pair = layer.low, layer.high
         arrays |= {
             (number, side): np.clip(values[order], -_LARGEST, _LARGEST) for side, values in enumerate(pair)
         }
     tables = sum(table_bytes(layer.activation, method) for layer in layers if isinstance(layer, Activate))
 
-    def part(first: int, count: int) -> Part:
+    def part(first: int, count: int) -> LayerPart:
         def body(k: Program, x: Source, _: Source | None) -> Iterator[Vector]:
             region = k.parameter("constants", len(arrays) * count) if arrays else None
             groups = spans(count, _VECTORS_AT_ONCE * FLOAT_LANES)
@@ -82,7 +80,7 @@ def elementwise_stage(
         parameters: dict[str, ArrayLike] = (
             {"constants": [values[first : first + count] for values in arrays.values()]} if arrays else {}
         )
-        return Part(
+        return LayerPart(
             range(first, first + count),
             count,
             body,
@@ -91,10 +89,10 @@ def elementwise_stage(
             operations=count,
         )
 
-    def split(parts: int) -> Stage:
+    def split(parts: int) -> LayerStage:
         size = 32 * -(-len(order) // (32 * parts))
         name = layers[0].name if layers else "quantize" if grids[1] else "dequantize"
-        return Stage(
+        return LayerStage(
             name,
             "elementwise",
             len(order),
@@ -105,30 +103,32 @@ def elementwise_stage(
     return fewest_parts(split, 1, hardware)
 
 
-def shuffle_stage(name: str, inputs: int, places: NDArray[np.int64], dtype: DataType) -> Stage:
+def shuffle_stage(name: str, inputs: int, places: NDArray[np.int64], dtype: DataType) -> LayerStage:
     """Output i is input `places[i]`, one scalar load each."""
 
     def body(_: Program, x: Source, __: Source | None) -> Iterator[Vector]:
         return (x(place, 1) for place in places.tolist())
 
-    return Stage(
+    return LayerStage(
         name,
         "shuffle",
         inputs,
-        [Part(range(inputs), len(places), body, operations=len(places))],
+        [LayerPart(range(inputs), len(places), body, operations=len(places))],
         dtype,
         dtype,
     )
 
 
-def append_stage(layer: Append, inputs: int) -> Stage:
+def append_stage(layer: Append, inputs: int) -> LayerStage:
     def body(k: Program, x: Source, _: Source | None) -> Iterator[Vector]:
         yield from (x(*span) for span in spans(inputs, FLOAT_LANES))
         for start, size in spans(len(layer.values), FLOAT_LANES):
             yield k.constant(layer.values[start : start + size].tolist())
 
     outputs = inputs + len(layer.values)
-    return Stage(layer.name, "shuffle", inputs, [Part(range(inputs), outputs, body, operations=outputs)])
+    return LayerStage(
+        layer.name, "shuffle", inputs, [LayerPart(range(inputs), outputs, body, operations=outputs)]
+    )
 
 
 def _across(k: Program, xs: list[Vector], combine: Callable[[Vector, Vector], Vector]) -> Vector:
@@ -138,7 +138,7 @@ def _across(k: Program, xs: list[Vector], combine: Callable[[Vector, Vector], Ve
     return reduce(combine, (reduce_lanes([reduce(combine, whole)], combine) if whole else []) + singles)
 
 
-def layer_norm_stage(layer: LayerNorm, count: int) -> Stage:
+def layer_norm_stage(layer: LayerNorm, count: int) -> LayerStage:
     def body(k: Program, x: Source, _: Source | None) -> Iterator[Vector]:
         share = k.constant(1 / layer.span)
         for group in k.loop(count // layer.span):
@@ -150,10 +150,12 @@ def layer_norm_stage(layer: LayerNorm, count: int) -> Stage:
             factor = k.inverse_root(k.fpmac(k.constant(layer.epsilon), squares, share))
             yield from [k.fpmul(vector, factor) for vector in xs]
 
-    return Stage(layer.name, "layer norm", count, [Part(range(count), count, body, operations=count)])
+    return LayerStage(
+        layer.name, "layer norm", count, [LayerPart(range(count), count, body, operations=count)]
+    )
 
 
-def softmax_stage(name: str, count: int) -> Stage:
+def softmax_stage(name: str, count: int) -> LayerStage:
     def body(k: Program, x: Source, _: Source | None) -> Iterator[Vector]:
         xs = [x(*span) for span in spans(count, FLOAT_LANES)]
         largest = _across(k, xs, k.fpmax)
@@ -170,4 +172,4 @@ def softmax_stage(name: str, count: int) -> Stage:
         inverse = k.inverse(_across(k, powers, k.fpadd))
         return (k.fpmul(power, inverse) for power in powers)
 
-    return Stage(name, "softmax", count, [Part(range(count), count, body, operations=3 * count)])
+    return LayerStage(name, "softmax", count, [LayerPart(range(count), count, body, operations=3 * count)])

@@ -113,6 +113,19 @@ class Net:
 
 
 class Graph:
+    """Kernels, the links between them, and ports to the fabric.
+
+        graph = Graph()
+        kernel = graph.kernel("copy", program)
+        graph.connect(graph.input("x", 8), kernel["in"])
+        graph.output("y", kernel["out"], 8)
+
+    Args:
+        clock_mhz: The array's clock.
+        fabric_mhz: The clock of each port that names none. By default a quarter of the array's.
+        hardware: The array.
+    """
+
     def __init__(
         self, clock_mhz: float = 1250, fabric_mhz: float | None = None, hardware: Hardware = VC1902
     ) -> None:
@@ -162,6 +175,7 @@ class Graph:
     def output(
         self, name: str, source: End, elements: int, width_bits: int = 32, clock_mhz: float | None = None
     ) -> None:
+        """A port that takes `elements` values a sample from `source`."""
         origin = source
         while isinstance(node := origin.node, PacketSwitch):
             origin = self.feeding[End(node, "0" if node.kind == "merge" else TRUNK)].source

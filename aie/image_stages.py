@@ -14,7 +14,7 @@ from twin.aie.kernels.integers import Requantization, type_of
 from twin.aie.kernels.links import Source, spans, vector_lanes
 from twin.aie.program import Program
 from twin.aie.settings import AieSettings
-from twin.aie.stages import Part, Stage, fewest_parts
+from twin.aie.stages import LayerPart, LayerStage, fewest_parts
 from twin.aie.vectors import Vector
 from twin.models.errors import InputError
 from twin.models.network import Conv, Dense, Grid, Pool, Shape
@@ -25,7 +25,7 @@ Grids = tuple[Grid | None, Grid | None]
 
 def conv_stage(
     layer: Conv, shape: Shape, grids: Grids, settings: AieSettings, hardware: Hardware, number: int
-) -> Stage:
+) -> LayerStage:
     height, width = layer.weights.shape[2:]
     windows = Windows((shape[1], shape[2], shape[0]), (height, width), layer.stride, layer.padding)
     part = _convolution(layer, windows, range(len(layer.weights)), grids, settings)
@@ -34,7 +34,7 @@ def conv_stage(
 
 def integer_dense_stage(
     layer: Dense, grids: Grids, settings: AieSettings, hardware: Hardware, number: int
-) -> Stage:
+) -> LayerStage:
     rows, columns = layer.weights.shape
     conv = Conv(
         layer.weights[:, :, None, None],
@@ -45,20 +45,20 @@ def integer_dense_stage(
     )
     windows = Windows((1, 1, columns), (1, 1), (1, 1))
 
-    def split(count: int) -> Stage:
+    def split(count: int) -> LayerStage:
         height = 8 * -(-rows // (8 * count))
         parts = [
             _convolution(conv, windows, range(top, top + size), grids, settings)(range(1))
             for top, size in spans(rows, height)
         ]
-        return Stage(layer.name, "dense", columns, parts, *map(type_of, grids))
+        return LayerStage(layer.name, "dense", columns, parts, *map(type_of, grids))
 
     return fewest_parts(split, settings.tiles_of(number), hardware)
 
 
 def pool_stage(
     layer: Pool, shape: Shape, grids: Grids, settings: AieSettings, hardware: Hardware, number: int
-) -> Stage:
+) -> LayerStage:
     windows = Windows((shape[1], shape[2], shape[0]), layer.window, layer.stride)
     source, count = grids[0], layer.window[0] * layer.window[1]
 
@@ -71,7 +71,7 @@ def pool_stage(
             total = k.mac(total, x, k.constant([1] * lanes, "int8"), lanes)
         return after.finish(k, total, 0)
 
-    def part(band: range) -> Part:
+    def part(band: range) -> LayerPart:
         def body(k: Program, x: Source, _: Source | None) -> Iterator[Vector]:
             image = windows.framed(k, x, band, type_of(source), 0)
             if layer.kind == "max":
@@ -83,7 +83,7 @@ def pool_stage(
             )
 
         outputs = len(band) * windows.output_size[1] * shape[0]
-        return Part(
+        return LayerPart(
             windows.needs(band), outputs, body, operations=outputs * count // min(shape[0], FLOAT_LANES)
         )
 
@@ -94,22 +94,22 @@ def _in_bands(
     name: str,
     kind: str,
     windows: Windows,
-    part: Callable[[range], Part],
+    part: Callable[[range], LayerPart],
     grids: Grids,
     tiles: int,
     hardware: Hardware,
-) -> Stage:
-    def split(count: int) -> Stage:
+) -> LayerStage:
+    def split(count: int) -> LayerStage:
         height = windows.output_size[0]
         parts = [part(range(top, top + size)) for top, size in spans(height, -(-height // count))]
-        return Stage(name, kind, int(np.prod(windows.image)), parts, *map(type_of, grids))
+        return LayerStage(name, kind, int(np.prod(windows.image)), parts, *map(type_of, grids))
 
     return fewest_parts(split, tiles, hardware)
 
 
 def _convolution(
     layer: Conv, windows: Windows, channels: range, grids: Grids, settings: AieSettings
-) -> Callable[[range], Part]:
+) -> Callable[[range], LayerPart]:
     """For some of the output channels, the part that computes a band."""
     source, chosen = grids[0], slice(channels.start, channels.stop)
     data_type, zero = type_of(source), source.zero_point if source else 0
@@ -128,7 +128,7 @@ def _convolution(
     }
     stored = sum(len(values) * BITS[dtype] // 4 for values, dtype in zip(arrays.values(), types, strict=True))
 
-    def part(band: range) -> Part:
+    def part(band: range) -> LayerPart:
         def body(k: Program, x: Source, _: Source | None) -> Iterator[Vector]:
             regions = (
                 k.parameter("weights", len(arrays["weights"]), types[0]),
@@ -148,7 +148,7 @@ def _convolution(
         size = stored + frame + table_bytes(layer.activation, settings.activations)
         parameters: dict[str, ArrayLike] = dict(arrays)
         operations = pixels * len(arrays["weights"]) // (lanes * taps)
-        return Part(
+        return LayerPart(
             windows.needs(band), pixels * len(channels), body, parameters, size, operations=operations
         )
 

@@ -1,10 +1,10 @@
 """Lays a netlist and a stimulus out in the engine's flat tables."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Traffic:
     values: op.Cells | None = None
 
 
+Tables = TypeVar("Tables", bound=tuple[object, ...])
 Writes = dict[tuple[Kernel, str], list[tuple[int, op.Cells]]]
 
 
@@ -123,8 +124,9 @@ class Loader:
             size = channel.places
             width, writer = channel.width if self.with_data else 0, self.index[channel.writer]
             self._slots[self._actors["slot_base"][writer] + channel.slot] = number
-            places = (self._ring_size, self._cell_count, len(readers), len(channel.readers))
-            channels.append((writer, channel.initial_tokens, 0, channel.cause, width, size - 1, *places))
+            # In the order of the fields of `engine.Channels`, and below of `engine.Readers`.
+            state = (writer, channel.initial_tokens, 0, channel.cause, width, size - 1)
+            channels.append((*state, self._ring_size, self._cell_count, len(readers), len(channel.readers)))
             self._cells.append(np.zeros(size * width))
             self._cell_count += size * width
             for reader in channel.readers:
@@ -203,22 +205,28 @@ def _dma_code(dma: Dma) -> list[Instruction]:
     return [*code, (op.REPEAT, len(code), 1)]
 
 
-def _table(rows: Sequence[Any]) -> op.Integers:
+def _table(rows: Sequence[int] | Sequence[tuple[int, ...]]) -> op.Integers:
     return np.array(rows, np.int64)
 
 
 def run_uncompiled(machine: engine.Machine) -> engine.Machine:
     """Python indexes lists several times faster than arrays."""
-
-    def converted(value: Any, convert: Any) -> Any:
-        if isinstance(value, tuple):
-            return type(value)(*(converted(item, convert) for item in value))
-        return value if isinstance(value, int) else convert(value)
-
     # The trace is large and seldom touched.
-    on_lists = converted(machine._replace(trace=machine.trace[:0]), np.ndarray.tolist)._replace(
-        trace=machine.trace
-    )
+    on_lists = _converted(machine._replace(trace=machine.trace[:0]), np.ndarray.tolist)
+    on_lists = on_lists._replace(trace=machine.trace)
     engine.run(on_lists)
-    result: engine.Machine = converted(on_lists, np.asarray)
-    return result
+    return _converted(on_lists, np.asarray)
+
+
+def _converted(tables: Tables, convert: Callable[..., object]) -> Tables:
+    """With each array or list converted, also those in the named tuples within."""
+    fields = [
+        _converted(each, convert)
+        if isinstance(each, tuple)
+        else each
+        if isinstance(each, int)
+        else convert(each)
+        for each in tables
+    ]
+    named: Callable[..., Tables] = type(tables)
+    return named(*fields)

@@ -15,14 +15,14 @@ from twin.aie.hardware import FLOAT_LANES, VC1902, Hardware
 from twin.aie.kernels import signal
 from twin.aie.kernels.links import padded
 from twin.aie.placement import shortfall
-from twin.aie.plan import Plan
+from twin.aie.plan import NetworkPlan
 from twin.aie.plan_graph import add_plan
 from twin.aie.program import Program
 from twin.aie.search import GraphTiming as GraphTiming
 from twin.aie.search import Mapping, search
 from twin.aie.settings import AieSettings
 from twin.aie.simulation import Simulation
-from twin.aie.stages import Stage, add_stage, check_size, check_work
+from twin.aie.stages import LayerStage, add_stage, check_size, check_work
 from twin.aie.vectors import Link
 from twin.models.network import AnyActivation, Dense, Gru, Network, Normalization
 
@@ -186,7 +186,7 @@ def general_policy_graph(network: Network, settings: AieSettings) -> Graph:
     """Any network between the same shift register and output kernel, with the same ports."""
     graph, window = Graph(settings.clock_mhz), network.widths[0]
     observation = _add_shift_register(graph, window, "stream")
-    plan = Plan(network, settings, graph.hardware, plain_ends=True)
+    plan = NetworkPlan(network, settings, graph.hardware, plain_ends=True)
     end = add_plan(graph, plan, observation, settings)
     kernel = _add_explorer(graph, end, window, network.widths[-1], 0, forwarded=False)
     # The observation waits for the record, while the network works on it.
@@ -195,19 +195,19 @@ def general_policy_graph(network: Network, settings: AieSettings) -> Graph:
     return graph
 
 
-def _dense_stages(network: Network, settings: AieSettings, hardware: Hardware) -> list[Stage]:
+def _dense_stages(network: Network, settings: AieSettings, hardware: Hardware) -> list[LayerStage]:
     layers = enumerate(network.dense_layers())
     return [dense_stage(layer, settings, hardware, number) for number, layer in layers]
 
 
-def _normalizing(network: Network, settings: AieSettings, hardware: Hardware) -> list[Stage]:
+def _normalizing(network: Network, settings: AieSettings, hardware: Hardware) -> list[LayerStage]:
     """The kernel that normalises the observation, if the network needs one."""
     layers = Network((), network.normalization).all_layers()
     order = np.arange(network.widths[0])
     return [elementwise_stage(layers, order, (None, None), settings.activations, hardware)] if layers else []
 
 
-def _links(stages: list[Stage], settings: AieSettings) -> list[Link]:
+def _links(stages: list[LayerStage], settings: AieSettings) -> list[Link]:
     """Into each stage. The parts of a split one need a broadcast."""
     return [settings.link if len(stage.parts) == 1 else "stream" for stage in stages]
 
@@ -220,7 +220,7 @@ def _add_shift_register(graph: Graph, length: int, link: Link) -> End:
     return register["out"]
 
 
-def _add_stages(graph: Graph, stages: list[Stage], end: End, links: list[Link], carried: int) -> End:
+def _add_stages(graph: Graph, stages: list[LayerStage], end: End, links: list[Link], carried: int) -> End:
     check_work(stages)
     for stage, pair in zip(stages, pairwise(links), strict=True):
         end = add_stage(graph, stage, end, pair, "until_stop", carried, first=stage is stages[0])

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from twin.aie.graph import Graph
 from twin.aie.hardware import BITS, VC1902, WORD_BITS, Hardware
 from twin.aie.kernels.integers import type_of
-from twin.aie.plan import Plan
+from twin.aie.plan import NetworkPlan
 from twin.aie.plan_graph import add_plan
 from twin.aie.settings import AieSettings
-from twin.aie.simulation import Run, Simulation
+from twin.aie.simulation import GraphRun, Simulation
 from twin.models import network as n
 
 Number = TypeVar("Number", bound=np.generic)
@@ -42,7 +42,7 @@ class Deployment:
         hardware: Hardware = VC1902,
     ) -> None:
         self.network, settings = network, settings or AieSettings()
-        plan = Plan(network, settings, hardware)
+        plan = NetworkPlan(network, settings, hardware)
         self._entry, self._exit = plan.entry, plan.wire
         self.graph = graph = Graph(settings.clock_mhz, fabric_mhz, hardware)
         end = graph.input("input", len(plan.entry.order), type_of(plan.entry.grid), port_bits)
@@ -50,7 +50,7 @@ class Deployment:
         graph.output("output", end, len(plan.wire.order), port_bits)
         self.simulation = Simulation(graph, compiled=True)
 
-    def run(self, samples: ArrayLike, period_cycles: float = 0) -> tuple[n.Floats, Run]:
+    def run(self, samples: ArrayLike, period_cycles: float = 0) -> tuple[n.Floats, GraphRun]:
         """The outputs, and the run that gave them. For a GRU the samples are one sequence."""
         flat = np.asarray(samples, np.float32).reshape(-1, math.prod(self.network.input_shape))[
             :, self._entry.order
@@ -63,7 +63,7 @@ class Deployment:
             values = (values - np.float32(grid.zero_point)) * grid.scale
         return self._in_tensor_order(values), run
 
-    def output_cycles(self, run: Run) -> NDArray[np.int64]:
+    def output_cycles(self, run: GraphRun) -> NDArray[np.int64]:
         """When each output left the array."""
         per_word = WORD_BITS // BITS[type_of(self._exit.grid)]
         return self._in_tensor_order(np.repeat(run.word_cycles["output"], per_word, axis=1))

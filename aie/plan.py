@@ -19,7 +19,7 @@ from twin.aie.hardware import Hardware
 from twin.aie.image_stages import conv_stage, integer_dense_stage, pool_stage
 from twin.aie.kernels.integers import type_of
 from twin.aie.settings import AieSettings
-from twin.aie.stages import SPREADABLE, Stage, check_size, check_work
+from twin.aie.stages import SPREADABLE, LayerStage, check_size, check_work
 from twin.models import network as n
 from twin.models.errors import InputError
 
@@ -39,8 +39,8 @@ class Wire:
 
 
 @dataclass(frozen=True)
-class Step:
-    work: Stage | n.Gru | n.Join | n.Previous
+class PlanStep:
+    work: LayerStage | n.Gru | n.Join | n.Previous
     inputs: tuple[Wire, ...]
     """That of a state comes from a later step."""
 
@@ -57,7 +57,7 @@ def _has_integer_sums(layer: n.Dense | n.Conv, inputs: n.Grid | None) -> bool:
     return bool(np.allclose(steps, np.rint(steps), rtol=1e-6, atol=1e-6))
 
 
-class Plan:
+class NetworkPlan:
     """Walks the layers, and keeps track of the wire between them.
 
     The fabric at the ports can reorder values and convert them to and from integers. With `plain_ends` it does
@@ -68,7 +68,7 @@ class Plan:
         self, network: n.Network, settings: AieSettings, hardware: Hardware, plain_ends: bool = False
     ) -> None:
         self._settings, self._hardware, self._plain_ends = settings, hardware, plain_ends
-        self.steps: list[Step] = []
+        self.steps: list[PlanStep] = []
         self._shape, self._waiting = network.input_shape, deque(network.all_layers())
         self._pending: list[n.Layer] = []
         self._names = Counter(("input", "output", "sample", "draws", "action", "record", "shift register"))
@@ -96,8 +96,8 @@ class Plan:
             self._make_plain("output")
         for number, step in enumerate(self.steps):
             if isinstance(step.work, n.Previous):
-                self.steps[number] = Step(step.work, (self._kept[step.work.slot],))
-        check_work([step.work for step in self.steps if isinstance(step.work, Stage)])
+                self.steps[number] = PlanStep(step.work, (self._kept[step.work.slot],))
+        check_work([step.work for step in self.steps if isinstance(step.work, LayerStage)])
 
     @property
     def _at_port(self) -> bool:
@@ -106,7 +106,9 @@ class Plan:
 
     def _take(self, layer: n.Layer) -> None:
         settings, hardware = self._settings, self._hardware
-        number = sum(isinstance(step.work, Stage) and step.work.kind in SPREADABLE for step in self.steps)
+        number = sum(
+            isinstance(step.work, LayerStage) and step.work.kind in SPREADABLE for step in self.steps
+        )
         match layer:
             case n.Scale() | n.Clip() | n.Activate():
                 self._pending.append(layer)
@@ -240,10 +242,10 @@ class Plan:
             self.entry, self.wire = replace(self.entry, order=self.entry.order[places]), wire
 
     def _add(
-        self, work: Stage | n.Gru | n.Join | n.Previous, wire: Wire, inputs: tuple[Wire, ...] = ()
+        self, work: LayerStage | n.Gru | n.Join | n.Previous, wire: Wire, inputs: tuple[Wire, ...] = ()
     ) -> None:
         self._names[work.name] += 1
         count = self._names[work.name]
         named = work if count == 1 else replace(work, name=f"{work.name} ({count})")
-        self.steps.append(Step(named, inputs or (self.wire,)))
+        self.steps.append(PlanStep(named, inputs or (self.wire,)))
         self.wire = replace(wire, source=len(self.steps) - 1)

@@ -16,11 +16,11 @@ from twin.aie.kernels.activations import Method, activate
 from twin.aie.kernels.dense import by_columns, column_order
 from twin.aie.kernels.links import held, padded, spans, zero_filled
 from twin.aie.operations import FIELDS, Cells, Integers, execute
-from twin.aie.plan import INPUT, Plan
+from twin.aie.plan import INPUT, NetworkPlan
 from twin.aie.plan_graph import joined
 from twin.aie.program import Program
 from twin.aie.settings import AieSettings
-from twin.aie.stages import Stage
+from twin.aie.stages import LayerStage
 from twin.aie.vectors import Region, Vector
 from twin.models import network as n
 from twin.models.jit import kernel
@@ -53,7 +53,7 @@ class _Listing(Program):
 
 
 def operations_of(network: n.Network, method: Method) -> Operations:
-    plan, k = Plan(network, AieSettings(activations=method), VC1902, plain_ends=True), _Listing()
+    plan, k = NetworkPlan(network, AieSettings(activations=method), VC1902, plain_ends=True), _Listing()
     inputs = k.memory("input", len(plan.entry.order))
     results = {INPUT: Vector(tuple(range(inputs.size)), "float32")}
     states: list[tuple[Region, int]] = []
@@ -86,7 +86,7 @@ def _whole(pieces: Iterable[Vector]) -> Vector:
     return Vector(tuple(cell for vector in vectors for cell in vector.cells), vectors[0].dtype)
 
 
-def _stage(k: _Listing, stage: Stage, x: Vector) -> Vector:
+def _stage(k: _Listing, stage: LayerStage, x: Vector) -> Vector:
     results: list[Vector] = []
     for part in stage.parts:
         k.values = part.parameters

@@ -9,10 +9,10 @@ from twin.aie.hardware import BITS, FLOAT_LANES, WORD_BITS
 from twin.aie.kernels.integers import type_of
 from twin.aie.kernels.links import Sender, Source, read_pieces, receive, spans
 from twin.aie.placement import shortfall
-from twin.aie.plan import INPUT, Plan, Wire
+from twin.aie.plan import INPUT, NetworkPlan, Wire
 from twin.aie.program import Program, Repeat
 from twin.aie.settings import AieSettings
-from twin.aie.stages import Stage, add_stage
+from twin.aie.stages import LayerStage, add_stage
 from twin.aie.vectors import Link, Vector
 from twin.models import network as n
 
@@ -20,7 +20,7 @@ _AMPLE_FIFO_WORDS = 2048
 """A shortcut's FIFO is made deeper only to hold one whole message."""
 
 
-def add_plan(graph: Graph, plan: Plan, entry: End, settings: AieSettings) -> End:
+def add_plan(graph: Graph, plan: NetworkPlan, entry: End, settings: AieSettings) -> End:
     """Adds the kernels after the stream `entry`, and returns the stream of results."""
     steps = plan.steps
     readers = Counter([plan.wire.source, *(wire.source for step in steps for wire in step.inputs)])
@@ -29,10 +29,10 @@ def add_plan(graph: Graph, plan: Plan, entry: End, settings: AieSettings) -> End
     links: dict[int, Link] = {
         source: settings.link
         for step in steps
-        if isinstance(step.work, Stage)
+        if isinstance(step.work, LayerStage)
         and len(step.work.parts) == 1
         and (source := step.inputs[0].source) != INPUT
-        and isinstance(steps[source].work, Stage)
+        and isinstance(steps[source].work, LayerStage)
         and readers[source] == 1
     }
     ends, depths = {INPUT: entry}, {INPUT: 0}

@@ -33,10 +33,16 @@ class Cycles:
 class Program(Core):
     """Write one iteration by calling the operations in order; any number of kernels can then run it.
 
-    `repeat` says what follows an iteration. "call": the function returns, and main() calls it again.
-    "forever": the function loops. "until_stop": it loops until TLAST arrives on the port given to
-    `stop_on`, then returns, so that it restarts with cleared memory and the newest parameters.
-    A program `in_fabric` stands for pipelined logic: it has no limit on slots, and counts fabric cycles.
+        k = Program("forever")
+        x = k.read(k.stream_in("in"), 8)
+        k.write(k.stream_out("out"), k.fpmul(x, k.constant(2)))
+
+    Args:
+        repeat: What follows an iteration. "call": the function returns, and main() calls it again. "forever": it
+            loops. "until_stop": it loops until TLAST arrives on the port given to `stop_on`, and then restarts with
+            cleared memory and the newest parameters.
+        hardware: The array.
+        in_fabric: Whether it stands for pipelined logic, which has no limit on slots and counts fabric cycles.
     """
 
     def __init__(self, repeat: Repeat = "call", hardware: Hardware = VC1902, in_fabric: bool = False) -> None:

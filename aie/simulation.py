@@ -25,7 +25,16 @@ _TRACE_ROWS = 1_000_000
 
 @dataclass(frozen=True)
 class Write:
-    """The host writes a parameter; `cycle` counts from the first sample."""
+    """The host writes a run-time parameter.
+
+        simulation.run({"x": samples}, writes=[Write(10, "filter", "weights", np.ones(8))])
+
+    Args:
+        cycle: Counted from the first sample.
+        kernel: Its name in the graph.
+        parameter: Its name in the kernel's program.
+        values: All of them.
+    """
 
     cycle: int
     kernel: str
@@ -34,7 +43,7 @@ class Write:
 
 
 @dataclass(frozen=True)
-class Run:
+class GraphRun:
     """Cycles count from the moment the first sample is offered."""
 
     outputs: dict[str, NDArray[np.generic]]
@@ -57,7 +66,12 @@ class Run:
 class Simulation:
     """A graph, ready to run any number of times. Every run starts from power-up.
 
-    With `compiled` off, runs without data stay in plain Python, which is quicker for small graphs.
+        run = Simulation(graph).run({"x": samples}, period_cycles=100)
+        print(run.outputs["y"], run.word_cycles["y"])
+
+    Args:
+        graph: It is placed and routed at once.
+        compiled: Whether runs without data use numba too. Plain Python is quicker for small graphs.
     """
 
     def __init__(self, graph: Graph, compiled: bool = False) -> None:
@@ -78,7 +92,7 @@ class Simulation:
         offered_cycles: Mapping[str, ArrayLike] | None = None,
         free_running: Sequence[str] = (),
         trace: bool = False,
-    ) -> Run:
+    ) -> GraphRun:
         """Runs the samples of each input port, or so many samples for their timing alone.
 
         Samples are offered `period_cycles` apart, or word by word at `offered_cycles`, and those of
@@ -250,8 +264,17 @@ class Simulation:
 
     def _collect(
         self, machine: engine.Machine, traffic: dict[Edge, Traffic], samples: int, with_data: bool
-    ) -> Run:
-        run = Run({}, {}, {}, {}, {}, {}, {}, [])
+    ) -> GraphRun:
+        run = GraphRun(
+            outputs={},
+            word_cycles={},
+            last_flags={},
+            iterations={},
+            restarts={},
+            halted_cycles={},
+            stall_cycles={},
+            trace=[],
+        )
         actors, first = machine.actors, 0
         index = self._loaders[with_data].index
         for edge, words in traffic.items():

@@ -36,7 +36,7 @@ _WHOLE_MODULES = 3
 
 
 @dataclass(frozen=True)
-class Part:
+class LayerPart:
     needs: range
     """The input elements that it reads."""
     outputs: int
@@ -51,11 +51,11 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Stage:
+class LayerStage:
     name: str
     kind: str
     inputs: int
-    parts: Sequence[Part]
+    parts: Sequence[LayerPart]
     input_type: DataType = "float32"
     output_type: DataType = "float32"
 
@@ -90,7 +90,7 @@ def check_size(what: str, weights: int, bits: int, hardware: Hardware) -> None:
         )
 
 
-def check_work(stages: Sequence[Stage]) -> None:
+def check_work(stages: Sequence[LayerStage]) -> None:
     """Every operation is scheduled on its own, which takes time and memory."""
     if (needed := sum(stage.operations for stage in stages)) > MAX_OPERATIONS:
         resource = "vector operations in the simulator"
@@ -99,7 +99,7 @@ def check_work(stages: Sequence[Stage]) -> None:
         )
 
 
-def fewest_parts(split: Callable[[int], Stage], at_least: int, hardware: Hardware) -> Stage:
+def fewest_parts(split: Callable[[int], LayerStage], at_least: int, hardware: Hardware) -> LayerStage:
     """One part if that fits. Otherwise enough for each to do with its own tile's memory, or as many as help."""
     stage = split(at_least)
     if at_least == 1 and stage.largest_bytes(hardware) <= _WHOLE_MODULES * hardware.memory_bytes:
@@ -117,7 +117,7 @@ def fewest_parts(split: Callable[[int], Stage], at_least: int, hardware: Hardwar
 
 def add_stage(
     graph: Graph,
-    stage: Stage,
+    stage: LayerStage,
     source: End,
     links: tuple[Link, Link],
     repeat: Repeat,

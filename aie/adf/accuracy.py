@@ -1,5 +1,6 @@
 """How far the estimated cycles of a kernel have been from those of AMD's simulator, for each class of kernel."""
 
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 KernelClass = Literal["float vector", "integer vector", "scalar"]
@@ -25,3 +26,13 @@ def stretch(kernel_class: KernelClass, estimate: Estimate) -> float:
     """The factor on a kernel's estimated cycles."""
     fastest, slowest = ERROR_RANGES[kernel_class]
     return {"central": 1.0, "fastest": fastest, "slowest": slowest}[estimate]
+
+
+def caveat(classes: Collection[KernelClass]) -> str:
+    """A sentence on the cycles of a graph with kernels of these classes."""
+    ranges = [
+        f"{name} kernels have taken {each.fastest:g} to {each.slowest:g} times theirs"
+        for name, each in ERROR_RANGES.items()
+        if name in classes
+    ]
+    return f"The graph's cycles are estimates: {', and '.join(ranges)}."

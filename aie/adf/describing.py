@@ -4,11 +4,10 @@ import re
 import struct
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import lcm, prod
-from typing import Literal, cast
+from typing import Literal
 
 from twin.aie.adf.design import (
     AdfDesign,
@@ -71,7 +70,6 @@ class Description:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._table = 0
-        self._graphs: list[int] = []
         self._created: dict[int, _Created] = {}
         self._others: dict[int, AdfSwitch | FabricPort] = {}
         self._points: dict[int, _Point] = {}
@@ -82,14 +80,14 @@ class Description:
     def take(self, what: str, arguments: list[object]) -> bool:
         """Returns whether the message was one of these."""
         if handler := getattr(self, f"on_{what}", None):
-            cast(Callable[..., None], handler)(*arguments)
+            handler(*arguments)
         return handler is not None
 
     def on_variables(self, table: int) -> None:
         self._table = table
 
     def on_graph(self, id_: int) -> None:
-        self._graphs.append(id_)
+        """Graphs are found among the program's variables instead, with their names."""
 
     def on_function(self, id_: int, address: int, symbol: str, type_: str, ports: list[_PortRow]) -> None:
         self._created[id_] = _Created(KernelCode("", (), type_, function=symbol), address, ports)
@@ -193,11 +191,10 @@ class _Flattener:
         _balance(design)
 
     def _unique(self, name: str) -> str:
-        unique = next(
-            each
-            for n in range(len(self.taken) + 1)
-            if (each := f"{name}_{n}" if n else name) not in self.taken
-        )
+        unique, number = name, 0
+        while unique in self.taken:
+            number += 1
+            unique = f"{name}_{number}"
         self.taken.add(unique)
         return unique
 
@@ -268,7 +265,7 @@ class _Flattener:
             else:
                 member = self.names.get(id_, "")
                 name = self._unique(node.name or member or node.file or "port")
-                self.design.ports[id_] = replace(node, name=name, aliases=[member] * bool(member))
+                self.design.ports[id_] = replace(node, name=name, aliases=[member] if member else [])
         return self.terminals.setdefault(
             point, Terminal(self.design.switches.get(id_) or self.design.ports[id_], side, index)
         )
@@ -327,7 +324,8 @@ class _Flattener:
         links = self.design.links
         linked = {end for link in links for end in (link.source, link.target)}
         reachable = {terminal for own in self.design.parameters.values() for terminal in own}
-        for link in links * 2:
+        # A buffer without a size takes that of the other end. In a broadcast that may take a second pass.
+        for link in [*links, *links]:
             if link.source.link == link.target.link == "buffer":
                 link.source.bytes = link.source.bytes or link.target.bytes
                 link.target.bytes = link.target.bytes or link.source.bytes

@@ -135,7 +135,9 @@ class Instruction:
         )
 
     def __str__(self) -> str:
-        return f"  {self.result}{' = ' * bool(self.result)}{self.opcode} {self.rest}"
+        return (
+            f"  {self.result} = {self.opcode} {self.rest}" if self.result else f"  {self.opcode} {self.rest}"
+        )
 
     @property
     def operands(self) -> list[str]:
@@ -175,7 +177,7 @@ class Instruction:
         if not self.callee.startswith(("@llvm.memcpy", "@llvm.memmove", "@llvm.memset")):
             return []
         target, source, size_text = self.arguments[:3]
-        ends = [(source, False)] * source.startswith("ptr") + [(target, True)]
+        ends = [(source, False), (target, True)] if source.startswith("ptr") else [(target, True)]
         # Assigning a vector copies its bytes.
         whole_vector = size_text.split()[-1] in ("16", "32", "64", "128")
         return [

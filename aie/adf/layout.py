@@ -80,6 +80,7 @@ def _saved_bytes(layout: Layout, core: Kernel) -> int:
         for each in own
         if (net := layout.graph.feeding.get(layout.ends[each])) and net.source.node is core
     ]
+    # Both ends of an inner buffer have reserved two halves, so three of the four are spared.
     return sum(each.bytes for each in own if each.single_buffer) + 3 * sum(each.bytes for each in inner)
 
 

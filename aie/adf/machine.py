@@ -66,7 +66,6 @@ class KernelState(NamedTuple):
 
     returns: int
     rounds: int
-    total_cycles: int
     least_cycles: int
     most_cycles: int
     counts_address: int
@@ -86,7 +85,6 @@ class ArrayState(NamedTuple):
     printed_bytes: int
     least_latency: int
     most_latency: int
-    waiting_values: int
 
 
 @cache

@@ -17,21 +17,9 @@ from twin.aie.adf.pointers import Pointers
 from twin.aie.hardware import VECTOR_BITS, Hardware
 from twin.aie.schedule import SLOTS, Schedule, Unit
 
-_FREE = {
-    "phi",
-    "bitcast",
-    "zext",
-    "sext",
-    "trunc",
-    "ptrtoint",
-    "inttoptr",
-    "freeze",
-    "alloca",
-    "fneg",
-    "fpext",
-    "fptrunc",
-}
-_FREE |= {"shufflevector", "extractvalue", "insertvalue", "ret", "unreachable"}
+_CASTS = {"bitcast", "zext", "sext", "trunc", "ptrtoint", "inttoptr", "fpext", "fptrunc", "freeze"}
+_PARTS_OF_REGISTERS = {"shufflevector", "extractvalue", "insertvalue"}
+_FREE = _CASTS | _PARTS_OF_REGISTERS | {"phi", "alloca", "fneg", "ret", "unreachable", "br", "switch"}
 _FREE_CALLS = (
     "@llvm.lifetime",
     "@llvm.invariant",
@@ -40,18 +28,7 @@ _FREE_CALLS = (
     "@twin_tile",
     "@llvm.fabs",
 )
-_SHORT_ROUTINES = (
-    "round",
-    "lround",
-    "floor",
-    "ceil",
-    "trunc",
-    "rint",
-    "lrint",
-    "nearbyint",
-    "ldexp",
-    "copysign",
-)
+_SHORT_ROUTINES = re.compile(r"@(llvm\.)?(l?round|floor|ceil|trunc|l?rint|nearbyint|ldexp|copysign)")
 _MATHEMATICS = re.compile(r"@llvm\.(exp|log|pow|sqrt|a?(sin|cos|tan))")
 _UNTIMED_CALLS = ("printf", "puts", "putchar")
 _TRIPS_TO_SETTLE = 4
@@ -196,11 +173,11 @@ class _Timer:
             return [self._operation(instruction, *instruction.operation)]
         if instruction.accesses:
             return self._memory(instruction)
-        if opcode in _FREE or opcode in ("br", "switch") or instruction.callee.startswith(_FREE_CALLS):
+        if opcode in _FREE or instruction.callee.startswith(_FREE_CALLS):
             return [SlotUse()]
         if instruction.callee.startswith(("@llvm.maxnum", "@llvm.minnum")):
             return [SlotUse("vector", 1, hardware.float_cycles + hardware.move_cycles)]
-        if instruction.callee.removeprefix("@").removeprefix("llvm.").startswith(_SHORT_ROUTINES):
+        if _SHORT_ROUTINES.match(instruction.callee):
             return [SlotUse(idle_cycles=hardware.division_cycles)]
         # The optimiser's own functions, such as a minimum or a saturating cast, are single instructions.
         if opcode == "call" and (
@@ -358,6 +335,7 @@ class _Timer:
     def _interval(self, block: BasicBlock, steps: dict[Instruction, list[SlotUse]], length: int) -> int:
         """The least that the busiest unit allows, the registers, and the longest chain from one trip to the next."""
         demand: Counter[str] = Counter()
+        """In cycles times the most slots that a unit has, which keeps it whole."""
         for step in (step for own in steps.values() for step in own if step.unit):
             assert step.unit
             demand[step.unit] += (

@@ -13,13 +13,15 @@ from twin.aie.kernels.activations import activate
 from twin.aie.kernels.dense import by_columns
 from twin.aie.kernels.links import Source
 from twin.aie.program import Program
-from twin.aie.simulation import Run, Simulation
+from twin.aie.simulation import GraphRun, Simulation
 from twin.aie.vectors import Link, Port, Region, Vector
 
 _FRAMES, _WINDOW, _CLOCK_MHZ = 8, 256, 1250
 
 
-def _saturated(programs: Sequence[Program], stream_elements: int = _WINDOW, port_mhz: float = 625) -> Run:
+def _saturated(
+    programs: Sequence[Program], stream_elements: int = _WINDOW, port_mhz: float = 625
+) -> GraphRun:
     """A cascade of kernels, with a 64-bit port for each of their other inputs and outputs."""
     graph = Graph(_CLOCK_MHZ, port_mhz, programs[0].hardware)
     for number, program in enumerate(programs):

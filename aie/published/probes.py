@@ -7,7 +7,7 @@ from twin.aie.graph import Graph
 from twin.aie.hardware import Hardware
 from twin.aie.kernels.dense import reduce_lanes
 from twin.aie.program import Program
-from twin.aie.simulation import Run, Simulation
+from twin.aie.simulation import GraphRun, Simulation
 
 _CALLS = 100
 
@@ -23,11 +23,11 @@ def _relay(hardware: Hardware, buffer_in: int = 0, buffer_out: int = 0) -> Progr
     return k
 
 
-def _first(run: Run, kernel: str, cause: str) -> tuple[int, int]:
+def _first(run: GraphRun, kernel: str, cause: str) -> tuple[int, int]:
     return next((start, end) for name, kind, start, end in run.trace if (name, kind) == (kernel, cause))
 
 
-def _pair(hardware: Hardware, words: int, tile: tuple[int, int]) -> Run:
+def _pair(hardware: Hardware, words: int, tile: tuple[int, int]) -> GraphRun:
     graph = Graph(1000, hardware=hardware)
     sender = graph.kernel("sender", _relay(hardware, buffer_out=words), tile=(1, 3))
     receiver = graph.kernel("receiver", _relay(hardware, buffer_in=words), tile=tile)

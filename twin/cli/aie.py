@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from twin.aie.adf import ProjectRun, run_project
+from twin.aie.adf.accuracy import caveat
 from twin.aie.adf.figures import KernelFigures
 from twin.aie.adf.running import ProjectSummary
 from twin.cli import options
@@ -94,7 +95,7 @@ def _clocks(assignments: list[str]) -> dict[str, float]:
 def _sentence(summary: ProjectSummary) -> str:
     tiles, count = sum(graph["tiles"] for graph in summary["graphs"]), len(summary["kernels"])
     names = ", ".join(graph["name"] for graph in summary["graphs"])
-    ran = f"{names}: {count} kernel{'s' * (count > 1)} on {tiles} tile{'s' * (tiles > 1)}"
+    ran = f"{names}: {_counted(count, 'kernel')} on {_counted(tiles, 'tile')}"
     if summary["latency_ns"] is None or summary["interval_ns"] is None:
         return f"{ran}. No word went from an input to an output, so there is no latency."
     return (
@@ -103,11 +104,16 @@ def _sentence(summary: ProjectSummary) -> str:
     )
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def _cycles(kernel: KernelFigures) -> str:
     if kernel["cycles"] is None:
         return "none ended"
-    lowest = f"{kernel['least_cycles']:,} to " * (kernel["least_cycles"] != kernel["cycles"])
-    return f"{lowest}{kernel['cycles']:,}{' (rough)' * kernel['rough']}"
+    least, most = kernel["least_cycles"], kernel["cycles"]
+    cycles = f"{most:,}" if least == most else f"{least:,} to {most:,}"
+    return f"{cycles} (rough)" if kernel["rough"] else cycles
 
 
 def _kernel_rows(kernels: list[KernelFigures]) -> list[_Row]:
@@ -141,8 +147,13 @@ def _loop_rows(kernels: list[KernelFigures]) -> list[_Row]:
 
 
 def _notes(summary: ProjectSummary) -> list[str]:
-    rough = "Cycles that are marked as rough are mostly scalar code, and may be off by a factor of nine."
-    return [rough] * any(kernel["rough"] for kernel in summary["kernels"]) + summary["notes"]
+    kernels = summary["kernels"]
+    rough = (
+        ["Cycles that are marked as rough are mostly scalar code."]
+        if any(each["rough"] for each in kernels)
+        else []
+    )
+    return [caveat({each["kernel_class"] for each in kernels}), *rough, *summary["notes"]]
 
 
 def _text(summary: ProjectSummary, verbose: bool) -> str:
@@ -165,18 +176,20 @@ def _save(run: ProjectRun, folder: Path, title: str) -> None:
     from twin.results.page import Section, Table, render
 
     summary = run.summary
+    is_large = len(summary["kernels"]) > _MOST_KERNELS
     ports = [tuple(port.values()) for graph in summary["graphs"] for port in graph["ports"]]
     sections = [
         Section("", "\n".join(_notes(summary)), banner=_sentence(summary)),
         Section(
             "Kernels",
-            "Cycles are those of one call. Stalls are summed over the run.",
-            tables=[Table(_KERNEL_HEADER, _kernel_rows(summary["kernels"]))],
+            "Cycles are those of one call. For a kernel that loops by itself, each trip of its outermost loop counts "
+            "as a call. Stalls are cycles, summed over the run.",
+            tables=[Table(_KERNEL_HEADER, _kernel_rows(summary["kernels"]), folded=is_large)],
         ),
         Section(
             "Loops",
             "Loops that were unrolled are not listed.",
-            tables=[Table(_LOOP_HEADER, _loop_rows(summary["kernels"]))],
+            tables=[Table(_LOOP_HEADER, _loop_rows(summary["kernels"]), folded=is_large)],
         ),
         Section(
             "Ports",

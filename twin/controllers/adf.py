@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
-from twin.aie.adf.accuracy import ERROR_RANGES, Estimate
+from twin.aie.adf.accuracy import Estimate, caveat
 from twin.aie.adf.bounds import Bounds, MeasuredCycles
 from twin.aie.adf.design import Terminal
 from twin.aie.adf.firmware import AdfFirmware, LoopTiming, Wiring, check_loop, load_firmware
@@ -224,14 +224,8 @@ class AdfController(PolicyController):
                 "The graph is timed with controller.measured_cycles. The twin's own estimate of its latency is "
                 f"{timing.most_latency_cycles:,} cycles."
             )
-            return
-        classes = {each for _, each in timing.classes}
-        ranges = [
-            f"{name} kernels have taken {each.fastest:g} to {each.slowest:g} times theirs"
-            for name, each in ERROR_RANGES.items()
-            if name in classes
-        ]
-        yield f"The graph's cycles are estimates: {', and '.join(ranges)}."
+        else:
+            yield caveat({each for _, each in timing.classes})
 
     def _given(self, firmware: AdfFirmware) -> dict[Terminal, bytes]:
         contents: dict[Terminal, bytes] = {}

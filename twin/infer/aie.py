@@ -136,24 +136,28 @@ def _kernel(simulation: Simulation, kernel: Kernel, waits: dict[str, float]) -> 
     }
 
 
-def kernel_table(summary: Summary) -> tuple[list[str], list[list[object]]]:
+def kernel_table(kernels: list[Summary]) -> tuple[list[str], list[list[object]]]:
     header = ["kernel", "kind", "tile", "cycles", "empty", *(f"{cause} stalls" for cause in CAUSES), "bytes"]
     return header, [
         [
-            *(kernel["name"], kernel["kind"], ",".join(map(str, kernel["tile"] or ["fabric"]))),
-            *(
-                kernel["cycles"],
-                kernel["empty_cycles"],
-                *kernel["stall_cycles"].values(),
-                kernel["memory_bytes"],
-            ),
+            kernel["name"],
+            kernel["kind"],
+            ",".join(map(str, kernel["tile"] or ["fabric"])),
+            kernel["cycles"],
+            kernel["empty_cycles"],
+            *kernel["stall_cycles"].values(),
+            kernel["memory_bytes"],
         ]
-        for kernel in summary["kernels"]
+        for kernel in kernels
     ]
 
 
+def _busiest(kernels: list[Summary]) -> Summary:
+    return max(kernels, key=lambda kernel: kernel["cycles"])
+
+
 def headline(summary: Summary) -> str:
-    busiest = max(summary["kernels"], key=lambda kernel: kernel["cycles"])
+    busiest = _busiest(summary["kernels"])
     return (
         f"Latency {summary['latency_ns']:.1f} ns, interval {summary['interval_ns']:.1f} ns "
         f"({summary['interval_cycles']:.0f} cycles). "
@@ -162,19 +166,21 @@ def headline(summary: Summary) -> str:
     )
 
 
-def _text(summary: Summary) -> str:
-    header, rows = kernel_table(summary)
+def remarks(summary: Summary) -> list[str]:
     notes = [
         f"Largest difference from the network in float64: {summary['largest_error']:.2g}.",
         *summary["notes"],
     ]
     if (wanted_ns := summary["options"]["interval_ns"]) and summary["interval_ns"] > wanted_ns:
         notes.append(f"No mapping was found for an interval of {wanted_ns:g} ns. This is the fastest.")
-    if len(rows) > _LISTED_KERNELS:
-        counts = Counter(row[1] for row in rows)
-        rows = [
-            max((row for row in rows if row[1] == kind), key=lambda row: int(str(row[3]))) for kind in counts
-        ]
+    return notes
+
+
+def _text(summary: Summary) -> str:
+    kernels, notes = summary["kernels"], remarks(summary)
+    if len(kernels) > _LISTED_KERNELS:
+        counts = Counter(each["kind"] for each in kernels)
+        kernels = [_busiest([each for each in kernels if each["kind"] == kind]) for kind in counts]
         kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
         notes.append(f"Shown is the busiest of each kind ({kinds}). --json and --out list all.")
-    return "\n".join([headline(summary), "", table_text(header, rows), "", *notes])
+    return "\n".join([headline(summary), "", table_text(*kernel_table(kernels)), "", *notes])

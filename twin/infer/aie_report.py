@@ -1,9 +1,9 @@
 """Pictures of a graph on the array: where its kernels lie, and what each does when."""
 
 from collections import defaultdict
-from typing import Any
 
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -12,7 +12,8 @@ from matplotlib.patches import Patch, Rectangle
 from twin.aie.graph import Kernel
 from twin.aie.routing import INTERFACE_ROW
 from twin.aie.simulation import Simulation
-from twin.infer.aie import headline, kernel_table
+from twin.formatting import Summary
+from twin.infer.aie import headline, kernel_table, remarks
 from twin.results.page import Section, Table, new_figure
 
 _STALLS = {"stream": "#d6e4f0", "cascade": "#fde3c4", "lock": "#e3d7ee", "parameter": "#dddddd"}
@@ -20,15 +21,18 @@ _WORKING = "#1f5f8b"
 _MOST_ROWS = 32
 
 
-def report_sections(simulation: Simulation, summary: dict[str, Any]) -> list[Section]:
-    header, rows = kernel_table(summary)
+def report_sections(simulation: Simulation, summary: Summary) -> list[Section]:
+    header, rows = kernel_table(summary["kernels"])
+    meaning = (
+        "Latency runs from the first word in to the last word out, for one sample through the idle graph. "
+        "The interval is the time between results at the highest rate."
+    )
+    if len(rows) > _MOST_ROWS:
+        meaning += " The timeline shows a few kernels of each kind."
     return [
         Section(
             "Timing",
-            f"{headline(summary)}\nLatency runs from the first word in to the last word out, for one sample "
-            "through the idle graph. The interval is the time between results at the highest rate."
-            + " The timeline shows a few kernels of each kind."
-            * (len(rows) > _MOST_ROWS),
+            "\n".join([headline(summary), *remarks(summary), meaning]),
             [timeline_figure(simulation)],
         ),
         Section("Placement", "Wider lines carry more streams.", [placement_figure(simulation)]),
@@ -42,6 +46,7 @@ def report_sections(simulation: Simulation, summary: dict[str, Any]) -> list[Sec
 
 
 def placement_figure(simulation: Simulation) -> Figure:
+    """The tiles in use, by kind of kernel, and the links between them."""
     tiles, hardware = simulation.placement.tiles, simulation.graph.hardware
     columns = [column for column, _ in (*tiles.values(), *simulation.routes.interfaces)]
     margin = max(2, (22 - max(columns) + min(columns)) // 2)
@@ -59,7 +64,7 @@ def placement_figure(simulation: Simulation) -> Figure:
     axes.add_collection(
         LineCollection(list(links), linewidths=[0.3 + 0.3 * n for n in links.values()], color="#333333")
     )
-    legend: list[Any] = [Patch(color=colour, label=kind) for kind, colour in colours.items()]
+    legend: list[Artist] = [Patch(color=colour, label=kind) for kind, colour in colours.items()]
     legend += [Patch(color="0.45", label="PLIO"), Line2D([], [], color="#333333", label="stream")]
     direct = defaultdict(list)
     for net in simulation.graph.nets.values():
@@ -137,10 +142,10 @@ def timeline_figure(simulation: Simulation) -> Figure:
 
 
 def _representatives(kernels: list[Kernel]) -> list[Kernel]:
-    """All of a small graph. Of a large one, evenly spaced kernels of each kind."""
+    """All of a small graph. Of a large one, evenly spaced kernels of each kind, and the last of all."""
     if len(kernels) <= _MOST_ROWS:
         return kernels
-    kinds, chosen = {kernel.kind for kernel in kernels}, set()
+    kinds, chosen = {kernel.kind for kernel in kernels}, {kernels[-1]}
     for kind in kinds:
         alike = [kernel for kernel in kernels if kernel.kind == kind]
         chosen.update(alike[:: -(-len(alike) * len(kinds) // _MOST_ROWS)])

@@ -111,8 +111,8 @@ struct Port {
 };
 
 struct Tally {
-    Int count = 0, total = 0, least = 0, most = 0;
-    void add(Int cycles) { least = count++ ? std::min(least, cycles) : cycles, most = std::max(most, cycles), total += cycles; }
+    Int count = 0, least = 0, most = 0;
+    void add(Int cycles) { least = count++ ? std::min(least, cycles) : cycles, most = std::max(most, cycles); }
 };
 
 struct Kernel {

@@ -226,11 +226,13 @@ EXPORTED void twin_actor_state(const Actor* a, Int* values) {
         a->words.size(), a->crossed, a->stalls[0], a->stalls[1], a->stalls[2], a->stalls[3]);
 }
 EXPORTED void twin_kernel_state(const Kernel* k, Int* values) {
-    const Tally& tally = k->calls.count >= k->laps.count ? k->calls : k->laps;
-    row(values, k->calls.count, tally.count, tally.total, tally.least, tally.most, k->instance->counts.data());
+    const bool by_laps = k->laps.count > k->calls.count;
+    const Tally& tally = by_laps ? k->laps : k->calls;
+    // Each return ends a lap too, which is not timed.
+    row(values, k->calls.count, k->calls.count + (by_laps ? k->laps.count : 0), tally.least, tally.most, k->instance->counts.data());
 }
 EXPORTED void twin_array_state(const Array* a, Int* values) {
     const auto& f = a->fault;
     row(values, f.kind, f.actor, f.kernel, f.site, f.numbers[0], f.numbers[1], f.numbers[2], a->printed.data(), a->printed.size(),
-        a->loop.least_latency, a->loop.most_latency, a->loop.waiting.size() - a->loop.next);
+        a->loop.least_latency, a->loop.most_latency);
 }
