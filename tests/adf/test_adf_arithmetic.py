@@ -47,6 +47,9 @@ def expected_results(numbers):
         "fpmac": g + np.concatenate([f, g])[3 + lanes] * f[5],
         "reduce_add": [(halves[0] + halves[2]) + (halves[1] + halves[3])] * 4,
         "to_fixed": np.rint(4 * g),
+        "scalar_to_fixed": [3, -3, np.rint(4 * g[0]), 2**31 - 1],
+        "sin": np.rint(32768 * np.sin(np.floor(np.array([0.5, -1, 3, 0]) / np.pi * 2**19) * np.pi / 2**19))
+        / 32768,
     }
 
 

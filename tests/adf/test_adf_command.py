@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from twin.aie.adf.firmware import load_firmware
+from twin.aie.adf.project import Project
 from twin.aie.plio import read_plio
 
 PROJECTS = Path(__file__).parent / "projects"
@@ -22,17 +24,20 @@ def faulty(cli, tmp_path):
     return run
 
 
-def test_outputs_keep_their_names_and_json_stands_alone(faulty, tmp_path):
+def test_outputs_keep_their_names_and_json_stands_alone(faulty, tmp_path, assert_explained):
     status, out, errors = faulty("13\n5\n0\n-7\n", "--out", tmp_path / "out", "--json")
     summary, written = json.loads(out), read_plio(tmp_path / "out" / "data" / "out.txt")
     assert (status, written.values.tolist()) == (0, [5, -7])
     assert "n is 5" in errors
+    assert_explained(summary)
     assert summary == json.loads((tmp_path / "out" / "summary.json").read_text())
     assert written.times_ns[0] - summary["graphs"][0]["ports"][0]["first_ns"] == pytest.approx(
         summary["latency_ns"]
     )
     assert [(kernel["name"], kernel["rough"]) for kernel in summary["kernels"]] == [("faults.k", True)]
-    assert "faults.k" in (tmp_path / "out" / "report.html").read_text()
+    report = (tmp_path / "out" / "report.html").read_text()
+    assert "faults.k" in report
+    assert "scalar kernels have taken 0.3 to 9 times" in report
 
 
 @pytest.mark.parametrize(
@@ -89,6 +94,10 @@ def test_bad_data_are_refused(faulty, words, message):
 def test_an_edit_is_noticed_and_a_missing_name_has_its_line(cli, tmp_path):
     project = shutil.copytree(EXAMPLE, tmp_path / "my project")
     assert cli("aie", project / "graph.cpp")[0] == 0
+    firmware = load_firmware(Project(project / "graph.cpp"), 1250)
+    assert firmware.is_current()
+    (project / "data" / "samples.txt").write_text("1\n" * 20)
+    assert not firmware.is_current()
     source = project / "policy.cc"
     source.write_text(source.read_text().replace("aie::reduce_add", "aie::reduce_median"))
     status, _, errors = cli("aie", project / "graph.cpp")

@@ -67,6 +67,11 @@ def test_run_time_parameters_reach_a_subgraph_and_come_back(run):
     assert "total 6\n" in run.printed
 
 
+def test_main_can_read_an_output_file_before_its_graph_has_ended(run):
+    assert "so far 45\n" in run.printed
+    assert run.files["parameters.txt"].split()[-1] == b"89"
+
+
 def test_a_class_template_gets_its_constructors_arguments(run):
     assert np.array_equal(run.outputs["objects"], RAMP[:12].reshape(4, 3) @ [1, 10, 100] + 5)
 

@@ -25,8 +25,9 @@ def test_the_engines_agree(engine):
     assert compiled.summary["latency_ns"] == other.summary["latency_ns"]
 
 
-def test_the_example_gets_go_and_its_mirror_image_does_not():
-    assert twin.check(EXAMPLE / "scenario.toml").summary["verdict"] == "GO"
+def test_the_example_gets_go_and_its_mirror_image_does_not(assert_explained):
+    assert_explained(summary := twin.check(EXAMPLE / "scenario.toml").summary)
+    assert summary["verdict"] == "GO"
     mirrored = twin.load(EXAMPLE / "scenario.toml", {"controller.parameters.layer2": [-1, 1, *[0] * 22]})
     assert twin.check(mirrored).summary["verdict"] == "NO-GO"
 

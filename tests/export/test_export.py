@@ -98,6 +98,7 @@ def test_the_adf_project_gives_them_too(name, scenarios, tmp_path):
     assert_same_episode(scenarios(name), export(scenarios(name), "aie", tmp_path / "code").scenario)
     if name == "trained":
         project = run_project(tmp_path / "code" / "graph.cpp").summary
+        assert {kernel["calls"] for kernel in project["kernels"]} == {2048}
         design = design_of(scenarios(name))
         modelled = [
             kernel.program.cycles.total for kernel in modelled_graph(design, deployed_layers(design)).kernels

@@ -49,5 +49,7 @@ void arithmetic(input_buffer<int16, adf::extents<128>>& in, output_stream<int32>
     show("fpmac", fpmac(g, concat(f, g), 3, 0x76543210, f, 5, 0));
     show("reduce_add", aie::broadcast<float, 4>(aie::reduce_add(f)));
     show("to_fixed", float2fix(g, 2));
+    show("scalar_to_fixed", aie::vector<int32, 4>(float2fix(2.75f), float2fix(-2.75f), float2fix(g[0], 2), float2fix(1e20f)));
+    show("sin", aie::sin(aie::vector<float, 4>(0.5f, -1.0f, 3.0f, 0.0f)));
     writeincr(out, 0);
 }

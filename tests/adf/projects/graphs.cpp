@@ -121,6 +121,9 @@ int main() {
     parameters.run(2);
     parameters.update(parameters.inner.factor, 10), parameters.update(parameters.inner.factor, 20);
     parameters.wait();
+    string word, last_word;
+    for (ifstream written("parameters.txt"); written >> word;) last_word = word;
+    printf("so far %s\n", last_word.c_str());
     parameters.update(parameters.inner.offsets, late, 2), parameters.update(parameters.inner.factor, 30);
     parameters.run(1), parameters.wait();
     parameters.read(parameters.inner.total, total);

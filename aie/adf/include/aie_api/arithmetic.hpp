@@ -108,15 +108,19 @@ template <int Kind, class To, class F, class X, class... More> TWIN_INLINE auto 
     else return op<Kind>([](auto... x) { return convert<To>(F{}(x...)); }, plain(x), more...);
 }
 
+// AMD does not document the rounding. Truncation would break seven of onnx2versal's golden files, and mend one.
 inline int32 nearest_fixed(float x, int shift) {
     double scaled = std::nearbyint(std::ldexp(double(x), shift));
     return scaled == scaled ? int32(std::clamp(scaled, -2147483648.0, 2147483647.0)) : 0;
 }
 
-// An angle in units of pi / 2^31 gives a result with 15 fractional bits.
+// An angle in units of pi / 2^31, of which the upper 20 bits count (AM009), gives a result with 15 fractional bits.
 inline int16 fixed_sine(int32 angle, double phase) {
-    return int16(std::min(32767.0, std::nearbyint(32768 * std::sin(angle * (M_PI / 2147483648.0) + phase))));
+    return int16(std::min(32767.0, std::nearbyint(32768 * std::sin((angle >> 12) * (M_PI / (1 << 19)) + phase))));
 }
+
+// Floats go through the same unit, so their angle ends at pi and their result has those 15 bits too.
+inline float float_sine(float radians, double phase) { return fixed_sine(nearest_fixed(radians * float(M_1_PI), 31), phase) / 32768.0f; }
 
 template <class Total> struct subtracted { Total total; };
 
@@ -286,7 +290,7 @@ template <class To = int32, twin::Operand X> TWIN_INLINE auto to_fixed(const X& 
 #define TWIN_SINUSOID(name, phase) \
     template <twin::Operand X> TWIN_INLINE auto name(const X& x) { \
         if constexpr (twin::Floating<twin::lane_t<X>>) \
-            return twin::by_lane<twin::Inverse, float>([](float x) { return std::name(x); }, x); \
+            return twin::by_lane<twin::Inverse, float>([](float x) { return twin::float_sine(x, phase); }, x); \
         else return twin::by_lane<twin::Inverse, int16>([](int32 x) { return twin::fixed_sine(x, phase); }, x); \
     }
 TWIN_SINUSOID(sin, 0)
@@ -294,7 +298,8 @@ TWIN_SINUSOID(cos, M_PI / 2)
 template <twin::Operand X> TWIN_INLINE auto sincos(const X& x) { return std::pair(aie::sin(x), aie::cos(x)); }
 template <twin::Operand X> TWIN_INLINE auto sincos_complex(const X& x) {
     if constexpr (twin::Floating<twin::lane_t<X>>)
-        return twin::by_lane<twin::Inverse, cfloat>([](float x) { return cfloat{std::cos(x), std::sin(x)}; }, x);
+        return twin::by_lane<twin::Inverse, cfloat>(
+            [](float x) { return cfloat{twin::float_sine(x, M_PI / 2), twin::float_sine(x, 0)}; }, x);
     else return twin::by_lane<twin::Inverse, cint16>(
         [](int32 x) { return cint16{twin::fixed_sine(x, M_PI / 2), twin::fixed_sine(x, 0)}; }, x);
 }
