@@ -34,7 +34,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_summary_accounts_for_every_cycle(cli, folder):
+def test_the_summary_accounts_for_every_cycle(cli, folder, assert_explained):
     status, out, _ = cli(
         "infer",
         "model.onnx",
@@ -49,6 +49,7 @@ def test_the_summary_accounts_for_every_cycle(cli, folder):
         "out",
     )
     summary = json.loads(out)
+    assert_explained(summary)
     assert (status, summary["tiles"]) == (0, 2)
     assert summary["latency_ns"] > summary["interval_ns"] > 0
     for kernel in summary["kernels"]:
