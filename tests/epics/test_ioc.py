@@ -15,6 +15,7 @@ from twin.epics.client import Client
 from twin.epics.names import PvMap, load_map
 from twin.epics.packing import pack, unpack
 from twin.epics.server import Ioc
+from twin.epics.source import EpicsSource
 from twin.models.errors import InputError, SimulationError
 from twin.models.forward import forward
 from twin.models.network import Dense, Gru, LeakyRelu, Network
@@ -146,6 +147,16 @@ def test_the_current_decays_from_episode_to_episode(client):
     assert (read["RECORD:EPISODE"], read["EPISODE"], read["ARM"]) == (100, 101, 0)
     assert read["CURRENT_MA"] == pytest.approx(np.exp(-read["TIME_S"] / read["BEAM:LIFETIME_S"]))
     assert read["TIME_S"] > 100
+
+
+@pytest.mark.parametrize("name", ["bunches", "bunches-network"])
+def test_the_whole_ring_is_served_by_its_watched_bunch(name):
+    scenario = twin.load(name, {"episode.steps": 50})
+    board = ServedBoard.of(scenario, None)
+    np.testing.assert_array_equal(board.record()["record.sample"], twin.run(scenario).sample)
+    assert board.current_ma == scenario.beam.total_current_ma
+    with pytest.raises(InputError, match="without --epics"):
+        EpicsSource(scenario, Client([]))
 
 
 def test_a_busy_port_is_refused(server, cli):

@@ -32,7 +32,10 @@ class ServedBoard:
     @classmethod
     def of(cls, scenario: RingScenario, engine: str | None) -> "ServedBoard":
         controller = scenario.controller
-        policy = controller.policy(Setup(scenario)) if isinstance(controller, PolicyController) else None
+        # The whole ring has no spy, so its network cannot be trained from here, and stays as the scenario has it.
+        policy = None
+        if isinstance(controller, PolicyController) and not scenario.beam.wiring:
+            policy = controller.policy(Setup(scenario))
         return cls(scenario, engine, policy)._checked()
 
     def with_setting(self, key: str, value: float) -> "ServedBoard":
@@ -103,7 +106,8 @@ class ServedBoard:
                 name: getattr(made, name) for name in ("step", "sample", "observation", "output", "noise")
             }
         else:
-            step = np.flatnonzero(result.record.recorded)
+            has_spy = result.record.loop.wired_paths[0].recorder
+            step = np.flatnonzero(result.record.recorded) if has_spy else np.arange(len(result.sample))
             arrays = {"step": step, "sample": result.sample[step]}
         arrays["action"] = result.action[arrays["step"]]
         waveforms: dict[str, ArrayLike] = {
@@ -122,7 +126,7 @@ class ServedBoard:
             return float(beam.episode_current_ma(Setup(self.scenario, self.episode, self._time_s)))
         if hasattr(beam, "current_at_ma"):
             return float(beam.current_at_ma(self._time_s))
-        return float(getattr(beam, "current_ma", math.nan))
+        return float(getattr(beam, "total_current_ma", getattr(beam, "current_ma", math.nan)))
 
     @property
     def _policy(self) -> Policy:

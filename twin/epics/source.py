@@ -11,7 +11,7 @@ from twin.epics.client import Client
 from twin.epics.names import POLICY, RECORD, PvMap
 from twin.epics.parameters import parameters
 from twin.learning.recording import Recording
-from twin.models.errors import SimulationError
+from twin.models.errors import InputError, SimulationError
 from twin.models.network import Floats
 from twin.models.part import Policy
 from twin.scenario import RingScenario
@@ -21,6 +21,8 @@ class EpicsSource:
     """Upload, save the machine's state, arm, trigger, read the recording, and save the state again."""
 
     def __init__(self, scenario: RingScenario, client: Client, pv_map: PvMap | None = None) -> None:
+        if scenario.beam.wiring:
+            raise InputError("A server records only one bunch of the whole ring. Train it without --epics.")
         pv_map = pv_map or PvMap()
         self.client, self.names = client, pv_map.all_names([each.key for each in parameters(scenario)])
         self.saved = [self.names.get(each, each) for each in pv_map.saved]
