@@ -174,3 +174,26 @@ def test_a_build_error_names_the_users_line_first(project):
                 )[1:]
             )
         )
+
+
+@pytest.mark.parametrize(
+    ("files", "values", "message"),
+    [
+        ({"all.f": ""}, {"sources": ["all.f"]}, "no module 'mine'. They define none at all"),
+        ({}, {"sources": ["."], "top": "mien"}, "no module 'mien'. Did you mean 'mine'"),
+        (
+            {"mine.v": CORE.replace("aclk,", "aclk, input [3:0] g [2], input", 1)},
+            {},
+            "g of mine is an unpacked array",
+        ),
+        ({"m.py": "def answers(s, c): return [None] * len(s)"}, {"model": "m.py"}, "Return a number"),
+        ({"m.py": "def answers(s, c): raise SystemExit(0)"}, {"model": "m.py"}, "failed .SystemExit"),
+    ],
+)
+def test_odd_input_is_named_without_a_traceback(project, monkeypatch, files, values, message):
+    scenario = project()
+    monkeypatch.chdir(scenario.parent)
+    for name, text in files.items():
+        scenario.with_name(name).write_text(text, encoding="utf-8")
+    with pytest.raises(InputError, match=message):
+        twin.run(twin.load(scenario, {f"controller.{key}": value for key, value in values.items()}))

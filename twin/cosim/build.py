@@ -19,10 +19,8 @@ from filelock import FileLock
 from twin.cosim.design import (
     BENCH_FOLDER,
     OURS,
-    RTL_FOLDER,
     Design,
     Staged,
-    bundled_sources,
     completed,
     digest,
     fingerprint,
@@ -34,8 +32,6 @@ from twin.models.activity import busy
 from twin.models.cache import cache_folder
 from twin.models.errors import InputError
 from twin.models.tools import Tool, require
-
-__all__ = ["RTL_FOLDER", "Build", "Design", "Simulator", "build", "bundled_sources", "checked", "core"]
 
 Simulator = Literal["verilator", "icarus"]
 Harness = Literal["cocotb", "program", "library"]

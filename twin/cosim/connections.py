@@ -99,6 +99,12 @@ class Pins:
 
     def signals(self, renamed: Mapping[str, str] | None = None) -> dict[str, Value]:
         """The Verilog at each of the module's ports: the standard names, or what they are `renamed` to."""
+        for own in self._inputs():
+            if not self.ports[own].width:
+                raise InputError(
+                    f"{self.key}: the input {own} of {self.prepared.name} is an unpacked array, or otherwise no "
+                    "vector of bits. Make it one, or wrap the module."
+                )
         spelt, drivers = renamed or {}, dict(self._drivers)
         for name, driver in self.module.tie.items():
             # A record's name stands for those of its fields that nothing else drives.

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -86,14 +88,14 @@ class UserCore:
     strobe_cycles: int = 0
     """Of a core without a valid: after how many clocks its result is taken."""
 
-    @property
+    @cached_property
     def samples(self) -> PortFormat:
         own = self.controller
         return PortFormat(
             own.sample_bits, own.sample_point, own.sample_signed, own.sample_padding_bits, own.channels
         )
 
-    @property
+    @cached_property
     def actions(self) -> PortFormat:
         own = self.controller
         return PortFormat(
@@ -182,12 +184,18 @@ class UserCore:
         module = import_user_module(model, "controller.model")
         try:
             answers = np.asarray(module.answers(given, self.controller))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(
                 f"controller.model = '{model}': its answers(samples, controller) failed "
                 f"({type(error).__name__}: {error}). Correct or define that function."
             ) from error
-        if answers.shape != given.shape or answers.dtype.kind not in "iufO":
+        # Words that are too wide for NumPy's arithmetic come as Python's own numbers.
+        if answers.dtype.kind not in "iuf" and not all(isinstance(each, Real) for each in answers.flat):
+            raise InputError(
+                f"controller.model = '{model}': answers() gave {answers.flat[:3].tolist()}. "
+                "Return a number for each word."
+            )
+        if answers.shape != given.shape:
             raise InputError(
                 f"controller.model = '{model}': answers() gave shape {answers.shape} for samples of shape "
                 f"{given.shape}. Return one word for each."

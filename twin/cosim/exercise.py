@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from twin.cosim.build import Simulator, build
 from twin.cosim.cores import UserCore, Words
 from twin.cosim.description import Bench, Role, TapPoint, joined, words_for
 from twin.cosim.design import Design
-from twin.cosim.events import DATA, TIME_FS, Events, Fate, fates_of, fills_of, points_of
+from twin.cosim.events import DATA, TIME_FS, WAKE, Events, Fate, fates_of, fills_of, points_of
 from twin.cosim.session import Session, Window, start
 from twin.models.errors import SimulationError
 from twin.models.part import Setup
@@ -158,10 +159,16 @@ class Exercise:
                 point.listener(joined([])._replace(times_fs=own[:, TIME_FS]))
 
     def _complaints(self, events: Events) -> Events:
-        fates, notices = fates_of(events), [n for n, point in enumerate(self.bench.points) if point.message]
-        return events[
-            ((fates >= Fate.UNKNOWN_DATA) & (fates < Fate.MORE_DATA)) | np.isin(points_of(events), notices)
-        ]
+        fates = fates_of(events)
+        breaks_a_rule = (fates >= Fate.UNKNOWN_DATA) & (fates < Fate.MORE_DATA)
+        return events[breaks_a_rule | self._is_a_notice[points_of(events)]]
+
+    @cached_property
+    def _is_a_notice(self) -> NDArray[np.bool_]:
+        """By the number of a point."""
+        table = np.zeros(WAKE + 1, bool)
+        table[: len(self.bench.points)] = [bool(point.message) for point in self.bench.points]
+        return table
 
     def _read(self, events: Events, steps: int) -> Played:
         points, is_main = points_of(events), fates_of(events) == Fate.ENTERS

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from twin.cosim.build import Simulator, lint_errors
 from twin.cosim.description import Value, instance, module_text
 from twin.cosim.design import BENCH_FOLDER, Design, keep_generated, merged
-from twin.cosim.sources import Sources, gathered, names_in
+from twin.cosim.sources import Sources, gathered, missing_top, names_in
 from twin.cosim.verilog import HdlPort, Instance, elaborated
 from twin.cosim.vhdl.ghdl import Translation, translated
 from twin.cosim.vhdl.interfaces import Entity, entity_of
@@ -62,9 +62,7 @@ def prepared(module: HdlModule, key: str, simulator: Simulator) -> Prepared:
     if hierarchy.has_syntax_errors or hierarchy.unknown_modules():
         lint_errors(design, simulator)
     if top is None:
-        raise InputError(
-            f"{key}.top: the sources have no module '{module.top}'. {suggest(module.top, hierarchy.modules)}"
-        )
+        raise missing_top(module.top, hierarchy.modules, key)
     for name in parameters.keys() - top.parameters.keys():
         raise InputError(
             f"{key}.parameters.{name}: {module.top} has no such parameter. {suggest(name, top.parameters)}"

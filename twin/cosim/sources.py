@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -19,7 +19,7 @@ from twin.cosim.design import (
     is_file,
     read,
 )
-from twin.models.errors import InputError
+from twin.models.errors import InputError, suggest
 from twin.models.hdl import HdlModule
 from twin.scenario import RingScenario, Scenario
 
@@ -134,7 +134,7 @@ def vhdl_code_of(text: bytes) -> str:
     )
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=MOST_FILES)
 def _names(text: bytes, is_vhdl: bool) -> Names:
     code = vhdl_code_of(text) if is_vhdl else code_of(text)
     strings = tuple(dict.fromkeys(re.findall(r'"([^"\n]{1,1000})"', code)))
@@ -206,7 +206,7 @@ def _add(found: Sources, file: SourceFile, key: str, lists: tuple[Path, ...]) ->
 
 def _file_list(found: Sources, path: Path, key: str) -> Iterator[tuple[Path, str]]:
     """As simulators read them, with paths that count from the list."""
-    text = re.sub(r"(?m)(^|\s)(//|#).*", "", read(path).decode(errors="surrogateescape"))
+    text = re.sub(r"(^|\s)(//|#)[^\r\n]*", "", read(path).decode(errors="surrogateescape"))
     text = os.path.expandvars(re.sub(r"\$\((\w+)\)", r"${\1}", text)).replace("\\", "/")
     try:
         words = iter(shlex.split(text))
@@ -221,7 +221,9 @@ def _file_list(found: Sources, path: Path, key: str) -> Iterator[tuple[Path, str
                 found.defines.setdefault(macro.partition("=")[0], macro.partition("=")[2] or 1)
         elif word == "-y":
             folder = path.parent / next(words, "")
-            yield from ((each, "") for each in sorted(folder.glob("*")) if each.suffix in VERILOG_SUFFIXES)
+            yield from (
+                (each, "") for each in sorted(folder.glob("*")) if each.suffix.lower() in VERILOG_SUFFIXES
+            )
         elif word in ("-f", "-F", "-v"):
             yield path.parent / next(words, ""), ""
         elif not word.startswith(("-", "+")):
@@ -260,11 +262,12 @@ def _needed(found: Sources, top: str, key: str) -> list[SourceFile]:
     for file in found.files:
         unique.setdefault((file.path, file.library), file)
     files = list(unique.values())
-    if not any(each.is_optional for each in files):
+    if files and not any(each.is_optional for each in files):
         return files
     holders: dict[str, list[SourceFile]] = {}
     for file in files:
-        for name in names_in(file).defined | names_in(file).completed:
+        names = names_in(file)
+        for name in names.defined | names.completed:
             holders.setdefault(name, []).append(file)
     needed: dict[SourceFile, None] = {}
     seen: set[SourceFile] = set()
@@ -281,22 +284,26 @@ def _needed(found: Sources, top: str, key: str) -> list[SourceFile]:
                         take(other)
             needed[file] = None
 
-    for file in [
-        *(each for each in files if not each.is_optional),
-        *_chosen(top.lower(), holders.get(top.lower(), []), key),
-    ]:
+    named = [each for each in files if not each.is_optional]
+    for file in [*named, *_chosen(top.lower(), holders.get(top.lower(), []), key)]:
         take(file)
+    if not needed:
+        raise missing_top(top, holders, key)
     return list(needed)
+
+
+def missing_top(top: str, modules: Collection[str], key: str) -> InputError:
+    remedy = suggest(top, modules) if modules else "They define none at all. Check `sources`."
+    return InputError(f"{key}.top: the sources have no module '{top}'. {remedy}")
 
 
 def _chosen(name: str, holders: list[SourceFile], key: str) -> Iterator[SourceFile]:
     """In each library, the first entry of the scenario that has the unit decides."""
     first: dict[str, SourceFile] = {}
     for file in holders:
-        if (
-            name not in names_in(file).defined
-            or (earlier := first.setdefault(file.library if file.is_vhdl else "", file)) is file
-        ):
+        holds_only_a_body = name not in names_in(file).defined
+        earlier = file if holds_only_a_body else first.setdefault(file.library if file.is_vhdl else "", file)
+        if earlier is file:
             yield file
         elif earlier.entry == file.entry and read(earlier.path) != read(file.path):
             raise InputError(

@@ -47,20 +47,28 @@ def mended(verilog: str, vhdl: str, prefix: str, foreign: Collection[str]) -> st
 
 def _module(body: str, defaults: dict[str, str]) -> str:
     body = _without_keywords_as_names(body)
+    # Constants are written as in VHDL, in quotes.
     body = re.sub(r'(?m)^((?!.*\[vhdl\]).*"[01XZxz]+".*)$', lambda line: _constants(line[1]), body)
     # A signal with an initial value is only a name for what drives it, which has that value too.
-    for name in re.findall(r"(\w+) = .*; // \(isignal\)", body):
-        body = re.sub(rf"(?m)^  reg ((?:\[[^\]]*\] )?{name};)", r"  wire \1", body)
+    signals = set(re.findall(r"(\w+) = .*; // \(isignal\)", body))
+    body = re.sub(
+        r"(?m)^  reg ((?:\[[^\]]*\] )?(\w+);)",
+        lambda reg: f"  wire {reg[1]}" if reg[2] in signals else reg[0],
+        body,
+    )
     body = re.sub(
         r"always @\*\s*(\w+ = .*;) // \(isignal\)\s*initial\s*\w+ <= .*;", r"assign \1 // (signal)", body
     )
+    # Initial values must be there before the first edge, and a memory's unknown bits start as zero.
     body = re.sub(r"(initial\s+\w+) <=", r"\1 =", body)
     body = re.sub(
         r"(?m)^( +\w+\[\d+\] = \d+'b)(\w+);", lambda word: f"{word[1]}{re.sub('[^1]', '0', word[2])};", body
     )
+    # A case lacks its `when others`.
     body = re.sub(
         r"(?s)(always @\*\s*case \(.*?\n)(.*?)( *endcase)", lambda case: _case(case, defaults), body
     )
+    # Shifts, `abs`, divisions and remainders have lost their signs.
     body = re.sub(r"(\$signed\([^;]*\)) >> ", r"\1 >>> ", body)
     body = re.sub(
         r"(\w+) <= std_logic_vector\(abs (\$signed\(.*\))\);", r"assign \1 = \2 < 0 ? -\2 : \2;", body
