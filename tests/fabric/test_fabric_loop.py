@@ -48,19 +48,38 @@ def test_the_loop_computes_what_the_core_does_alone():
     ("name", "slow"),
     [("betatron-hls", {"controller.reuse_factor": 100}), ("betatron-finn", {"controller.search": "serial"})],
 )
-def test_the_engines_agree_on_a_core_that_is_slower_than_the_beam(name, slow):
+def test_the_engines_agree_on_a_core_that_is_slower_than_the_beam(name, slow, assert_explained):
     scenario = twin.load(
         name, slow | {"episode.steps": 80, "gate.fifo_depth": 2, "controller.noise_sigma": 0.1}
     )
     compiled, event = (twin.run(scenario, engine) for engine in ("compiled", "event"))
     assert compiled.summary["dropped"] > 0
+    assert_explained(compiled.summary)
     assert compiled.record.counts == event.record.counts
     assert compiled.record.outcome == event.record.outcome
     np.testing.assert_array_equal(compiled.action, event.action)
     np.testing.assert_array_equal(compiled.applied_fs, event.applied_fs)
 
 
-def test_one_comparison_covers_all_targets(cli, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "nearly_late", "measured"),
+    [
+        ("betatron-hls", {"multiply_ns": 100}, {"latency_cycles": 60}),
+        ("betatron-finn", {"folding.layer1.pe": 2, "folding.layer1.simd": 1}, {"overhead_cycles": 0}),
+    ],
+)
+def test_a_go_never_rests_on_the_estimated_cycles(cli, name, nearly_late, measured):
+    def check(keys):
+        changes = [f"controller.{key}={value}" for key, value in keys.items()]
+        return cli("check", name, "--budget-s", "0", *(word for each in changes for word in ("--set", each)))
+
+    status, printed, _ = check(nearly_late)
+    assert status == 1
+    assert "a kick comes 1 turn later" in printed and f"give controller.{next(iter(measured))}" in printed
+    assert check(nearly_late | measured)[0] == 0
+
+
+def test_one_comparison_covers_all_targets(cli, tmp_path, assert_explained):
     words = [
         "--target",
         "all",
@@ -74,6 +93,7 @@ def test_one_comparison_covers_all_targets(cli, tmp_path):
     status, printed, _ = cli("infer", POLICY, *words, "--json")
     aie, hls, finn = json.loads(printed)["targets"].values()
     assert status == 0
+    assert_explained(json.loads(printed))
     assert aie["mean_error"] < hls["mean_error"] < finn["mean_error"]
     assert hls["latency_ns"] < finn["latency_ns"] < aie["latency_ns"]
     assert min(aie["tiles"], hls["dsp_estimate"], finn["lut_estimate"]) > 0
@@ -98,12 +118,13 @@ def test_a_target_that_cannot_take_the_network_does_not_hide_the_others(cli):
         (["tfc", "--target", "finn", "--set", "folding.dense0.pe=16"], "Folding search"),
     ],
 )
-def test_the_targets_write_outputs_and_reports(cli, tmp_path, words, heading):
+def test_the_targets_write_outputs_and_reports(cli, tmp_path, words, heading, assert_explained):
     status, printed, _ = cli(
         "infer", *words, "--output", tmp_path / "y.npy", "--out", tmp_path / "out", "--json"
     )
     summary = json.loads(printed)
     assert status == 0
+    assert_explained(summary)
     assert len(np.load(tmp_path / "y.npy")) == summary["samples"]
     assert all({"name", "kind", "cycles"} <= kernel.keys() for kernel in summary["kernels"])
     assert heading in (tmp_path / "out/report.html").read_text()

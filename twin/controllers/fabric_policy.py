@@ -1,5 +1,6 @@
 """What the two fabric controllers share: a shift register, a fixed-point network and the exploration noise."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,7 +10,8 @@ import numpy as np
 from twin.aie.arithmetic import ShiftRegister
 from twin.controllers.observation import on_the_register
 from twin.controllers.policy import Explorer, PolicyController, explore, observe
-from twin.models.block import Block, Word
+from twin.controllers.timing import remarks
+from twin.models.block import Block, Outcome, Word
 from twin.models.errors import InputError
 from twin.models.fabric.arithmetic import Arithmetic
 from twin.models.fabric.chain import check_size
@@ -22,40 +24,50 @@ from twin.models.timing import Stage
 REGISTER_CYCLES = 1
 
 
+class FabricCore(NamedTuple):
+    stages: list[Stage]
+    arithmetic: Arithmetic
+    outcome: Callable[[], Outcome]
+
+
 class FabricController(PolicyController):
-    def core(self, network: Network, setup: Setup) -> Block:
+    def core(self, network: Network, setup: Setup) -> FabricCore:
+        """For the `deployed_network`."""
         raise NotImplementedError
 
-    def build(self, setup: Setup) -> list[Block]:
+    def deployed_network(self, setup: Setup) -> Network:
+        """As it reads the shift register. It lacks the action's limits, which apply after the noise."""
         if not self.given_network(setup):
             weights = sum(inputs * outputs for inputs, outputs in pairwise(self.widths(setup)))
             check_size(f"controller.hidden = {list(self.hidden)}: the network", weights)
-        # The limits apply after the noise.
-        network = on_the_register(replace(self.policy(setup).network, action_limits=None), setup.sample_width)
-        return [self.core(network, setup)]
+        network = replace(self.policy(setup).network, action_limits=None)
+        try:
+            return on_the_register(network, setup.sample_width)
+        except InputError as error:
+            raise InputError(f"controller.weights = '{self.weights}': {error}") from None
 
-    def fabric_block(self, stages: list[Stage], arithmetic: Arithmetic, inputs: int, setup: Setup) -> Block:
-        if arithmetic.host_layers:
+    def build(self, setup: Setup) -> list[Block]:
+        network, policy = self.deployed_network(setup), self.policy(setup)
+        core = self.core(network, setup)
+        if on_host := core.arithmetic.host_layers:
             raise InputError(
-                f"controller.weights: layer '{arithmetic.host_layers[0].name}' would run on the host, which a loop "
+                f"controller.weights: layer '{on_host[0].name}' would run on the host, which a loop "
                 "does not have. Remove it."
             )
-        buffers = np.zeros(inputs), np.zeros(self.actions), np.zeros(self.actions, np.float32)
-        explorer = self.explorer(setup, self.policy(setup))
-        return self.block(
-            stages,
-            _infer,
-            _Core(
-                self.register_for(on_the_register(self.policy(setup).network, setup.sample_width), setup),
-                arithmetic.program,
-                explorer,
-                *buffers,
-            ),
-            setup.sample_width,
+        state = _State(
+            register=self.register_for(network, setup),
+            program=core.arithmetic.program,
+            explorer=self.explorer(setup, policy),
+            inputs=np.zeros(network.widths[0]),
+            outputs=np.zeros(self.actions),
+            recorded_outputs=np.zeros(self.actions, np.float32),
         )
+        block = self.block(core.stages, _infer, state, setup.sample_width)
+        block.outcome = lambda: {**core.outcome(), **remarks(policy.network.notes)}
+        return [block]
 
 
-class _Core(NamedTuple):
+class _State(NamedTuple):
     register: ShiftRegister
     program: Program
     explorer: Explorer
@@ -65,7 +77,7 @@ class _Core(NamedTuple):
 
 
 @inlined
-def _infer(core: _Core, turn: int, x: Word, y: Word) -> None:
+def _infer(core: _State, turn: int, x: Word, y: Word) -> None:
     newest = observe(core.register, x)
     for index in range(len(core.inputs)):
         core.inputs[index] = core.register.samples[newest + index]
