@@ -30,17 +30,19 @@ class GainSwitching(SlewLimited):
             raise InputError(
                 f"controller.amplitude_kv = {self.amplitude_kv:g}: the LLRF allows {full_scale_kv:g}. Lower it."
             )
-        if self.high_ms >= self.period_ms:
-            raise InputError(
-                f"controller.high_ms = {self.high_ms:g}: the voltage would never come down. "
-                f"Make it shorter than controller.period_ms = {self.period_ms:g}."
-            )
         action_ms = self.turns_per_action * setup.machine.turn_s * 1e3
+        high_actions, period_actions = round(self.high_ms / action_ms), round(self.period_ms / action_ms)
+        if not 0 < high_actions < period_actions:
+            raise InputError(
+                f"controller.high_ms = {self.high_ms:g}: in whole actions of {action_ms:.3g} ms, the voltage would "
+                f"never {'come down' if high_actions else 'go up'}. Give it from one action to one less than "
+                f"controller.period_ms = {self.period_ms:g}."
+            )
         core = Switch(
             registers=registers(),
             level=min(round(self.amplitude_kv / full_scale_kv * FULL_SCALE), FULL_SCALE - 1),
-            high_actions=round(self.high_ms / action_ms),
-            period_actions=max(1, round(self.period_ms / action_ms)),
+            high_actions=high_actions,
+            period_actions=period_actions,
             slew=self.slew_word(setup),
             samples_per_action=self.turns_per_action,
         )
