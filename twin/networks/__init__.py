@@ -36,7 +36,11 @@ def read_onnx(path: str | Path, unroll: bool = False) -> Network:
 def write_onnx(network: Network, path: str | Path) -> None:
     """Write a network with its normalisation and action limits as operators, so that any runtime acts alike.
 
-    write_onnx(read_policy("agent.zip"), "agent.onnx")
+        write_onnx(read_policy("agent.zip"), "agent.onnx")
+
+    Args:
+        network: As `read_policy` gives it. Of recurrent layers, only a GRU can be written.
+        path: The file. An earlier one is replaced only once the new one is whole.
     """
     from twin.networks.onnx_writer import write
 

@@ -29,6 +29,14 @@ class Events(NamedTuple):
 
 
 def synthetic_events(count: int, seed: int = 0) -> Events:
+    """Images of round showers on noise, with the truth about each.
+
+        images, present, offsets = synthetic_events(100, seed=1)
+
+    Args:
+        count: How many events.
+        seed: `train_detector` learns from those of its own seed, so test on another.
+    """
     generator = np.random.default_rng(seed)
     present = generator.random((count, CELLS, CELLS)) < _OCCUPANCY
     offsets = generator.uniform(-0.4, 0.4, (count, 2, CELLS, CELLS)) * CELL_TOWERS
@@ -42,7 +50,14 @@ def synthetic_events(count: int, seed: int = 0) -> Events:
 
 @on_one_thread()
 def train_detector(steps: int = 600, seed: int = 0) -> Network:
-    """Its output is (3, cells, cells): a score that is positive for a shower, then the two offsets."""
+    """A network whose output is (3, cells, cells): a score that is positive for a shower, then its two offsets.
+
+        network = train_detector(steps=300)
+
+    Args:
+        steps: Of Adam, each on 32 events.
+        seed: Of the events and the first weights.
+    """
     import torch
     from torch import nn
 
@@ -75,7 +90,14 @@ def train_detector(steps: int = 600, seed: int = 0) -> Network:
 
 
 def score(events: Events, outputs: Floats) -> dict[str, float]:
-    """The share of showers found, the share of detections that are showers, and their rms distance in towers."""
+    """The share of showers found, the share of detections that are showers, and their rms distance in towers.
+
+        print(score(events, Deployment(network).run(events.images)[0])["efficiency"])
+
+    Args:
+        events: From `synthetic_events`.
+        outputs: The detector's, for those events' images.
+    """
     detected = outputs[:, 0] > 0
     found = detected & events.present
     squares = np.square(outputs[:, 1:] - events.offsets).sum(1)[found]

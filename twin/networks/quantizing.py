@@ -6,15 +6,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from twin.models.errors import InputError
-from twin.models.forward import apply
+from twin.models.forward import Evaluation
 from twin.models.network import Conv, Dense, Floats, Grid, Layer, Network, Pool, Quantize, Reorder
 
 
 def quantized(network: Network, samples: ArrayLike, bits: int = 8) -> Network:
-    """Dense and convolution layers get integer weights, inputs and outputs, with room for these samples."""
+    """Dense and convolution layers get integer weights, inputs and outputs, with room for these samples.
+
+        in_int8 = quantized(train_detector(), synthetic_events(64).images)
+
+    Args:
+        network: In floating point.
+        samples: Typical inputs, along the first axis. Values beyond those that they cause will saturate.
+        bits: 8 or 16.
+    """
     if bits not in (8, 16):
         raise InputError(f"bits = {bits}: the kernels take integers of 8 or 16 bits. Give one of those.")
     batch = np.asarray(samples, np.float32).reshape(-1, *network.input_shape)
+    if not (batch.size and np.isfinite(batch).all()):
+        raise InputError("The samples are empty or not finite, so they give no ranges. Give typical inputs.")
+    evaluation = Evaluation()
     layers: list[Layer] = []
     grid: Grid | None = None
     for layer in network.all_layers():
@@ -23,12 +34,18 @@ def quantized(network: Network, samples: ArrayLike, bits: int = 8) -> Network:
                 layers.append(Quantize(grid := _covering(batch, bits), name=f"{layer.name} input"))
             layer = _on_grid(layer, grid, bits)
         layers.append(layer)
-        batch = apply(layer, batch)
+        batch = evaluation.apply(layer, batch)
         if isinstance(layer, Dense | Conv):
             layers.append(Quantize(grid := _covering(batch, bits), name=f"{layer.name} output"))
         elif not (isinstance(layer, Reorder) or (isinstance(layer, Pool) and layer.kind == "max")):
             grid = None
-    return Network(tuple(layers), sample_shape=network.input_shape, sequences=network.sequences)
+    return replace(
+        network,
+        layers=tuple(layers),
+        normalization=None,
+        action_limits=None,
+        sample_shape=network.input_shape,
+    )
 
 
 def _covering(values: Floats, bits: int) -> Grid:
