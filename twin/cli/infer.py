@@ -13,6 +13,7 @@ from twin.infer import TARGETS, Inference, infer
 from twin.infer.files import check_suffix, read_inputs, write_outputs
 from twin.models.errors import InputError
 from twin.output import claim_folder, replacing, write_text
+from twin.progress import progress_bar
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -48,8 +49,7 @@ def execute(arguments: Namespace) -> int:
         claim_folder(arguments.out)
     if output and not output.parent.is_dir():
         raise InputError(f"--output {output}: its folder does not exist. Make it first.")
-    with options.progress_bar(doing=f"Timing {arguments.model.name}"):
-        inference = infer(arguments.model, arguments.target, inputs, settings)
+    inference = infer(arguments.model, arguments.target, inputs, settings)
     if output:
         write_outputs(output, inference)
     if arguments.out:
@@ -63,9 +63,15 @@ def _settings(assignments: list[str]) -> dict[str, object]:
         return {}
     from twin.scenario.files import parse_assignments
 
-    return parse_assignments(assignments)
+    # Keys stay as they were typed, since only the target knows which of their parts are the names of layers.
+    return {
+        each.partition("=")[0].strip(): value
+        for each in assignments
+        for value in parse_assignments([each]).values()
+    }
 
 
+@progress_bar(doing="Writing the report")
 def _save(inference: Inference, folder: Path, title: str) -> None:
     from twin.results.page import render
     from twin.results.storage import creating

@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from twin.formatting import Summary
 from twin.models.errors import InputError, suggest
 from twin.models.settings import Settings
+from twin.progress import progress_bar
 
 if TYPE_CHECKING:
     from twin.results.page import Section
@@ -60,8 +61,16 @@ def infer(
         raise InputError(f"There is no target '{target}'. {suggest(target, TARGETS)}")
     module = import_module(f"twin.infer.{target}")
     options = _options(module.Options, target, settings) if settings else module.Options()
-    inference: Inference = module.infer(Path(model), None if inputs is None else np.asarray(inputs), options)
+    with progress_bar(doing=f"Timing {Path(model).name}"):
+        inference: Inference = module.infer(Path(model), _as_array(inputs), options)
     return inference
+
+
+def _as_array(inputs: ArrayLike | None) -> np.ndarray | None:
+    try:
+        return None if inputs is None else np.asarray(inputs)
+    except ValueError:
+        raise InputError("The inputs differ in length. Give every sample equally many values.") from None
 
 
 def _options(schema: type[Settings], target: str, settings: Mapping[str, object]) -> Settings:

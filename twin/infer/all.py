@@ -112,12 +112,14 @@ def infer(model: Path, inputs: np.ndarray | None, options: Options) -> Inference
         "targets": targets,
     }
 
+    table, findings = _side_by_side(targets), _findings(summary)
+
     def sections() -> "Sequence[Section]":
-        from twin.results.fabric_report import comparison_sections
+        from twin.infer.all_report import comparison_sections
 
-        return comparison_sections(summary, *_side_by_side(targets))
+        return comparison_sections(summary, findings, *table)
 
-    return Inference(exact, summary, _text(summary), sections)
+    return Inference(exact, summary, f"{table_text(*table)}\n\n{findings}", sections)
 
 
 def _ring(options: Options) -> RingScenario | None:
@@ -141,9 +143,8 @@ def _side_by_side(targets: dict[str, Summary]) -> tuple[list[str], list[list[obj
     return ["", *targets], [list(column) for column in zip(quantities, *rows, strict=True)]
 
 
-def _text(summary: Summary) -> str:
-    lines = [table_text(*_side_by_side(summary["targets"])), ""]
-    lines += summary["notes"]
+def _findings(summary: Summary) -> str:
+    lines = list(summary["notes"])
     lines += [f"Not on {target}: {reason}" for target, reason in summary["refused"].items()]
     if (free := summary.get("without_feedback", {}).get("damping_rate_per_turn")) is not None:
         lines.append(f"Without feedback the beam damps at {free:.3g} per turn.")

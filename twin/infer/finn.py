@@ -22,6 +22,8 @@ from twin.networks.samples import as_the_model_gives, samples_for
 if TYPE_CHECKING:
     from twin.results.page import Section
 
+_MOST_LISTED = 12
+
 
 class Options(FinnSettings):
     clock_mhz: float = Field(200.0, ge=0.1, le=2000)
@@ -77,6 +79,11 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
     return Inference(outputs, summary, text, sections)
 
 
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
+
+
 def _findings(summary: Summary, limit: str, options: Options) -> list[str]:
     lines = [
         f"Streamed at {options.clock_mhz:g} MHz: latency {summary['latency_ns'] / 1000:g} us, interval "
@@ -84,8 +91,8 @@ def _findings(summary: Summary, limit: str, options: Options) -> list[str]:
         f"of {options.deadline_us:g} us.",
         f"Expected cycles, summed over the units: {summary['expected_cycles']:,}.",
         f"Bottleneck: {limit}.",
-        f"{summary['lut_estimate']:,} LUTs and {summary['weight_bits']:,} bits of weights. "
-        f"Boards that hold them: {', '.join(summary['boards_holding_estimate']) or 'none'}.",
+        f"At least {summary['lut_estimate']:,} LUTs, and {summary['weight_bits']:,} bits of weights. "
+        f"Boards with as many: {', '.join(summary['boards_holding_estimate']) or 'none'}.",
         f"Against floating point on {summary['samples']:,} samples: mean error "
         f"{summary['error']['mean']:.3g}, largest {summary['error']['max']:.3g}.",
     ]
@@ -95,7 +102,7 @@ def _findings(summary: Summary, limit: str, options: Options) -> list[str]:
         weight_bits, activation_bits = options.widths_in_bits()
         lines.append(
             f"Quantised here, to {weight_bits}-bit weights and {activation_bits}-bit activations whose ranges are "
-            f"those of these samples: {', '.join(summary['quantised_here'])}."
+            f"those of these samples: {_listed(summary['quantised_here'])}."
         )
     if summary["on_host"]:
         lines.append(f"Left to the host, in floating point: {', '.join(summary['on_host'])}.")
