@@ -15,7 +15,8 @@ def cameras():
     return twin.run(twin.load("cameras", {"episode.steps": 4})).summary
 
 
-def test_the_cameras_full_images_are_a_no_go_and_the_window_is_why(cameras):
+def test_the_cameras_full_images_are_a_no_go_and_the_window_is_why(cameras, assert_explained):
+    assert_explained(cameras)
     assert cameras["left_after_transfer_us"] == pytest.approx(71.4, abs=0.05)
     assert not cameras["in_time"]
     assert cameras["bottleneck"] == {"name": "conv0/window", "cycles": 3 * 90 + 88 * 88 * 9}
@@ -39,7 +40,9 @@ def test_check_says_no_go_with_the_reason_and_go_for_small_images(cli):
     status, printed, _ = cli("check", "cameras")
     assert status == 1
     assert "conv0/window" in printed and "--set pipeline.image_pixels=" in printed
-    assert cli("check", "cameras", "--set", "pipeline.image_pixels=32")[0] == 0
+    status, printed, _ = cli("check", "cameras", "--set", "pipeline.image_pixels=32")
+    assert status == 0
+    assert "not judged: what a synthesis makes of them" in printed
 
 
 def test_a_link_too_slow_for_the_period_drops_images():
@@ -72,9 +75,10 @@ def test_the_engines_agree(name, changes):
     np.testing.assert_array_equal(compiled.action, event.action)
 
 
-def test_the_tiny_encoder_compresses_episodes_that_it_has_not_seen(cli, tmp_path):
+def test_the_tiny_encoder_compresses_episodes_that_it_has_not_seen(cli, tmp_path, assert_explained):
     status, printed, _ = cli("run", "baler", "--json", "--out", tmp_path / "run")
     summary = json.loads(printed)
+    assert_explained(summary)
     assert (status, summary["dropped"], summary["compression_ratio"]) == (0, 0, 4)
     assert summary["reconstruction_rms_lsb"] < 0.1 * summary["signal_rms_lsb"]
     assert summary["reconstruction_rms_lsb"] == pytest.approx(

@@ -39,6 +39,7 @@ class Baler(PipelineKind, HlsSettings):
     """A step is 20 turns of one bunch, which become 5 codes. The autoencoder is trained before the run."""
 
     analysis = "twin.pipelines.baler.analysis:BalerAnalysis"
+    criteria = "twin.pipelines.baler.analysis:BalerCriteria"
 
     size: Literal["large", "reduced", "tiny"] = "tiny"
     """Which of the three autoencoders."""

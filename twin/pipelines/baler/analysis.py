@@ -11,8 +11,10 @@ from twin.models.hardware.kapture import BITS, MID_CODE
 from twin.models.network import Floats
 from twin.pipelines.baler import CODES, SAMPLES, Baler
 from twin.results.analysis import Analysis
+from twin.results.criteria import Criteria, Reading
 from twin.results.page import Section
 from twin.results.running import Run
+from twin.scenario import Scenario
 
 _MOST_VECTORS = 2**16
 """Only so many are decoded."""
@@ -55,6 +57,28 @@ class BalerAnalysis(Analysis):
         from twin.pipelines.baler import report
 
         return report.sections(run)
+
+
+class BalerCriteria(Criteria):
+    def scope(self, scenario: Scenario) -> tuple[str, str]:
+        return (
+            "the stream through the encoder, and its codes",
+            "what a synthesis makes of its cycles and size",
+        )
+
+    def outcome(self, run: Run) -> str:
+        summary = run.summary
+        return (
+            f"The codes are {summary['compression_ratio']:.3g} times smaller than the samples, and decode to within "
+            f"{summary['reconstruction_rms_lsb']:.0f} LSB rms of a signal of {summary['signal_rms_lsb']:,.0f}."
+        )
+
+    def readings(self, run: Run) -> list[Reading]:
+        return [
+            Reading("Freed on the link", run.summary["freed_mbit_per_s"], "Mbit/s"),
+            Reading("Estimated DSP slices", run.summary["dsp_estimate"]),
+            *super().readings(run),
+        ]
 
 
 def sent_and_decoded(run: Run) -> tuple[Floats, Floats]:

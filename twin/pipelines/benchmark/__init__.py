@@ -38,6 +38,7 @@ class Benchmark(PipelineKind):
     """A step is one vector of random values, sent at a word each fabric cycle. A held-up source waits."""
 
     analysis = "twin.pipelines.benchmark.analysis:BenchmarkAnalysis"
+    criteria = "twin.pipelines.benchmark.analysis:BenchmarkCriteria"
 
     model: FileName | None = None
     """An ONNX file or a Stable-Baselines3 zip. Without one, the graph is a single dot product."""

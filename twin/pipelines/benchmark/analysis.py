@@ -3,6 +3,7 @@
 from twin.formatting import Summary
 from twin.pipelines.benchmark import Benchmark
 from twin.results.analysis import Analysis
+from twin.results.criteria import Criteria, Reading
 from twin.results.page import Section
 from twin.results.running import Run
 
@@ -35,3 +36,16 @@ class BenchmarkAnalysis(Analysis):
         from twin.pipelines.benchmark import report
 
         return report.sections(run)
+
+
+class BenchmarkCriteria(Criteria):
+    def outcome(self, run: Run) -> str:
+        summary = run.summary
+        return (
+            f"The graph {'keeps' if summary['keeps_up'] else 'does not keep'} up with "
+            f"{summary['offered_rate_mhz']:.3g} MHz, and a vector takes up to "
+            f"{summary['timestamped_latency_ns']['max']:,.0f} ns in it."
+        )
+
+    def readings(self, run: Run) -> list[Reading]:
+        return [Reading("Highest rate", run.summary["highest_rate_mhz"], "MHz"), *super().readings(run)]

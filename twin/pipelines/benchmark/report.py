@@ -46,12 +46,11 @@ def sections(run: Run) -> list[Section]:
     axes.axvline(run.summary["offered_rate_mhz"], color="C1", linestyle=":", label="this run")
     axes.set(xlabel="offered rate (MHz)", ylabel=f"latency of vector {len(vectors)} (ns)")
     axes.legend()
-    explanation = run.summary.get("advice", ["Above the graph's rate, vectors wait in its FIFOs."])
     return [
         Section(
             "Timestamps",
             "Latency runs from a vector's first word being accepted to the end of its result.",
             [timestamps],
         ),
-        Section("Latency and rate", "\n".join(explanation), [sweep]),
+        Section("Latency and rate", "Above the graph's rate, vectors wait in its FIFOs.", [sweep]),
     ]

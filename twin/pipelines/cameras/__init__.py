@@ -4,7 +4,9 @@ Only the timing is simulated. It does not depend on what the images show, so the
 """
 
 import math
+from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +26,7 @@ from twin.models.part import Fabric, Setup, register
 from twin.models.settings import FileName
 from twin.models.timing import Source, Stage, delay, fifo
 from twin.networks.bundled import read_network
+from twin.networks.files import FileVersions, file_versions
 from twin.networks.samples import samples_for
 from twin.scenario.schema import PipelineKind
 
@@ -36,6 +39,7 @@ class Cameras(PipelineKind, FinnSettings):
     """All cameras are triggered together, each has its own link, and the network starts on whole images."""
 
     analysis = "twin.pipelines.cameras.analysis:CamerasAnalysis"
+    criteria = "twin.pipelines.cameras.analysis:CamerasCriteria"
 
     period_us: float = Field(100.0, ge=0.1, le=1e6)
     """Between triggers. It is also the deadline for the result."""
@@ -80,8 +84,8 @@ class Cameras(PipelineKind, FinnSettings):
         return left_ns * (1 - fabric.tolerance_ppm / 1e6) - _HANDOVER_CYCLES * 1000 / fabric.clock_mhz
 
     def accelerator(self, fabric: Fabric) -> Streamed:
-        design = self.dataflow()
-        return search(design, fabric.clock_mhz, self.budget_ns(design, fabric), self.frames)
+        versions = file_versions(Path(self.model)) if self.model else ()
+        return _searched(_Design(self.model_dump_json(), versions, fabric, self))
 
     def loop(self, setup: Setup) -> Loop:
         design, fabric = self.accelerator(setup.fabric).design, setup.fabric_clock
@@ -121,6 +125,22 @@ class Cameras(PipelineKind, FinnSettings):
             )
         layers, _ = quantised(network, self.widths_in_bits(), samples_for(network, None))
         return build_dataflow(layers, network.input_shape, self)
+
+
+@dataclass(frozen=True)
+class _Design:
+    """The key of a search, which the loop, the summary and the report all need."""
+
+    settings: str
+    versions: FileVersions
+    fabric: Fabric
+    cameras: Cameras = field(compare=False)
+
+
+@lru_cache(maxsize=32)
+def _searched(given: _Design) -> Streamed:
+    cameras, fabric, design = given.cameras, given.fabric, given.cameras.dataflow()
+    return search(design, fabric.clock_mhz, cameras.budget_ns(design, fabric), cameras.frames)
 
 
 @inlined

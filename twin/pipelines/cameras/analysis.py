@@ -3,6 +3,7 @@
 from bisect import bisect_left
 
 from twin.formatting import Summary
+from twin.models.activity import busy
 from twin.models.fabric.streaming import (
     NEARLY_FASTEST,
     Streamed,
@@ -15,8 +16,10 @@ from twin.models.fabric.topologies import FINN_INPUTS, SMALLEST_CNV_PIXELS
 from twin.models.part import Fabric
 from twin.pipelines.cameras import Cameras
 from twin.results.analysis import Analysis
+from twin.results.criteria import Criteria, Reading
 from twin.results.page import Section
 from twin.results.running import Run
+from twin.scenario import Scenario
 
 
 class CamerasAnalysis(Analysis):
@@ -39,7 +42,7 @@ class CamerasAnalysis(Analysis):
             summary["passing"] = [changes for changes, _ in remedies]
             summary["advice"] = [_cause(cameras, streamed, in_time)] + [
                 f"It passes with {' '.join(f'--set {key}={value}' for key, value in changes.items())}: the "
-                f"network then takes {passing.latency_ns / 1000:.1f} us, and is estimated to fit a "
+                f"network then takes {passing.latency_ns / 1000:.1f} us, and needs at least a "
                 f"{boards_holding(passing.design)[0]}."
                 for changes, passing in remedies
             ]
@@ -51,13 +54,39 @@ class CamerasAnalysis(Analysis):
         return report.sections(run)
 
 
+class CamerasCriteria(Criteria):
+    def scope(self, scenario: Scenario) -> tuple[str, str]:
+        return (
+            "the timing of the stream, with the accelerator's estimated cycles and the least LUTs it can have",
+            "what a synthesis makes of them, and the network's results",
+        )
+
+    def outcome(self, run: Run) -> str:
+        if run.summary["in_time"]:
+            return f"Every result is in time, with {run.summary['spare_us']:.3g} µs to spare."
+        period_us = run.setup.table("pipeline", Cameras).period_us
+        return f"Not every result arrives within the period of {period_us:g} µs."
+
+    def readings(self, run: Run) -> list[Reading]:
+        return [
+            Reading("An image's transfer", run.summary["transfer_us"], "µs"),
+            Reading("The network", run.summary["network_us"], "µs"),
+            Reading("LUTs, at least", run.summary["lut_estimate"]),
+            *super().readings(run),
+        ]
+
+
 def _cause(cameras: Cameras, streamed: Streamed, in_time: bool) -> str:
     if in_time:
         return f"The folding that is in time needs an estimated {streamed.design.luts:,} LUTs, which no board has."
     left_us = cameras.period_us - cameras.transfer_ns / 1000
     if left_us <= 0:
         return f"An image takes {cameras.transfer_ns / 1000:.1f} us to arrive, more than the whole period."
-    searched = "" if cameras.search == "serial" else f", within {NEARLY_FASTEST - 1:.0%} of its fastest"
+    searched = (
+        ""
+        if cameras.search in ("serial", "parallel")
+        else f", within {NEARLY_FASTEST - 1:.0%} of its fastest"
+    )
     return (
         f"The network takes {streamed.latency_ns / 1000:.1f} us for {cameras.frames} x {cameras.image_pixels} x "
         f"{cameras.image_pixels} pixels{searched}, but the transfer leaves "
@@ -65,6 +94,7 @@ def _cause(cameras: Cameras, streamed: Streamed, in_time: bool) -> str:
     )
 
 
+@busy("trying smaller designs")
 def _remedies(cameras: Cameras, fabric: Fabric) -> list[tuple[Summary, Streamed]]:
     """The largest images, the other way to feed them, and the other topologies; each one simulated."""
 

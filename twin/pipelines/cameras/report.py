@@ -15,9 +15,7 @@ def sections(run: Run) -> list[Section]:
     axes.axvline(cameras.period_us, color="black", linestyle="--", label="deadline")
     axes.set(xlabel="time after the trigger (µs)", yticks=[])
     figure.legend(loc="outside right upper")
-    text = "\n".join(
-        summary.get("advice", [f"The result is in time, with {summary['spare_us']:.1f} us to spare."])
-    )
+    text = "The images must arrive and pass the network before the next trigger."
     budget_us = cameras.budget_ns(design, fabric) / 1000
     return [
         Section("One period", text, [figure]),
