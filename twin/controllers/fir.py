@@ -64,10 +64,8 @@ class FirFilter(Controller):
         """The coefficients in use, before the gain."""
         if self.coefficients:
             return np.array(self.coefficients, np.float32)
-        angles = 2 * np.pi * self.frequency * np.arange(self.length) / self.length + np.radians(
-            self.phase_deg
-        )
-        response: Floats = np.sin(angles).astype(np.float32)
+        angles = 2 * np.pi * self.frequency * np.arange(self.length) / self.length
+        response: Floats = np.sin(angles + np.radians(self.phase_deg)).astype(np.float32)
         return response
 
     def build(self, setup: Setup) -> list[Block]:

@@ -102,16 +102,8 @@ class Resampling(Settings):
         if sinusoid:
             per_khz = 2e3 * math.pi * setup.machine.turn_s * self.decimation / words
             carrier = _Carrier(np.zeros(1), self.carrier_khz * per_khz, self.carrier_span_khz * per_khz)
-            return [
-                Block(
-                    "interpolator",
-                    [stage],
-                    _oscillate,
-                    carrier,
-                    takes=vector("action", FULL_SCALE, 2),
-                    gives=ACTION,
-                )
-            ]
+            steering = vector("action", FULL_SCALE, 2)
+            return [Block("interpolator", [stage], _oscillate, carrier, takes=steering, gives=ACTION)]
         coefficients = _rows(low_pass(taps, self.cutoff / words).reshape(-1, words).T)
         state = _Polyphase(shift_register(coefficients.shape[1]), coefficients, np.zeros(1, np.int64), words)
         return [Block("interpolator", [stage], _interpolate, state, takes=ACTION, gives=ACTION)]
@@ -178,7 +170,6 @@ def _interpolate(state: _Polyphase, turn: int, x: Word, y: Word) -> None:
 
 @inlined
 def _oscillate(carrier: _Carrier, turn: int, x: Word, y: Word) -> None:
-    carrier.phase_rad[0] = (carrier.phase_rad[0] + carrier.advance_rad + carrier.span_rad * x[1]) % (
-        2 * math.pi
-    )
+    advanced_rad = carrier.phase_rad[0] + carrier.advance_rad + carrier.span_rad * x[1]
+    carrier.phase_rad[0] = advanced_rad % math.tau
     y[0] = np.float32(x[0] * math.sin(carrier.phase_rad[0]))

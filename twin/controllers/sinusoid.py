@@ -52,15 +52,11 @@ class Sinusoid(Modulator):
                 raise InputError(
                     f"controller.{key} = {getattr(self, key):g}: the LLRF allows {limit:g}. Lower it."
                 )
+        shares = self.amplitude_kv / limits["amplitude_kv"], self.phase_deg / limits["phase_deg"]
         core = Synthesiser(
             phases=np.zeros(2, np.int64),
             increments=np.full(2, round(self.frequency_khz / action_khz * 2**PHASE_BITS)),
-            amplitudes=np.array(
-                [
-                    round(getattr(self, key) / limits[key] * FULL_SCALE)
-                    for key in ("amplitude_kv", "phase_deg")
-                ]
-            ),
+            amplitudes=np.array([round(share * FULL_SCALE) for share in shares]),
             table=SINE_TABLE,
             registers=registers(),
             samples_per_action=self.turns_per_action,
