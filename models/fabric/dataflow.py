@@ -13,7 +13,7 @@ from twin.models.clock import Clock
 from twin.models.errors import InputError
 from twin.models.fabric.hls_cost import divisors
 from twin.models.fabric.hls_settings import check_layer_names
-from twin.models.fabric.units import Fold, Folding, MatrixVector, Unit, units_of
+from twin.models.fabric.units import Fold, Folding, MatrixVector, StreamingUnit, units_of
 from twin.models.network import Layer, Shape
 from twin.models.settings import Depth, Settings
 from twin.models.timing import Stage, decimation, fifo
@@ -46,7 +46,7 @@ class FinnSettings(Settings):
 
 @dataclass(frozen=True)
 class Dataflow:
-    units: list[Unit]
+    units: list[StreamingUnit]
     settings: FinnSettings
     folding: Folding
 
@@ -54,7 +54,7 @@ class Dataflow:
     def output_values(self) -> int:
         return self.units[-1].results
 
-    def cycles(self, unit: Unit) -> int:
+    def cycles(self, unit: StreamingUnit) -> int:
         return unit.cycles(self.folding[unit.layer])
 
     @property
@@ -63,7 +63,7 @@ class Dataflow:
         return sum(map(self.cycles, self.units))
 
     @property
-    def bottleneck(self) -> Unit:
+    def bottleneck(self) -> StreamingUnit:
         return max(self.units, key=self.cycles)
 
     @property
@@ -83,7 +83,7 @@ class Dataflow:
         least = {unit.layer: Fold(simd=_least_simd(unit)) for unit in self.units}
         return replace(self, folding=least | {layer: self.folding[layer] for layer in self.settings.folding})
 
-    def faster(self, unit: Unit, fold: Fold | None = None) -> Fold | None:
+    def faster(self, unit: StreamingUnit, fold: Fold | None = None) -> Fold | None:
         """A unit's fold with PE or SIMD doubled, or raised to the next legal value; None if neither can grow."""
         fold = fold or self.folding[unit.layer]
         for parameter in sorted(unit.parameters, reverse=self.settings.search != "pe_first"):
@@ -93,7 +93,7 @@ class Dataflow:
                 return fold.model_copy(update={parameter: raised})
         return None
 
-    def explore(self) -> "Exploration":
+    def explore(self) -> "FoldingSequence":
         """This folding and ever faster ones: each speeds up the slowest unit that still can."""
         folding, changes = dict(self.folding), []
         slowest_first = [(-self.cycles(unit), number) for number, unit in enumerate(self.units)]
@@ -108,9 +108,9 @@ class Dataflow:
                 folding[unit.layer] = fold
                 changes.append((unit.layer, fold))
             heapq.heappush(slowest_first, (-unit.cycles(folding[unit.layer]), number))
-        return Exploration(self, changes)
+        return FoldingSequence(self, changes)
 
-    def longest_path(self) -> list[Unit]:
+    def longest_path(self) -> list[StreamingUnit]:
         """From the input to the last unit. At each join it takes the branch with more cycles."""
         totals: list[int] = []
         for unit in self.units:
@@ -143,7 +143,7 @@ class Dataflow:
 
 
 @dataclass(frozen=True)
-class Exploration:
+class FoldingSequence:
     """A sequence of designs. It holds only their changes, as a deep network has many thousands."""
 
     start: Dataflow
@@ -182,7 +182,7 @@ def build_dataflow(layers: tuple[Layer, ...], input_shape: Shape, settings: Finn
     return Dataflow(units, settings, folding)
 
 
-def _least_simd(unit: Unit) -> int:
+def _least_simd(unit: StreamingUnit) -> int:
     if legal := [each for each in divisors(unit.extent("simd")) if each >= unit.least_simd]:
         return legal[0]
     raise InputError(
@@ -191,7 +191,7 @@ def _least_simd(unit: Unit) -> int:
     )
 
 
-def _check_fold(unit: Unit, fold: Fold) -> None:
+def _check_fold(unit: StreamingUnit, fold: Fold) -> None:
     for parameter, counted in (("pe", "outputs"), ("simd", "inputs")):
         value, extent = getattr(fold, parameter), unit.extent(parameter)
         if value > 1 and parameter not in unit.parameters:

@@ -11,7 +11,7 @@ from twin.models.fabric.arithmetic import Arithmetic
 from twin.models.fabric.chain import plain_layers, unbuildable
 from twin.models.fabric.fixed import WRAP, Cast
 from twin.models.fabric.hls_activations import add_activation, add_clip, add_quantiser, add_thresholds
-from twin.models.fabric.hls_cost import Kernel
+from twin.models.fabric.hls_cost import LayerCost
 from twin.models.fabric.hls_datapath import Datapath
 from twin.models.fabric.hls_layers import add_join, add_layer_norm, add_matrix, add_pool, add_scale
 from twin.models.fabric.hls_settings import HlsSettings, check_layer_names
@@ -26,7 +26,7 @@ class HlsCore:
     arithmetic: Arithmetic
     owners: list[str]
     """The layer of each step of the program."""
-    kernels: list[Kernel]
+    kernels: list[LayerCost]
 
     def latency_cycles(self, clock_mhz: float) -> int:
         done: dict[str, int] = {}

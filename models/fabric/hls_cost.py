@@ -14,7 +14,7 @@ _DSP_PORT_BITS = (27, 19)
 
 
 @dataclass(frozen=True)
-class Kernel:
+class LayerCost:
     name: str
     kind: str
     result: str

@@ -9,7 +9,7 @@ from twin.models.errors import InputError
 from twin.models.fabric import program
 from twin.models.fabric.assembler import Assembler
 from twin.models.fabric.fixed import GUARD_BITS, Cast, Format, Integers
-from twin.models.fabric.hls_cost import Kernel
+from twin.models.fabric.hls_cost import LayerCost
 from twin.models.fabric.hls_settings import Formats, HlsSettings
 from twin.models.network import (
     Floats,
@@ -28,7 +28,7 @@ class Datapath:
     def __init__(self, network: Network, settings: HlsSettings) -> None:
         self.settings = settings
         self.code = Assembler()
-        self.kernels: dict[str, Kernel] = {}
+        self.kernels: dict[str, LayerCost] = {}
         self.name = "input"
         self.formats: Formats = settings.formats(self.name)
         self.format = self.formats.result
@@ -45,7 +45,7 @@ class Datapath:
 
     def cost(self, kind: str, **cost: int) -> None:
         """An activation shares its layer's name, and adds to that layer's delay and size."""
-        kernel = Kernel(self.name, kind, str(self.formats.result), after=self.after, **cost)
+        kernel = LayerCost(self.name, kind, str(self.formats.result), after=self.after, **cost)
         if before := self.kernels.get(self.name):
             kernel = replace(
                 before,

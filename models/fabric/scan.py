@@ -16,7 +16,7 @@ from twin.models.network import Floats, Network
 _MOST_BITS = 32
 
 
-class Point(NamedTuple):
+class ScanPoint(NamedTuple):
     """Ordered by cost."""
 
     dsp_estimate: int
@@ -30,13 +30,13 @@ class Point(NamedTuple):
 class Scan:
     integer_bits: Sequence[int]
     fraction_bits: Sequence[int]
-    points: list[list[Point | None]]
+    points: list[list[ScanPoint | None]]
     """By integer bits, then fraction bits. None where the format cannot hold the weights, or is too wide."""
 
     def map_of(self, quantity: str) -> Reals:
         return np.array([[getattr(point, quantity, np.nan) for point in row] for row in self.points], float)
 
-    def cheapest(self, tolerance: float) -> Point | None:
+    def cheapest(self, tolerance: float) -> ScanPoint | None:
         """With the fewest DSP slices, then the fewest bits, among those whose mean error is tolerated."""
         points = (point for row in self.points for point in row if point)
         return min((point for point in points if point.mean_error <= tolerance), default=None)
@@ -52,7 +52,7 @@ def scan_precision(
     """The modes, the reuse and the layers that have types of their own stay as in `settings`."""
     exact = forward(network, samples)
 
-    def point(integer: int, fraction: int) -> Point | None:
+    def point(integer: int, fraction: int) -> ScanPoint | None:
         if not 1 <= integer + fraction <= _MOST_BITS:
             return None
         varied = settings.model_copy(update={"bits": integer + fraction, "integer_bits": integer})
@@ -61,6 +61,6 @@ def scan_precision(
         except FormatError:
             return None
         error = float(np.abs(core.arithmetic.run(samples) - exact).mean())
-        return Point(core.dsp, integer + fraction, error, integer, str(varied.default_format))
+        return ScanPoint(core.dsp, integer + fraction, error, integer, str(varied.default_format))
 
     return Scan(integer_bits, fraction_bits, [[point(i, f) for f in fraction_bits] for i in integer_bits])

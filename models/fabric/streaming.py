@@ -9,7 +9,7 @@ from twin.models.clock import FS_PER_NS, Clock, period_fs
 from twin.models.errors import InputError
 from twin.models.fabric.boards import BOARDS, lut_share
 from twin.models.fabric.dataflow import Dataflow
-from twin.models.fabric.units import MatrixVector, Unit
+from twin.models.fabric.units import MatrixVector, StreamingUnit
 from twin.models.graph import TIME, Counts, Graph
 from twin.models.scheduling.schedule import Schedule
 from twin.models.timing import Source
@@ -147,7 +147,7 @@ def describe(design: Dataflow) -> dict[str, object]:
     }
 
 
-def _describe_unit(design: Dataflow, unit: Unit) -> dict[str, object]:
+def _describe_unit(design: Dataflow, unit: StreamingUnit) -> dict[str, object]:
     fold = design.folding[unit.layer]
     described: dict[str, object] = {"name": unit.name, "kind": unit.kind, "cycles": design.cycles(unit)}
     described |= fold.model_dump(include=set(unit.parameters))

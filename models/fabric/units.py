@@ -36,7 +36,7 @@ Folding = Mapping[str, Fold]
 
 
 @dataclass(frozen=True)
-class Unit:
+class StreamingUnit:
     kind: ClassVar[str]
     parameters: ClassVar[tuple[str, ...]] = ()
     """Those of its layer's fold that make it faster."""
@@ -86,7 +86,7 @@ class Unit:
 
 
 @dataclass(frozen=True)
-class Thresholding(Unit):
+class Thresholding(StreamingUnit):
     kind = "thresholds"
     parameters = ("pe",)
 
@@ -105,7 +105,7 @@ class Joining(Thresholding):
 
 
 @dataclass(frozen=True)
-class Padding(Unit):
+class Padding(StreamingUnit):
     kind = "padding"
     parameters = ("simd",)
     padding: tuple[int, int, int, int]
@@ -123,7 +123,7 @@ class Padding(Unit):
 
 
 @dataclass(frozen=True)
-class _Scanning(Unit):
+class _Scanning(StreamingUnit):
     window: Shape
     stride: Shape
     output_size: Shape
@@ -181,7 +181,7 @@ class Pooling(_Scanning):
 
 
 @dataclass(frozen=True)
-class MatrixVector(Unit):
+class MatrixVector(StreamingUnit):
     """Reads a vector while it sums the first PE outputs, and sums the others from its own copy."""
 
     kind = "matrix"
@@ -223,16 +223,16 @@ class MatrixVector(Unit):
         return round(1.1 * self.activation_bits * self.weight_bits * fold.pe * fold.simd + 300)
 
 
-def units_of(layers: tuple[Layer, ...], shape: Shape) -> list[Unit]:
+def units_of(layers: tuple[Layer, ...], shape: Shape) -> list[StreamingUnit]:
     """A quantiser after a matrix is part of that unit. Reordering is free, as it moves into the weights."""
-    units: list[Unit] = []
+    units: list[StreamingUnit] = []
     bits, open_matrix = 32, False
     feeding: tuple[int, ...] = ()
     kept: dict[int, tuple[int, tuple[int, ...]]] = {}
     for layer in layers:
         after = layer.output_shape(shape)
         image = _as_image(shape)
-        new: list[Unit] = []
+        new: list[StreamingUnit] = []
         if isinstance(layer, Quantize | MultiThreshold):
             bits = layer.grid.bits if isinstance(layer, Quantize) else layer.bits
             new = [] if open_matrix else [Thresholding(layer.name, image)]
@@ -261,9 +261,11 @@ def _as_image(shape: Shape) -> Shape:
     return shape if len(shape) == 3 else (math.prod(shape), 1, 1)
 
 
-def _matrix_units(layer: Dense | Conv, image: Shape, after: Shape, activation_bits: int) -> list[Unit]:
+def _matrix_units(
+    layer: Dense | Conv, image: Shape, after: Shape, activation_bits: int
+) -> list[StreamingUnit]:
     assert layer.weight_grid is not None
-    units: list[Unit] = []
+    units: list[StreamingUnit] = []
     inputs, pixels = layer.weights[0].size, math.prod(after[1:])
     if isinstance(layer, Conv):
         if any(layer.padding):

@@ -63,7 +63,7 @@ class Synthesiser(NamedTuple):
     samples_per_action: int
 
 
-class Switch(NamedTuple):
+class GainSwitch(NamedTuple):
     registers: Integers
     level: int
     high_actions: int
@@ -127,7 +127,7 @@ def synthesise(core: Synthesiser, turn: int, x: Word, y: Word) -> None:
 
 
 @inlined
-def switch(core: Switch, turn: int, x: Word, y: Word) -> None:
+def switch(core: GainSwitch, turn: int, x: Word, y: Word) -> None:
     held = core.registers
     if _action_due(held, core.samples_per_action):
         high = (held[_SEEN] // core.samples_per_action - 1) % core.period_actions < core.high_actions

@@ -8,7 +8,7 @@ from twin.controllers.proportional import SlewLimited, stage
 from twin.models.actuators.llrf import Llrf
 from twin.models.block import Block
 from twin.models.errors import InputError
-from twin.models.hardware.slow_feedback import FULL_SCALE, Switch, registers, switch
+from twin.models.hardware.slow_feedback import FULL_SCALE, GainSwitch, registers, switch
 from twin.models.part import Setup, register
 
 
@@ -38,7 +38,7 @@ class GainSwitching(SlewLimited):
                 f"never {'come down' if high_actions else 'go up'}. Give it from one action to one less than "
                 f"controller.period_ms = {self.period_ms:g}."
             )
-        core = Switch(
+        core = GainSwitch(
             registers=registers(),
             level=min(round(self.amplitude_kv / full_scale_kv * FULL_SCALE), FULL_SCALE - 1),
             high_actions=high_actions,

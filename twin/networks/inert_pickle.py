@@ -18,7 +18,7 @@ _TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 
 @dataclass(eq=False)
-class Call:
+class PickledCall:
     """What the pickle would have built."""
 
     name: str
@@ -28,7 +28,7 @@ class Call:
 
 
 def parse(content: bytes | io.BytesIO) -> Value:
-    """Plain values and containers as they are, and a `Call` for everything else. Raises ValueError.
+    """Plain values and containers as they are, and a `PickledCall` for everything else. Raises ValueError.
 
     Of a stream it reads one pickle.
     """
@@ -61,22 +61,22 @@ def parse(content: bytes | io.BytesIO) -> Value:
                         stack[-1] += added
                 case "SETITEM" | "SETITEMS":
                     pairs = since(-2 if name == "SETITEM" else marks.pop())
-                    target = stack[-1].items if isinstance(stack[-1], Call) else stack[-1]
+                    target = stack[-1].items if isinstance(stack[-1], PickledCall) else stack[-1]
                     target.update(
                         pair
                         for pair in zip(pairs[::2], pairs[1::2], strict=True)
                         if isinstance(pair[0], str | int)
                     )
                 case "GLOBAL" | "STACK_GLOBAL":
-                    stack.append(Call(".".join(str(argument).split() if argument else since(-2))))
+                    stack.append(PickledCall(".".join(str(argument).split() if argument else since(-2))))
                 case "REDUCE" | "NEWOBJ":
                     function, arguments = since(-2)
-                    stack.append(Call(function.name, arguments))
+                    stack.append(PickledCall(function.name, arguments))
                 case "BUILD":
                     state = stack.pop()
                     stack[-1].state = state
                 case "BINPERSID":
-                    stack.append(Call("persistent", stack.pop()))
+                    stack.append(PickledCall("persistent", stack.pop()))
                 case "POP":
                     stack.pop()
                 case _ if name in _LITERALS or name in _EMPTY:
@@ -90,7 +90,7 @@ def parse(content: bytes | io.BytesIO) -> Value:
         raise ValueError(f"it is malformed: {error!r}") from None
 
 
-def array(call: Call) -> Reals:
+def array(call: PickledCall) -> Reals:
     """A NumPy array of numbers, in either of the ways that NumPy pickles one."""
     if call.name.endswith("_frombuffer"):
         content, dtype, shape = call.arguments[:3]

@@ -13,7 +13,7 @@ import numpy as np
 from twin.models import network as n
 from twin.models.errors import InputError
 from twin.networks import inert_pickle, vec_normalize
-from twin.networks.inert_pickle import Call, Reals
+from twin.networks.inert_pickle import PickledCall, Reals
 from twin.networks.sb3_archive import Attributes, TorchFile, attributes, opened, parsed
 
 _ADVICE = "Export the policy to ONNX instead."
@@ -179,10 +179,10 @@ def _check_chain(layers: list[n.Dense], low: n.Floats, high: n.Floats) -> None:
 def _activation(maker: object) -> n.AnyActivation:
     """Of a module's class, or of a `functools.partial` of one."""
     positional, keywords = (), {}
-    if isinstance(maker, Call) and maker.name == "functools.partial":
+    if isinstance(maker, PickledCall) and maker.name == "functools.partial":
         maker, positional, given = maker.state[:3]
         keywords = dict(given or {})
-    path = maker.name if isinstance(maker, Call) else ""
+    path = maker.name if isinstance(maker, PickledCall) else ""
     module, _, name = path.rpartition(".")
     if not module.startswith(("torch.nn.", "twin.")):
         raise InputError(

@@ -16,7 +16,7 @@ from twin.models.errors import InputError
 from twin.models.network import Floats
 from twin.networks import inert_pickle
 from twin.networks.files import MAX_FILE_BYTES, read_bytes
-from twin.networks.inert_pickle import Call, Value
+from twin.networks.inert_pickle import PickledCall, Value
 
 Attributes = dict[str, Value]
 """The agent's, as the zip's JSON has them."""
@@ -71,10 +71,10 @@ class TorchFile:
         self._bytes_read = 0
 
     @staticmethod
-    def shape(call: Call) -> tuple[int, ...]:
+    def shape(call: PickledCall) -> tuple[int, ...]:
         return tuple(call.arguments[2])
 
-    def tensor(self, name: str, call: Call) -> Floats:
+    def tensor(self, name: str, call: PickledCall) -> Floats:
         storage, offset, shape, strides = call.arguments[:4]
         _, kind, key = storage.arguments[:3]
         if kind.name not in _STORAGES:
@@ -89,7 +89,7 @@ class TorchFile:
         return finite(name, values[offset + sum(stride * axis for stride, axis in axes)])
 
 
-def _zipped_state(content: bytes) -> tuple[Call, Callable[[str], bytes]]:
+def _zipped_state(content: bytes) -> tuple[PickledCall, Callable[[str], bytes]]:
     """As torch.save writes it: a zip of one pickle, and the raw bytes of each tensor."""
     archive = zipfile.ZipFile(io.BytesIO(content))
     folder = archive.namelist()[0].split("/")[0]
@@ -97,7 +97,7 @@ def _zipped_state(content: bytes) -> tuple[Call, Callable[[str], bytes]]:
     return index, lambda key: _member(archive, f"{folder}/data/{key}")
 
 
-def _streamed_state(content: bytes) -> tuple[Call, Callable[[str], bytes]]:
+def _streamed_state(content: bytes) -> tuple[PickledCall, Callable[[str], bytes]]:
     """As it did before PyTorch 1.6: five pickles, then each tensor after its number of elements."""
     stream = io.BytesIO(content)
     *_, index, keys = [inert_pickle.parse(stream) for _ in range(5)]

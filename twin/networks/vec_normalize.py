@@ -50,7 +50,7 @@ def read_statistics(path: Path) -> Statistics:
     with reading(path, "a file saved by VecNormalize"):
         state = inert_pickle.parse(content).state
         last = state.get("old_obs")
-        last_raw = inert_pickle.array(last) if isinstance(last, inert_pickle.Call) else None
+        last_raw = inert_pickle.array(last) if isinstance(last, inert_pickle.PickledCall) else None
         if not state["norm_obs"]:
             return Statistics(path, np.zeros(()), np.ones(()), np.inf, False, last_raw)
         if isinstance(state["obs_rms"], dict):

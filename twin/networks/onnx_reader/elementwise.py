@@ -11,8 +11,8 @@ from twin.networks.onnx_reader.node import Node
 from twin.networks.onnx_reader.signals import (
     ROW,
     Constant,
+    GraphReader,
     Handler,
-    Reader,
     Signal,
     Terms,
     as_floats,
@@ -78,17 +78,17 @@ def _activated(node: Node, signal: Signal, activation: n.AnyActivation) -> Signa
     return signal.activated(activation, node.name)
 
 
-def _operands(reader: Reader, node: Node) -> list[Operand]:
+def _operands(reader: GraphReader, node: Node) -> list[Operand]:
     # The oldest operator sets ask for broadcasting, which is NumPy's unless they also give an axis.
     node.without_effect("broadcast")
     return [reader.operand(node, index) for index in range(len(node.inputs))]
 
 
-def _arithmetic(reader: Reader, node: Node) -> None:
+def _arithmetic(reader: GraphReader, node: Node) -> None:
     reader.give(node, combined(node, node.op, *_operands(reader, node)))
 
 
-def _divide(reader: Reader, node: Node) -> None:
+def _divide(reader: GraphReader, node: Node) -> None:
     dividend, divisor = _operands(reader, node)
     if isinstance(divisor, Constant):
         divisor = Constant(1 / divisor.values.astype(np.float64))
@@ -97,7 +97,7 @@ def _divide(reader: Reader, node: Node) -> None:
     reader.give(node, combined(node, "Mul", dividend, divisor))
 
 
-def _power(reader: Reader, node: Node) -> None:
+def _power(reader: GraphReader, node: Node) -> None:
     node.without_effect("broadcast")
     base, exponents = reader.signal(node, settled=False), reader.constant(node, 1)
     base = affine(node, base, np.ones(exponents.shape), 0)
@@ -111,30 +111,30 @@ def _power(reader: Reader, node: Node) -> None:
     reader.give(node, base)
 
 
-def _signal_first(reader: Reader, node: Node) -> tuple[Signal, list[Operand]]:
+def _signal_first(reader: GraphReader, node: Node) -> tuple[Signal, list[Operand]]:
     """The operands of an operator that takes any number, in any order."""
     first, *rest = sorted(_operands(reader, node), key=lambda operand: isinstance(operand, Constant))
     assert isinstance(first, Signal)
     return first, rest
 
 
-def _total(reader: Reader, node: Node) -> None:
+def _total(reader: GraphReader, node: Node) -> None:
     total, rest = _signal_first(reader, node)
     for operand in rest:
         total = combined(node, "Add", total, operand)
     reader.give(node, affine(node, total, 1 / (1 + len(rest)), 0) if node.op == "Mean" else total)
 
 
-def _negate(reader: Reader, node: Node) -> None:
+def _negate(reader: GraphReader, node: Node) -> None:
     reader.give(node, affine(node, reader.signal(node, settled=False), -1, 0))
 
 
-def _absolute(reader: Reader, node: Node) -> None:
+def _absolute(reader: GraphReader, node: Node) -> None:
     signal = reader.signal(node)
     reader.give(node, joined(node, "maximum", signal, affine(node, signal, -1, 0)))
 
 
-def _batch_normalization(reader: Reader, node: Node) -> None:
+def _batch_normalization(reader: GraphReader, node: Node) -> None:
     if (reader.opset < 14 and any(node.outputs[1:])) or (reader.opset < 7 and not node.get("is_test", 0)):
         raise node.refuse("is in training mode", "Export the model after calling eval().")
     # Without training mode, `spatial` = 0 only gives the constants more axes.
@@ -150,11 +150,11 @@ def _batch_normalization(reader: Reader, node: Node) -> None:
     reader.give(node, affine(node, signal, factor, bias - mean * factor))
 
 
-def _activation(reader: Reader, node: Node) -> None:
+def _activation(reader: GraphReader, node: Node) -> None:
     reader.give(node, _activated(node, reader.signal(node), _ACTIVATIONS[node.op]))
 
 
-def _elu(reader: Reader, node: Node) -> None:
+def _elu(reader: GraphReader, node: Node) -> None:
     signal = reader.signal(node, settled=False)
     alpha = node.get("alpha", n.SELU.alpha if node.op == "Selu" else 1.0)
     if node.op == "Selu":
@@ -169,27 +169,27 @@ def _elu(reader: Reader, node: Node) -> None:
     reader.give(node, settle(signal, node).activated(curve, node.name))
 
 
-def _gelu(reader: Reader, node: Node) -> None:
+def _gelu(reader: GraphReader, node: Node) -> None:
     if (approximation := node.get("approximate", "none")) not in ("none", "tanh"):
         raise node.refuse(f"has the approximation '{approximation}'", "Give it 'none' or 'tanh'.")
     curve = n.Curve("gelu" if approximation == "none" else "gelu_tanh")
     reader.give(node, reader.signal(node).activated(curve, node.name))
 
 
-def _swish(reader: Reader, node: Node) -> None:
+def _swish(reader: GraphReader, node: Node) -> None:
     alpha = node.get("alpha", 1.0)
     scaled = settle(affine(node, reader.signal(node, settled=False), alpha, 0), node)
     reader.give(node, affine(node, scaled.activated(n.Curve("silu"), node.name), 1 / alpha, 0))
 
 
-def _hard_sigmoid(reader: Reader, node: Node) -> None:
+def _hard_sigmoid(reader: GraphReader, node: Node) -> None:
     signal = reader.signal(node)
     line = (1 / 6, 0.5) if node.op == "HardSwish" else (node.get("alpha", 0.2), node.get("beta", 0.5))
     gate = clipped(node, affine(node, signal, *line), 0, 1)
     reader.give(node, joined(node, "multiply", gate, signal) if node.op == "HardSwish" else gate)
 
 
-def _leaky_relu(reader: Reader, node: Node) -> None:
+def _leaky_relu(reader: GraphReader, node: Node) -> None:
     signal = reader.signal(node)
     slopes = reader.constant(node, 1) if node.op == "PRelu" else np.array(node.get("alpha", 0.01))
     if node.op == "PRelu" and reader.opset < 7 and slopes.size > 1:
@@ -214,13 +214,13 @@ def clipped(node: Node, signal: Signal, low: ArrayLike, high: ArrayLike) -> Sign
     return signal.then(n.Clip(np.minimum(lows, highs), highs, name=node.name))
 
 
-def _clip(reader: Reader, node: Node) -> None:
+def _clip(reader: GraphReader, node: Node) -> None:
     low = reader.constant(node, 1, node.get("min", -np.inf))
     high = reader.constant(node, 2, node.get("max", np.inf))
     reader.give(node, clipped(node, reader.signal(node), low, high))
 
 
-def _extreme(reader: Reader, node: Node) -> None:
+def _extreme(reader: GraphReader, node: Node) -> None:
     result, rest = _signal_first(reader, node)
     for operand in rest:
         if isinstance(operand, Signal):

@@ -13,9 +13,9 @@ from twin.networks.onnx_reader.node import Node
 from twin.networks.onnx_reader.signals import (
     Array,
     Constant,
+    GraphReader,
     Handler,
     Indices,
-    Reader,
     Signal,
     finite,
     fresh_view,
@@ -100,7 +100,7 @@ def convolution(
     return _after_image_layer(node, signal, layer)
 
 
-def _conv(reader: Reader, node: Node) -> None:
+def _conv(reader: GraphReader, node: Node) -> None:
     signal, pads = reader.zero_padded.get(node.input(0)) or (reader.signal(node), None)
     reader.give(node, convolution(node, signal, reader.weights(node, 1), reader.constant(node, 2, 0), pads))
 
@@ -151,13 +151,13 @@ def _counted_share(size: int, window: int, stride: int, padding: Indices, counte
     )
 
 
-def _pool(reader: Reader, node: Node) -> None:
+def _pool(reader: GraphReader, node: Node) -> None:
     # It concerns the indices, a second output that is not given.
     node.without_effect("storage_order")
     reader.give(node, _pooled(node, reader.signal(node, settled=False), "Max" in node.op))
 
 
-def _reduce(reader: Reader, node: Node) -> None:
+def _reduce(reader: GraphReader, node: Node) -> None:
     signal = reader.signal(node)
     shape, keeps = signal.view.shape, node.get("keepdims", 1)
     axes = sorted(

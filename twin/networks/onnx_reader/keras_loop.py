@@ -13,10 +13,10 @@ import onnx
 from twin.models.forward import apply
 from twin.networks.onnx_reader.node import Node
 from twin.networks.onnx_reader.recurrent import GruCell, check_state, gru_layer, recur
-from twin.networks.onnx_reader.signals import Array, Constant, Reader, Signal, narrowed
+from twin.networks.onnx_reader.signals import Array, Constant, GraphReader, Signal, narrowed
 
 
-def read_loop(reader: Reader, node: Node) -> None:
+def read_loop(reader: GraphReader, node: Node) -> None:
     from onnx.reference import ReferenceEvaluator
 
     body = node.get("body", onnx.GraphProto())

@@ -12,9 +12,9 @@ from twin.networks.onnx_reader.signals import (
     ROW,
     Array,
     Constant,
+    GraphReader,
     Handler,
     Indices,
-    Reader,
     Signal,
     as_floats,
     finite,
@@ -73,7 +73,7 @@ def dense(node: Node, signal: Signal, weights: Constant, bias: Array) -> Signal:
     return spread.then(image).then(convolution, view.reshape(*leading, outputs))
 
 
-def _gemm(reader: Reader, node: Node) -> None:
+def _gemm(reader: GraphReader, node: Node) -> None:
     node.without_effect("broadcast")
     signal, weights = reader.signal(node), reader.weights(node, 1)
     signal = replace(signal, view=signal.view.T) if node.get("transA", 0) else signal
@@ -90,7 +90,7 @@ def _gemm(reader: Reader, node: Node) -> None:
         reader.give(node, combined(node, "Add", dense(node, signal, weights, np.zeros(1)), addend))
 
 
-def _matmul(reader: Reader, node: Node) -> None:
+def _matmul(reader: GraphReader, node: Node) -> None:
     # W x is x W transposed.
     from_left = reader.is_constant(node, 0)
     signal, weights = reader.signal(node, int(from_left)), reader.weights(node, int(not from_left))
@@ -122,12 +122,12 @@ def _normalized(node: Node, signal: Signal, axis: int, centred: bool = True) -> 
     return spread.then(layer, spread.view.reshape(signal.view.shape))
 
 
-def _layer_normalization(reader: Reader, node: Node) -> None:
+def _layer_normalization(reader: GraphReader, node: Node) -> None:
     result = _normalized(node, reader.signal(node), node.get("axis", -1), node.op == "LayerNormalization")
     reader.give(node, affine(node, result, reader.constant(node, 1), reader.constant(node, 2, 0)))
 
 
-def _instance_normalization(reader: Reader, node: Node) -> None:
+def _instance_normalization(reader: GraphReader, node: Node) -> None:
     result = _normalized(node, reader.signal(node), 2)
     channels = (-1,) + (1,) * (result.view.ndim - 2)
     reader.give(
@@ -135,7 +135,7 @@ def _instance_normalization(reader: Reader, node: Node) -> None:
     )
 
 
-def _softmax(reader: Reader, node: Node) -> None:
+def _softmax(reader: GraphReader, node: Node) -> None:
     signal, modern = reader.signal(node), reader.opset >= 13
     axis = node.get("axis", -1 if modern else 1) % signal.view.ndim
     moved = np.moveaxis(signal.view, axis, -1) if modern else signal.view

@@ -16,9 +16,9 @@ from twin.networks.onnx_reader.operators import RECURRENT, Unsupported, evaluate
 from twin.networks.onnx_reader.signals import (
     ROW,
     Constant,
+    GraphReader,
     Indices,
     Normalize,
-    Reader,
     Signal,
     fresh_view,
     sample_positions,
@@ -196,7 +196,7 @@ def _read_as(
 ) -> n.Network:
     graph = model.graph
     versions = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
-    reader = Reader(versions[0] if versions else 17)
+    reader = GraphReader(versions[0] if versions else 17)
     reader.streams = layout.streams
     if layout.stated_batch:
         reader.batch_sizes = (layout.stated_batch, _STAND_IN_BATCH)
@@ -235,7 +235,7 @@ def _read_as(
     return _with_its_ends(network)
 
 
-def _declare_type(reader: Reader, value: onnx.ValueInfoProto) -> list[str]:
+def _declare_type(reader: GraphReader, value: onnx.ValueInfoProto) -> list[str]:
     name = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
     if "int" in name:
         reader.integers.add(value.name)
@@ -248,7 +248,7 @@ def _declare_type(reader: Reader, value: onnx.ValueInfoProto) -> list[str]:
     return []
 
 
-def _declare_state(reader: Reader, value: onnx.ValueInfoProto, batch: int) -> None:
+def _declare_state(reader: GraphReader, value: onnx.ValueInfoProto, batch: int) -> None:
     shape = tuple(size or 1 for size in _sizes(value))
     if math.prod(shape) > MOST_ELEMENTS:
         raise InputError(
@@ -262,7 +262,7 @@ def _declare_state(reader: Reader, value: onnx.ValueInfoProto, batch: int) -> No
 
 
 def _sequences(
-    reader: Reader, layout: _Layout, output: Signal, observation: onnx.ValueInfoProto, has_states: bool
+    reader: GraphReader, layout: _Layout, output: Signal, observation: onnx.ValueInfoProto, has_states: bool
 ) -> n.Sequences | None:
     if reader.time_stride:
         time_axis = int(len(layout.row_axes) == 2 and layout.shape[1] > reader.time_stride)
@@ -302,7 +302,7 @@ def _in_order_of_view(signal: Signal, layout: _Layout, sequences: n.Sequences | 
     return signal.step.then(n.Reorder(indices, name="reorder output"))
 
 
-def _layers(reader: Reader, source: Step, output: Step) -> list[n.Layer]:
+def _layers(reader: GraphReader, source: Step, output: Step) -> list[n.Layer]:
     """Only a normalisation that leads them all stays one."""
     layers = flattened(source, output, reader.following)
     for number, layer in enumerate(layers):

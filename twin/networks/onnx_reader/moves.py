@@ -13,9 +13,9 @@ from twin.networks.onnx_reader.signals import (
     ROW,
     Array,
     Constant,
+    GraphReader,
     Handler,
     Indices,
-    Reader,
     Signal,
     finite,
     narrowed,
@@ -80,7 +80,7 @@ def _grown_size(node: Node, x: Array, rest: list[Array]) -> int:
     return int(size) if size > max(each.size for each in (x, *rest)) else 0
 
 
-def fold(reader: Reader, node: Node, proto: onnx.NodeProto) -> None:
+def fold(reader: GraphReader, node: Node, proto: onnx.NodeProto) -> None:
     first = reader.operand(node, 0) if node.inputs else None
     others = {index: reader.constant(node, index) for index, name in enumerate(node.inputs) if index and name}
     stated, standing_in = reader.batch_sizes
@@ -114,7 +114,7 @@ def fold(reader: Reader, node: Node, proto: onnx.NodeProto) -> None:
     reader.tensors.update(zip(node.outputs, outputs, strict=False))
 
 
-def _shape(reader: Reader, node: Node) -> None:
+def _shape(reader: GraphReader, node: Node) -> None:
     tensor = reader.operand(node, 0)
     shape = list(tensor.view.shape if isinstance(tensor, Signal) else tensor.values.shape)
     stated, standing_in = reader.batch_sizes
@@ -123,7 +123,7 @@ def _shape(reader: Reader, node: Node) -> None:
     reader.define(node, np.array(shape[node.get("start", 0) : node.get("end", len(shape))], np.int64))
 
 
-def _pass_on(reader: Reader, node: Node) -> None:
+def _pass_on(reader: GraphReader, node: Node) -> None:
     if node.op == "Dropout":
         if reader.constant(node, 2, False).any() or (reader.opset < 7 and not node.get("is_test", 0)):
             raise node.refuse("is in training mode", "Export the model after calling eval().")
@@ -143,7 +143,7 @@ def concatenated(node: Node, parts: list[Signal], axis: int) -> Signal:
     return Signal(whole, np.concatenate([part.view + starts[part.step] for part in parts], axis))
 
 
-def _concat(reader: Reader, node: Node) -> None:
+def _concat(reader: GraphReader, node: Node) -> None:
     operands, axis = [reader.operand(node, index) for index in range(len(node.inputs))], node.get("axis", 1)
     if len(operands) == 1:
         reader.give(node, operands[0])
@@ -183,7 +183,7 @@ def padded(node: Node, signal: Signal, pads: Indices, mode: str, value: float) -
     return signal.then(n.Append(finite(node, [value]), name=node.name), rows * ROW + positions)
 
 
-def _pad(reader: Reader, node: Node) -> None:
+def _pad(reader: GraphReader, node: Node) -> None:
     signal, mode = reader.signal(node), node.get("mode", "constant")
     rank, value = signal.view.ndim, float(reader.constant(node, 2, node.get("value", 0.0)).item())
     pads = np.zeros((2, rank), np.int64)

@@ -11,7 +11,7 @@ from twin.networks.onnx_reader import elementwise, images, layers, moves, qonnx,
 from twin.networks.onnx_reader.gru_cell import OWN_DOMAIN, fuse_cells
 from twin.networks.onnx_reader.keras_loop import read_loop
 from twin.networks.onnx_reader.node import Node, nodes_of
-from twin.networks.onnx_reader.signals import Constant, Handler, Reader, Signal
+from twin.networks.onnx_reader.signals import Constant, GraphReader, Handler, Signal
 from twin.networks.onnx_reader.spelt_out import SpeltOut
 
 _STANDARD: dict[str, Handler] = {"Loop": read_loop}
@@ -39,7 +39,7 @@ class Unsupported(n.Layer):
     refusal: InputError
 
 
-def evaluate(reader: Reader, graph: onnx.GraphProto) -> None:
+def evaluate(reader: GraphReader, graph: onnx.GraphProto) -> None:
     """Gives every tensor of the graph a value or a refusal."""
     nodes, spelt_out, bytes_made = nodes_of(graph), SpeltOut(reader), 0
     for node, cell, proto in zip(nodes, fuse_cells(nodes), graph.node, strict=True):
@@ -63,7 +63,7 @@ def evaluate(reader: Reader, graph: onnx.GraphProto) -> None:
             )
 
 
-def _took_gru_cell(reader: Reader, node: Node) -> bool:
+def _took_gru_cell(reader: GraphReader, node: Node) -> bool:
     """A cell that starts from a computed state is read operator by operator instead."""
     if node.domain != OWN_DOMAIN or node.op != "GRUCell" or node.attributes:
         return False
@@ -74,7 +74,7 @@ def _took_gru_cell(reader: Reader, node: Node) -> bool:
     return True
 
 
-def _evaluate(reader: Reader, node: Node, proto: onnx.NodeProto) -> None:
+def _evaluate(reader: GraphReader, node: Node, proto: onnx.NodeProto) -> None:
     given = [reader.tensor(name) for name in node.inputs if name]
     computed = any(isinstance(tensor, Signal) for tensor in given)
     if reader.integers.intersection(node.inputs):
@@ -96,7 +96,7 @@ def _evaluate(reader: Reader, node: Node, proto: onnx.NodeProto) -> None:
         raise node.refuse("is not supported", f"Build the network from: {', '.join(SUPPORTED)}.")
 
 
-def _postponed(reader: Reader, node: Node, refusal: InputError) -> Signal | InputError:
+def _postponed(reader: GraphReader, node: Node, refusal: InputError) -> Signal | InputError:
     """What stands for the output of a refused node."""
     given = reader.tensors.get(node.input(0))
     return (

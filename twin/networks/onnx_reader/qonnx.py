@@ -9,13 +9,13 @@ from twin.models.network import Floats, Grid, MultiThreshold, Quantize
 from twin.networks.onnx_reader import elementwise, images
 from twin.networks.onnx_reader.elementwise import affine
 from twin.networks.onnx_reader.node import Node
-from twin.networks.onnx_reader.signals import Constant, Handler, Reader, Signal, finite, per_element
+from twin.networks.onnx_reader.signals import Constant, GraphReader, Handler, Signal, finite, per_element
 
 _MOST_BITS = 32
 _MOST_ACTIVATION_BITS = 20
 
 
-def _scale(reader: Reader, node: Node) -> Floats:
+def _scale(reader: GraphReader, node: Node) -> Floats:
     scale = finite(node, reader.constant(node, 1)).reshape(reader.constant(node, 1).shape)
     if not (scale > 0).all():
         raise node.refuse(f"has the scale {scale.min()}", "Give it a positive one.")
@@ -28,14 +28,14 @@ def _scale(reader: Reader, node: Node) -> Floats:
     return scale.ravel()[:1]
 
 
-def _whole_number(reader: Reader, node: Node, index: int, what: str) -> int:
+def _whole_number(reader: GraphReader, node: Node, index: int, what: str) -> int:
     values = np.unique(reader.constant(node, index))
     if len(values) != 1 or not float(values[0]).is_integer():
         raise node.refuse(f"has the {what} {values[:4].tolist()}", "Give it a single whole number.")
     return int(values[0])
 
 
-def _bipolar(reader: Reader, node: Node) -> None:
+def _bipolar(reader: GraphReader, node: Node) -> None:
     scale = _scale(reader, node)
     if reader.is_constant(node, 0):
         reader.define(
@@ -45,7 +45,7 @@ def _bipolar(reader: Reader, node: Node) -> None:
         reader.append(node, Quantize(Bipolar(scale), name=node.name))
 
 
-def _quant(reader: Reader, node: Node) -> None:
+def _quant(reader: GraphReader, node: Node) -> None:
     zero_point = _whole_number(reader, node, 2, "zero point")
     bits = _whole_number(reader, node, 3, "bit width")
     signed, narrow = (bool(node.get(name, 1)) for name in ("signed", "narrow"))
@@ -71,7 +71,7 @@ def _quant(reader: Reader, node: Node) -> None:
         reader.append(node, Quantize(Grid(grid.scale, low, high) if plain else grid, name=node.name))
 
 
-def _multi_threshold(reader: Reader, node: Node) -> None:
+def _multi_threshold(reader: GraphReader, node: Node) -> None:
     signal, thresholds = reader.signal(node), finite(node, reader.constant(node, 1))
     if thresholds.ndim != 2 or not thresholds.size:
         raise node.refuse(f"has thresholds shaped {thresholds.shape}", "Give a row for each channel.")
@@ -92,7 +92,7 @@ def _multi_threshold(reader: Reader, node: Node) -> None:
 def _with_channels_last(handler: Handler) -> Handler:
     """The standard operator between transpositions. A convolution's weights have their channels last too."""
 
-    def handle(reader: Reader, node: Node) -> None:
+    def handle(reader: GraphReader, node: Node) -> None:
         names = list(node.inputs)
         for index in range(2 if node.op == "Conv" else 1):
             names[index] = f"{node.name}: input {index} with its channels first"

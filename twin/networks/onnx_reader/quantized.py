@@ -8,7 +8,7 @@ from twin.networks.onnx_reader.elementwise import affine
 from twin.networks.onnx_reader.images import convolution
 from twin.networks.onnx_reader.layers import dense
 from twin.networks.onnx_reader.node import Node
-from twin.networks.onnx_reader.signals import Array, Constant, Handler, Reader, Signal, as_floats, settle
+from twin.networks.onnx_reader.signals import Array, Constant, GraphReader, Handler, Signal, as_floats, settle
 
 _RANGES = {
     f"{sign}int{bits}": (0, 2**bits - 1) if sign else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
@@ -49,7 +49,7 @@ def _decoded(node: Node, signal: Signal, scale: Array, zero: Array) -> Signal:
     return affine(node, signal, scale.item(), -scale.item() * int(zero.item()))
 
 
-def _encode(reader: Reader, node: Node, signal: Signal, scale: Array, zero: Array, name: str) -> None:
+def _encode(reader: GraphReader, node: Node, signal: Signal, scale: Array, zero: Array, name: str) -> None:
     """Gives the signal as integers of the named type: rounded to the grid, with the change of units pending."""
     if scale.size != 1 or not scale.item() > 0 or name not in _RANGES or name.endswith("32"):
         raise node.refuse(
@@ -63,7 +63,7 @@ def _encode(reader: Reader, node: Node, signal: Signal, scale: Array, zero: Arra
     reader.integers.add(node.outputs[0])
 
 
-def _quantize(reader: Reader, node: Node) -> None:
+def _quantize(reader: GraphReader, node: Node) -> None:
     # One scale needs no axis, and integers always saturate.
     node.without_effect("axis", "saturate")
     zero, stated = reader.constant(node, 2, np.zeros((), np.uint8)), node.get("output_dtype", 0)
@@ -73,7 +73,7 @@ def _quantize(reader: Reader, node: Node) -> None:
     _encode(reader, node, reader.signal(node), scale, zero, type_name(stated) if stated else zero.dtype.name)
 
 
-def _dequantize(reader: Reader, node: Node) -> None:
+def _dequantize(reader: GraphReader, node: Node) -> None:
     source, scale, zero = reader.operand(node, 0), reader.constant(node, 1), reader.constant(node, 2, 0)
     axis = node.get("axis", 1)
     if node.get("block_size", 0):
@@ -84,7 +84,7 @@ def _dequantize(reader: Reader, node: Node) -> None:
         reader.give(node, _decoded(node, source, scale, zero))
 
 
-def _quantized_layer(reader: Reader, node: Node) -> None:
+def _quantized_layer(reader: GraphReader, node: Node) -> None:
     """QLinearConv, QLinearMatMul and QGemm: a float layer between a dequantisation and a quantisation."""
     x_scale, x_zero, integers, w_scale, w_zero = (reader.constant(node, index) for index in range(1, 6))
     signal = settle(_decoded(node, reader.signal(node, settled=False), x_scale, x_zero), node)
@@ -103,7 +103,7 @@ def _quantized_layer(reader: Reader, node: Node) -> None:
         _encode(reader, node, signal, reader.constant(node, scale_index), zero, zero.dtype.name)
 
 
-def _cast(reader: Reader, node: Node) -> None:
+def _cast(reader: GraphReader, node: Node) -> None:
     # These concern only floats of 8 bits.
     node.without_effect("saturate", "round_mode")
     if node.op == "Cast":

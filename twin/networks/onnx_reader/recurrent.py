@@ -17,9 +17,9 @@ from twin.networks.onnx_reader.signals import (
     ROW,
     Array,
     Constant,
+    GraphReader,
     Handler,
     Indices,
-    Reader,
     Signal,
     finite,
     fresh_view,
@@ -53,7 +53,7 @@ class Input:
         ]
 
 
-class Cell(Protocol):
+class RecurrentCell(Protocol):
     states: ClassVar[int]
 
     @property
@@ -140,7 +140,7 @@ class LstmCell(PlainCell):
         return [squashed.joined("multiply", output, f"{name} output"), memory]
 
 
-def check_state(reader: Reader, node: Node, index: int) -> bool:
+def check_state(reader: GraphReader, node: Node, index: int) -> bool:
     """Whether the initial state is an input of the model. The kernels then carry it themselves."""
     state = reader.operand(node, index) if node.input(index) else Constant(np.zeros(1))
     if isinstance(state, Constant) and state.values.any():
@@ -166,7 +166,9 @@ def gru_layer(node: Node, w: Array, u: Array, b: Array, after: bool) -> n.Gru:
     return n.Gru(input_weights, hidden_weights, bias, candidate_bias, update_keeps_state=True, name=node.name)
 
 
-def recur(reader: Reader, node: Node, signal: Signal, cell: Cell, state_is_input: bool) -> list[Signal]:
+def recur(
+    reader: GraphReader, node: Node, signal: Signal, cell: RecurrentCell, state_is_input: bool
+) -> list[Signal]:
     """For a signal of (time, batch, features): the output at every step, then any further state at the last."""
     steps, batch, features = signal.view.shape
     node.check_size(steps * batch * cell.hidden)
@@ -195,7 +197,7 @@ def recur(reader: Reader, node: Node, signal: Signal, cell: Cell, state_is_input
     return [Signal(results[0], view), *(Signal(step, view[-1:]) for step in results[1:])]
 
 
-def _unrolled(reader: Reader, node: Node, signal: Signal, cell: Cell) -> list[Signal]:
+def _unrolled(reader: GraphReader, node: Node, signal: Signal, cell: RecurrentCell) -> list[Signal]:
     if (steps := len(signal.view)) > _MOST_UNROLLED_STEPS:
         raise node.refuse(f"has a window of {steps:,} steps", f"Give it at most {_MOST_UNROLLED_STEPS:,}.")
     reader.unrolled_steps = max(reader.unrolled_steps, steps)
@@ -209,7 +211,7 @@ def _unrolled(reader: Reader, node: Node, signal: Signal, cell: Cell) -> list[Si
     return [concatenated(node, outputs, 0), *(Signal(step, outputs[-1].view) for step in states[1:])]
 
 
-def _cell(reader: Reader, node: Node, direction: int, activations: list[str]) -> Cell:
+def _cell(reader: GraphReader, node: Node, direction: int, activations: list[str]) -> RecurrentCell:
     w, u = (finite(node, reader.constant(node, index))[direction] for index in (1, 2))
     hidden = u.shape[-1]
     if node.get("hidden_size", hidden) != hidden:
@@ -227,7 +229,7 @@ def _cell(reader: Reader, node: Node, direction: int, activations: list[str]) ->
     raise node.refuse(f"has the activations {activations}", "Use its default ones.")
 
 
-def _recurrent(reader: Reader, node: Node) -> None:
+def _recurrent(reader: GraphReader, node: Node) -> None:
     signal, batch_first = reader.signal(node), node.get("layout", 0)
     view = signal.view.swapaxes(0, 1) if batch_first else signal.view
     if (reader.constant(node, 4, len(view)) != len(view)).any():
@@ -254,7 +256,7 @@ def _recurrent(reader: Reader, node: Node) -> None:
         reader.tensors[name] = replace(result, view=result.view.transpose(axes)) if batch_first else result
 
 
-def fused_gru_cell(reader: Reader, node: Node) -> None:
+def fused_gru_cell(reader: GraphReader, node: Node) -> None:
     """Inputs: x, the state, then the weights and the bias of each, with the gates as reset, update, candidate."""
     state_is_input, u = check_state(reader, node, 1), reader.constant(node, 4)
     arrays = [reader.constant(node, index, np.zeros(len(u))) for index in (2, 4, 3, 5)]

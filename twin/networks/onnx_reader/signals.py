@@ -65,7 +65,7 @@ class Signal:
         return self.then(n.Activate(activation, name=name))
 
 
-class Reader:
+class GraphReader:
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self.tensors: dict[str, Constant | Signal | InputError] = {}
@@ -139,7 +139,7 @@ class Reader:
         self.give(node, self.signal(node).then(layer))
 
 
-Handler = Callable[[Reader, Node], None]
+Handler = Callable[[GraphReader, Node], None]
 
 
 def per_element(node: Node, signal: Signal, *arrays: ArrayLike) -> tuple[Signal, list[Terms]]:

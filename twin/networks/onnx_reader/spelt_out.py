@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from twin.models import network as n
 from twin.models.forward import Doubles, activate
 from twin.networks.onnx_reader.node import Node
-from twin.networks.onnx_reader.signals import Constant, Reader, Signal, settle
+from twin.networks.onnx_reader.signals import Constant, GraphReader, Signal, settle
 
 _POINTS = np.concatenate([np.linspace(-25, 25, 201), [-1000, -100, 100, 1000]])
 _KNOWN = (n.Curve("silu"), n.Curve("gelu"), n.Curve("gelu_tanh"), n.Curve("mish"))
@@ -32,7 +32,7 @@ _SMOOTH: dict[str, Callable[..., Doubles]] = {
 
 
 class SpeltOut:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: GraphReader) -> None:
         self._reader = reader
         self._functions: dict[str, tuple[str, Doubles]] = {}
         """For a tensor: the one that it is a function of, and that function at the points."""

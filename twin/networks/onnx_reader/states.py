@@ -8,13 +8,15 @@ import onnx
 from twin.models import network as n
 from twin.models.errors import InputError
 from twin.networks.onnx_reader.node import Node
-from twin.networks.onnx_reader.signals import ROW, Reader, Signal, spread_out
+from twin.networks.onnx_reader.signals import ROW, GraphReader, Signal, spread_out
 from twin.networks.onnx_reader.steps import Step, in_order
 
 STATE_NAME = re.compile(r"state|hidden|memory|^[hc][x_\d.]*(in|prev)?$", re.IGNORECASE)
 
 
-def feed_states_back(reader: Reader, graph: onnx.GraphProto, output: Step, observation: str) -> list[str]:
+def feed_states_back(
+    reader: GraphReader, graph: onnx.GraphProto, output: Step, observation: str
+) -> list[str]:
     """Pairs each further input that the layers read with an output of its size, in their order."""
     names, notes = [value.name for value in graph.output], []
     while unpaired := [
@@ -50,7 +52,7 @@ def feed_states_back(reader: Reader, graph: onnx.GraphProto, output: Step, obser
     return notes
 
 
-def _check_comes_back_unchanged(reader: Reader, name: str, outputs: list[str]) -> None:
+def _check_comes_back_unchanged(reader: GraphReader, name: str, outputs: list[str]) -> None:
     """A recurrent layer carries its state itself, so the model must not work on it between two steps."""
 
     def is_carried(step: Step) -> bool:

@@ -59,7 +59,7 @@ class Benchmark(PipelineKind):
         """In the fabric."""
         return max(round(setup.fabric.clock_mhz / self.rate_mhz), self.subject_of(setup).words)
 
-    def measure(self, setup: Setup) -> Measurement:
+    def measure(self, setup: Setup) -> Timestamps:
         subject = self.subject_of(setup)
         if setup.steps * max(subject.values) > _MOST_VALUES:
             raise InputError(
@@ -83,7 +83,7 @@ class Benchmark(PipelineKind):
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Timestamps:
     """The graph's own simulation, word by word. The timestamps are shaped (vectors, words)."""
 
     vectors: Floats
@@ -117,7 +117,7 @@ class Subject:
             latency, interval, max(math.ceil(simulation.capacity("input")), latency // interval + 2)
         )
 
-    def measure(self, vectors: Floats, period_cycles: int) -> Measurement:
+    def measure(self, vectors: Floats, period_cycles: int) -> Timestamps:
         graph = self.simulation.graph
         period = period_cycles * graph.clock_mhz / graph.fabric_mhz
         if self.deployment:
@@ -126,7 +126,7 @@ class Subject:
             run = self.simulation.run({"input": vectors}, period)
             outputs = run.outputs["output"].astype(np.float32)
         accepted, produced = (run.word_cycles[port] * 1000 / graph.clock_mhz for port in ("input", "output"))
-        return Measurement(
+        return Timestamps(
             vectors, np.ascontiguousarray(outputs.reshape(len(vectors), -1)), accepted, produced
         )
 
