@@ -17,6 +17,9 @@ from twin.models.network import (
     Network,
 )
 
+_VALUES_AT_ONCE = 2**14
+"""So that the temporary arrays of a wide layer stay in the cache."""
+
 
 class FormatError(InputError):
     """A format does not suit a layer."""
@@ -95,9 +98,11 @@ def table_address(entries: int) -> Cast:
 def _as_printed(values: Floats, form: Format) -> program.Reals:
     """hls4ml hands constants to C++ as text with a decimal for each fraction bit, which moves a few a step."""
     decimals = max(0, form.fraction_bits)
-    printed = values.astype(np.float64)
-    half_steps = 2 * printed / form.step
-    distance = np.abs(half_steps - np.rint(half_steps)) * form.step / 2
-    near = (distance <= 10.0**-decimals) & (printed != 0)
-    printed[near] = [float(f"{value:.{decimals}f}") for value in printed[near].tolist()]
+    printed = values.astype(np.float64, order="C")
+    for first in range(0, printed.size, _VALUES_AT_ONCE):
+        some = printed.reshape(-1)[first : first + _VALUES_AT_ONCE]
+        half_steps = 2 * some / form.step
+        distance = np.abs(half_steps - np.rint(half_steps)) * form.step / 2
+        near = (distance <= 10.0**-decimals) & (some != 0)
+        some[near] = [float(f"{value:.{decimals}f}") for value in some[near].tolist()]
     return printed

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from twin.infer import finn
 from twin.models.errors import InputError
+from twin.models.fabric import streaming
 from twin.models.fabric.dataflow import FinnSettings, build_dataflow
 from twin.models.fabric.grids import symmetric_grid
 from twin.models.fabric.hls_cost import divisors
@@ -172,3 +173,18 @@ def test_thresholds_compute_what_the_quantised_layers_do_in_floats(activation):
     arithmetic = streamline(layers, (4,))
     np.testing.assert_allclose(arithmetic.run(samples), Evaluation().through(layers, samples), atol=1e-5)
     assert arithmetic.host_layers == ()
+
+
+def test_the_search_streams_a_deep_network_no_more_often_than_a_shallow_one(monkeypatch):
+    streamed = []
+    monkeypatch.setattr(streaming, "stream", lambda *given: streamed.append(1) or stream(*given))
+    layers = [Quantize(GRID, name="in")]
+    for number in range(150):
+        layers += [
+            Dense(np.ones((16, 16)), np.zeros(16), name=f"d{number}", weight_grid=GRID),
+            Quantize(GRID),
+        ]
+    found = search(build_dataflow(tuple(layers), (16,), FinnSettings()), ONE_CYCLE_A_NS, 5000)
+    assert 4900 < found.latency_ns <= 5000
+    # Eight to bisect, the fastest folding, and the one that was found.
+    assert len(streamed) <= 10

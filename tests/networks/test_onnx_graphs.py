@@ -283,6 +283,16 @@ def test_recurrent_layers_anywhere_in_a_model_give_its_outputs(make, exported):
         )
 
 
+def test_a_long_window_s_weights_grow_only_with_its_length(exported):
+    module, x = (
+        Function(lambda r, x: r(x)[0][:, -1], nn.LSTM(2, 3, 2, batch_first=True)),
+        torch.randn(2, 70, 2),
+    )
+    network = read_onnx(exported(module, x), unroll=True)
+    np.testing.assert_allclose(forward(network, x), module(x).detach(), atol=1e-6)
+    assert max(layer.weights.size for layer in network.layers if isinstance(layer, n.Dense)) == 3 * (3 + 3)
+
+
 def test_a_state_that_is_changed_between_steps_is_refused(exported):
     module = Function(
         lambda r, d, x, h: (d((result := r(x, h))[0]), result[1] / 2), nn.GRU(2, 5), nn.Linear(5, 1)

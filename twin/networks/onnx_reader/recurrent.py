@@ -25,10 +25,14 @@ from twin.networks.onnx_reader.signals import (
     fresh_view,
     narrowed,
     sample_positions,
+    selected,
 )
 from twin.networks.onnx_reader.steps import Step
 
 _MOST_UNROLLED_STEPS = 1000
+_MOST_ABSORBED_STEPS = 64
+"""In a short window each step's gates read all of it, with zeros for the other steps. That spares a kernel, but
+the weights grow with the square of its length."""
 
 
 @dataclass(frozen=True)
@@ -206,7 +210,10 @@ def _unrolled(reader: GraphReader, node: Node, signal: Signal, cell: RecurrentCe
     for view in signal.view:
         one = narrowed(Signal(signal.step, view))
         rows, positions = sample_positions(node, one.view)
-        states = cell.advance(Input(node, one.step, positions), states)
+        source = one.step
+        if steps > _MOST_ABSORBED_STEPS:
+            source, positions = selected(source, positions, node.name), np.arange(len(positions))
+        states = cell.advance(Input(node, source, positions), states)
         outputs.append(Signal(states[0], fresh_view(rows, (cell.hidden,))[None]))
     return [concatenated(node, outputs, 0), *(Signal(step, outputs[-1].view) for step in states[1:])]
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from twin.models import network as n
 
@@ -21,7 +22,7 @@ class Step:
     settled: dict[bytes, "Step"] = field(default_factory=dict)
     """What each pending polynomial on it became, so that several readers of one tensor share its layers."""
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
