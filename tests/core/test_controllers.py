@@ -7,6 +7,7 @@ import pytest
 from scipy.signal import lfilter
 
 import twin
+from twin.models.errors import InputError
 from twin.models.hardware import pcg
 from twin.models.hardware.kapture import bunch_codes, quantum
 from twin.models.loop import find_block
@@ -191,3 +192,11 @@ def test_a_policy_that_clips_its_own_action_saturates_on_both_rails_alike():
     for bias in (-5, 5):
         network = Network((Dense(np.zeros((1, 8), np.float32), bias * limit),), action_limits=(-limit, limit))
         assert deployed(network).summary["actuator_saturations"] == 300
+
+
+@pytest.mark.parametrize(("high_ms", "never"), [(1e-4, "go up"), (0.9999, "come down"), (2, "come down")])
+def test_a_gain_switching_that_would_not_switch_is_refused(high_ms, never):
+    switching = {"kind": "gain_switching", "amplitude_kv": 1, "high_ms": high_ms, "period_ms": 1}
+    scenario = twin.load("microbunching-proportional", {"controller": switching})
+    with pytest.raises(InputError, match=f"controller.high_ms = .* would never {never}"):
+        scenario.controller.build(Setup(scenario))
