@@ -42,8 +42,20 @@ def forward(network: n.Network, samples: ArrayLike) -> Floats:
     return np.concatenate(outputs)
 
 
+def reference(network: n.Network, samples: Floats) -> Floats:
+    """`forward`, for a target's error to be measured against. That means nothing unless it is finite."""
+    with np.errstate(all="ignore"):
+        exact = forward(network, samples)
+    if len(wrong := np.argwhere(~np.isfinite(exact))):
+        raise InputError(
+            f"In floating point the network gives {exact[tuple(wrong[0])]} for sample {wrong[0, 0]}. "
+            "Give --input samples within the range that it was trained on."
+        )
+    return exact
+
+
 def errors(outputs: NDArray[np.floating], exact: Floats) -> dict[str, float]:
-    """The mean and the largest difference of a target's outputs from those of `forward`."""
+    """The mean and the largest difference of a target's outputs from the `reference`."""
     differences = np.abs(outputs.reshape(exact.shape) - exact.astype(np.float64))
     return {"mean": float(differences.mean()), "max": float(differences.max())}
 
@@ -92,6 +104,8 @@ class Evaluation:
 
 def apply(layer: n.Layer, batch: Floats) -> Floats:
     """One layer that needs no other tensor, on samples along the first axis."""
+    if isinstance(layer, n.Reorder):
+        return batch.reshape(len(batch), math.prod(batch.shape[1:]))[:, layer.indices]
     x = batch.astype(np.float64)
     flat = x.reshape(len(x), math.prod(x.shape[1:]))
     match layer:
@@ -124,8 +138,6 @@ def apply(layer: n.Layer, batch: Floats) -> Floats:
             y = np.zeros_like(groups)
             for thresholds in layer.thresholds.T:
                 y += groups >= thresholds[:, np.newaxis]
-        case n.Reorder():
-            y = flat[:, layer.indices]
         case n.Append():
             y = np.concatenate([flat, np.tile(layer.values, (len(x), 1))], axis=1)
         case n.LayerNorm():

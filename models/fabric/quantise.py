@@ -5,6 +5,7 @@ from itertools import takewhile
 
 import numpy as np
 
+from twin.models.errors import InputError
 from twin.models.fabric.chain import plain_layers, unbuildable
 from twin.models.fabric.grids import SMALLEST_SCALE, Bipolar, symmetric_grid
 from twin.models.forward import Evaluation
@@ -49,7 +50,13 @@ def quantised(
 
     def values_here() -> Floats:
         nonlocal values, applied
-        values, applied = evaluation.through(layers[applied:], values), len(layers)
+        with np.errstate(all="ignore"):
+            values, applied = evaluation.through(layers[applied:], values), len(layers)
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"Layer '{layers[-1].name}' gives values that are not finite, so they have no range to quantise. "
+                "Check its weights, and the size of the samples."
+            )
         return values
 
     def add_quantiser(name: str) -> None:

@@ -71,6 +71,8 @@ class _Stream:
 
     def add(self, layer: Layer) -> None:
         match layer:
+            case Activate(activation=Curve(kind="sqrt" | "reciprocal")):
+                raise unbuildable(layer, "finn")
             case Activate(activation=Curve(rises=False)):
                 raise InputError(
                     f"Layer '{layer.name}' has the activation {layer.activation}, which falls in places, so that "

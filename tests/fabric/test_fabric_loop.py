@@ -136,6 +136,7 @@ def test_the_targets_write_outputs_and_reports(cli, tmp_path, words, heading, as
         (["cnv", "--target", "finn", "--set", "folding.conv1.simd=5"], "Layer 'conv1': simd = 5"),
         (["baler-tiny", "--target", "hls", "--set", "precision=float"], "'float' is not a fixed-point type"),
         (["cvn", "--target", "finn"], "one of: tfc"),
+        (["baler-tiny", "--target", "all", "--set", "scenario=betatron"], "is only an untrained shape"),
     ],
 )
 def test_bad_input_exits_with_2(cli, words, message):
@@ -182,6 +183,15 @@ def test_an_oversized_controller_is_refused_before_its_weights_are_made(cli, kin
     status, _, complaint = cli("run", "betatron", *sizes)
     assert status == 2
     assert "controller.hidden = [60000, 60000]: the network has 3,600,540,000 weights" in complaint
+
+
+def test_a_network_that_overflows_in_floats_is_refused_and_not_measured(cli, tmp_path):
+    layers = [Dense(np.full((size, 8), 1e30, np.float32), np.zeros(size, np.float32)) for size in (8, 8, 1)]
+    write_onnx(Network(tuple(layers)), model := tmp_path / "model.onnx")
+    status, _, complaint = cli("infer", model, "--target", "finn")
+    assert status == 2 and "inf for sample 0" in complaint
+    with pytest.raises(InputError, match="gives values that are not finite"):
+        damping("betatron-finn", weights=str(model))
 
 
 def test_an_oversized_image_is_refused_before_its_windows_are_listed():

@@ -14,7 +14,7 @@ from twin.infer import Inference, aie, finn, hls
 from twin.models.errors import InputError
 from twin.models.fabric.dataflow import FinnSettings, Search
 from twin.models.fabric.hls_settings import HlsSettings
-from twin.models.forward import errors, forward
+from twin.models.forward import errors, reference
 from twin.models.settings import Settings
 from twin.networks.bundled import read_network
 from twin.networks.samples import as_the_model_gives, samples_for, sequences_of
@@ -52,9 +52,13 @@ def infer(model: Path, inputs: np.ndarray | None, options: Options) -> Inference
     """The outputs are the floating-point ones that each target's error is measured against."""
     network = read_network(model, options.finn.widths_in_bits(1), options.statistics, unroll=True)
     samples = samples_for(network, inputs)
-    by_sequence = [forward(network, sequence) for sequence in sequences_of(network, inputs, samples)]
+    by_sequence = [reference(network, sequence) for sequence in sequences_of(network, inputs, samples)]
     exact = as_the_model_gives(network, inputs, np.stack(by_sequence))
     ring = _ring(options)
+    if ring and not model.is_file():
+        raise InputError(
+            f"scenario = '{options.scenario}': '{model}' is only an untrained shape. Give a policy's file."
+        )
     clock = {"clock_mhz": options.clock_mhz}
     jobs: dict[str, Callable[[], Inference]] = {
         "aie": lambda: aie.infer_network(

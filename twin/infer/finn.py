@@ -14,7 +14,7 @@ from twin.models.fabric.dataflow import FinnSettings, build_dataflow
 from twin.models.fabric.quantise import quantised
 from twin.models.fabric.streaming import depth_for_full_rate, describe, limit_of, search
 from twin.models.fabric.streamline import streamline
-from twin.models.forward import errors, forward
+from twin.models.forward import errors, reference
 from twin.models.network import Floats, Network
 from twin.networks.bundled import read_network
 from twin.networks.samples import as_the_model_gives, samples_for
@@ -41,6 +41,7 @@ def infer(model: Path, inputs: np.ndarray | None, options: Options) -> Inference
 
 
 def infer_network(network: Network, samples: Floats, options: Options) -> Inference:
+    exact = reference(network, samples)
     layers, changed = quantised(network, options.widths_in_bits(), samples)
     arithmetic = streamline(layers, network.input_shape)
     design = build_dataflow(layers, network.input_shape, options)
@@ -56,7 +57,7 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
         "fifo_depth_for_full_rate": depth_for_full_rate(streamed, options.clock_mhz),
         "samples": len(samples),
         "notes": list(network.notes),
-        "error": errors(outputs, forward(network, samples)),
+        "error": errors(outputs, exact),
         "quantised_here": changed,
         "on_host": [layer.name for layer in arithmetic.host_layers],
     } | describe(streamed.design)

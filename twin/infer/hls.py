@@ -15,7 +15,7 @@ from twin.models.fabric.hls import HlsCore, build_hls
 from twin.models.fabric.hls_cost import ESTIMATE_NOTE
 from twin.models.fabric.hls_settings import HlsSettings
 from twin.models.fabric.scan import Scan, scan_precision
-from twin.models.forward import errors, forward
+from twin.models.forward import errors, reference
 from twin.models.network import Floats, Network
 from twin.models.settings import Settings
 from twin.networks.bundled import read_network
@@ -69,7 +69,7 @@ def infer_network(network: Network, samples: Floats, options: Options) -> Infere
         "boards_with_enough_dsp": [board.name for board in BOARDS if core.dsp <= board.dsp],
         "samples": len(samples),
         "notes": list(network.notes),
-        "error": errors(outputs, forward(network, samples)),
+        "error": errors(outputs, reference(network, samples)),
         **core.overflow_counts(),
         "on_host": [layer.name for layer in core.arithmetic.host_layers],
         "note": ESTIMATE_NOTE,

@@ -15,7 +15,9 @@ def read_network(
 ) -> Network:
     """A file of that name comes before a topology. The widths are for FINN's topologies."""
     name = str(model).lower()
-    if name in BUNDLED and not (model.is_file() or statistics):
+    if name in BUNDLED and not model.is_file():
+        if statistics not in (None, "none"):
+            raise InputError(f"statistics = '{statistics}': the shape '{name}' is untrained. Leave them out.")
         is_finn = name in FINN_INPUTS
         return finn_topology(name, widths_in_bits) if is_finn else baler_encoder(name.removeprefix("baler-"))
     if not model.suffix and not (model.exists() or model.with_suffix(".zip").exists()):
