@@ -8,7 +8,7 @@ from pathlib import Path
 
 from twin.aie.adf import ProjectRun, run_project
 from twin.aie.adf.accuracy import caveat
-from twin.aie.adf.figures import KernelFigures
+from twin.aie.adf.figures import KernelFigures, PortFigures
 from twin.aie.adf.running import ProjectSummary
 from twin.cli import options
 from twin.formatting import table_text, to_json
@@ -146,6 +146,11 @@ def _loop_rows(kernels: list[KernelFigures]) -> list[_Row]:
     ]
 
 
+def _port_row(port: PortFigures) -> _Row:
+    times = ("" if each is None else f"{each:,.1f}" for each in (port["first_ns"], port["last_ns"]))
+    return port["name"], port["direction"], port["file"], port["words"], *times
+
+
 def _notes(summary: ProjectSummary) -> list[str]:
     kernels = summary["kernels"]
     rough = (
@@ -177,7 +182,7 @@ def _save(run: ProjectRun, folder: Path, title: str) -> None:
 
     summary = run.summary
     is_large = len(summary["kernels"]) > _MOST_KERNELS
-    ports = [tuple(port.values()) for graph in summary["graphs"] for port in graph["ports"]]
+    ports = [_port_row(port) for graph in summary["graphs"] for port in graph["ports"]]
     sections = [
         Section("", "\n".join(_notes(summary)), banner=_sentence(summary)),
         Section(
