@@ -1,16 +1,17 @@
 """The report of a run."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from twin.formatting import Summary, flatten
 from twin.results.analysis import analysis_of
 from twin.results.headline import run_headline
 from twin.results.page import Section, Table, new_figure
 from twin.results.running import Run
-from twin.scenario import Scenario
+from twin.scenario import RingScenario, Scenario
 from twin.scenario.origins import is_preset
 
 _JITTER_BINS = 41
@@ -88,11 +89,20 @@ def _budget(run: Run) -> Section:
 
 
 def _jitter(run: Run) -> Section:
-    figure, panels = new_figure(1, 2, height_in=2.8)
-    histograms = [
-        ("sample to the actuator's input (ns)", run.summary["before_actuator_ns"], run.before_actuator_ns()),
-        ("sample to the latch edge (ns)", run.summary["latency_ns"], run.latencies_ns()),
-    ]
+    text = "Clock crossings, link pauses and queues spread the arrival."
+    histograms: list[tuple[str, Summary, Iterator[NDArray[np.floating]]]]
+    histograms = [("input to output (ns)", run.summary["latency_ns"], run.latencies_ns())]
+    if isinstance(run.scenario, RingScenario):
+        text += " An actuator's slots can hide that."
+        histograms = [
+            (
+                "sample to the actuator's input (ns)",
+                run.summary["before_actuator_ns"],
+                run.before_actuator_ns(),
+            ),
+            ("sample to the latch edge (ns)", run.summary["latency_ns"], run.latencies_ns()),
+        ]
+    figure, (panels,) = new_figure(1, len(histograms), height_in=2.8, squeeze=False)
     for axes, (label, spread, parts) in zip(panels, histograms, strict=True):
         axes.set(xlabel=label, ylabel="steps")
         if spread["min"] is None:
@@ -108,7 +118,6 @@ def _jitter(run: Run) -> Section:
         axes.minorticks_off()
         axes.locator_params(axis="x", nbins=5)
         axes.ticklabel_format(axis="x", useOffset=False)
-    text = "Clock crossings, link pauses and queues spread the arrival. An actuator's slots can hide that."
     return Section("Jitter", text, [figure])
 
 

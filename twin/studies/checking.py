@@ -14,7 +14,7 @@ from twin.models.errors import InputError, SimulationError
 from twin.models.part import Policy
 from twin.output import claim_folder, claiming
 from twin.progress import Progress, progress_bar
-from twin.results.criteria import Evidence, criteria_of, worst_by_name
+from twin.results.criteria import BETTER, STABLE, Evidence, criteria_of, worst_by_name
 from twin.results.estimates import OVER_THE_ERROR_RANGE
 from twin.results.headline import Headline
 from twin.results.quantities import quantities
@@ -44,6 +44,8 @@ _OF_THE_HARDWARE = (
     *("dropped", "recordings_lost", "measured"),
 )
 """What no setting of the controller's gain or phase can mend."""
+_OF_THE_PHASE = (STABLE, BETTER, "beam_lost_turn", "damping_rate_per_turn")
+"""What fails where a filter's taps assume another delay."""
 
 
 @dataclass
@@ -111,6 +113,11 @@ class Check:
         controller = getattr(self.scenario, "controller", None)
         if isinstance(controller, PolicyController) and controller.is_untrained(self.run.setup):
             lines.append("The network is untrained. Add --train, or name its file as controller.weights.")
+        if self.scenario.engine == "rtl" and any(key.startswith(_OF_THE_PHASE) for key in self.missed):
+            from twin.learning.design.own_hdl import has_own_latency
+
+            if has_own_latency(self.scenario.ring("A design")):
+                lines.append("`twin design` gives a filter's taps for the latency of your HDL.")
         return [*lines, self.remedy] if self.remedy else lines
 
     @property

@@ -72,10 +72,11 @@ def _main_settings(scenario: Scenario) -> Section:
     origins, unused = scenario.origins(), unused_keys(scenario)
     main = {*_MAIN_KEYS, *criteria_of(scenario).main_keys}
     rows = [
-        (key, value, origins[key])
+        (key, '""' if value == "" else value, origins[key])
         for key, value in flatten(scenario.values()).items()
         if key not in unused
-        if key in main or (key.startswith("controller.") and not origins[key].endswith("the default"))
+        if key in main
+        or (key.startswith(("controller.", "rtl.")) and not origins[key].endswith("the default"))
     ]
     return Section("What was checked", tables=[Table(["Key", "Value", "Origin"], rows)])
 
