@@ -1,6 +1,6 @@
 """Report sections for networks in fabric."""
 
-from collections.abc import Sequence
+import heapq
 
 import numpy as np
 from matplotlib.colors import LogNorm
@@ -14,6 +14,7 @@ from twin.results.page import Section, Table, new_figure
 
 _MOST_SIMULATED_FOLDINGS, _MOST_SIMULATED_BEATS = 30, 10**6
 _SHOWN_BEYOND_DEADLINE = 30
+_MOST_SHOWN_FOLDINGS, _MOST_SHOWN_UNITS = 200, 40
 
 
 def hls_sections(summary: Summary, findings: str, scan: Scan | None) -> list[Section]:
@@ -24,7 +25,7 @@ def hls_sections(summary: Summary, findings: str, scan: Scan | None) -> list[Sec
 def _kernel_table(summary: Summary) -> Table:
     """With spaces in the header, at which it can wrap."""
     header, rows = columns_of(summary["kernels"])
-    return Table([key.replace("_", " ") for key in header], rows)
+    return Table([key.replace("_", " ") for key in header], rows, folded=len(rows) > _MOST_SHOWN_UNITS)
 
 
 def _scan_section(scan: Scan, tolerance: float) -> Section:
@@ -64,11 +65,13 @@ def _scan_section(scan: Scan, tolerance: float) -> Section:
 def accelerator_sections(
     design: Dataflow, summary: Summary, clock_mhz: float, deadline_us: float, frames: int = 1
 ) -> list[Section]:
-    figure, axes = new_figure(height_in=1.0 + 0.2 * len(design.units))
+    slowest = set(heapq.nlargest(_MOST_SHOWN_UNITS, design.units, key=design.cycles))
+    shown = [unit for unit in design.units if unit in slowest]
+    figure, axes = new_figure(height_in=1.0 + 0.2 * len(shown))
     bottleneck = summary["bottleneck"]
     red = bottleneck["name"] if bottleneck["cycles"] > 1 else None
-    colours = ["tab:red" if unit.name == red else "tab:blue" for unit in design.units]
-    axes.barh([unit.name for unit in design.units], list(map(design.cycles, design.units)), color=colours)
+    colours = ["tab:red" if unit.name == red else "tab:blue" for unit in shown]
+    axes.barh([unit.name for unit in shown], list(map(design.cycles, shown)), color=colours)
     axes.set(xlabel="expected cycles for a frame")
     axes.invert_yaxis()
     boards = [
@@ -81,8 +84,9 @@ def accelerator_sections(
         for board in BOARDS
     ]
     units = _kernel_table(summary)
+    cut = f" The chart has the {len(shown)} slowest units." if len(shown) < len(design.units) else ""
     return [
-        Section("Units", f"Bottleneck: {limit_of(design)}.", [figure], [units]),
+        Section("Units", f"Bottleneck: {limit_of(design)}.{cut}", [figure], [units]),
         _search_section(design, clock_mhz, deadline_us, frames),
         Section(
             "Boards",
@@ -94,7 +98,10 @@ def accelerator_sections(
 
 def _search_section(design: Dataflow, clock_mhz: float, deadline_us: float, frames: int) -> Section:
     slowest_ns = _SHOWN_BEYOND_DEADLINE * max(1000 * deadline_us, bottleneck_ns(design, clock_mhz))
-    designs = [each for each in design.serial().explore() if bottleneck_ns(each, clock_mhz) <= slowest_ns]
+    foldings = design.serial().explore()
+    numbers = [*range(0, len(foldings) - 1, 1 + len(foldings) // _MOST_SHOWN_FOLDINGS), -1]
+    spread = map(foldings.__getitem__, numbers)
+    designs = [each for each in spread if bottleneck_ns(each, clock_mhz) <= slowest_ns]
     most_beats = max(_MOST_SIMULATED_BEATS // frames, beats_of(designs[-1]))
     quick = [each for each in designs if beats_of(each) <= most_beats]
     simulated = [*quick[: -1 : -(-len(quick) // _MOST_SIMULATED_FOLDINGS)], quick[-1]]
@@ -114,25 +121,3 @@ def _search_section(design: Dataflow, clock_mhz: float, deadline_us: float, fram
         "Foldings that would take long to simulate are not streamed.",
         [figure],
     )
-
-
-def comparison_sections(
-    summary: Summary, header: list[str], rows: Sequence[Sequence[object]]
-) -> list[Section]:
-    targets = summary["targets"]
-    labels = {
-        "latency_ns": "latency (ns)",
-        "interval_ns": "interval (ns)",
-        "mean_error": "mean error",
-        "damping_rate_per_turn": "damping (per turn)",
-    }
-    shown = [key for key in labels if all(figures.get(key) is not None for figures in targets.values())]
-    figure, panels = new_figure(1, len(shown), height_in=2.8)
-    for axes, key in zip(panels, shown, strict=True):
-        bars = axes.bar(list(targets), [figures[key] for figures in targets.values()])
-        axes.bar_label(bars, fmt="%.3g", fontsize=8)
-        axes.set(title=labels[key], yticks=[])
-        axes.grid(False)
-        axes.margins(y=0.15)
-    refusals = [f"Not on {target}: {reason}" for target, reason in summary["refused"].items()]
-    return [Section("Targets", "\n".join([summary["note"], *refusals]), [figure], [Table(header, rows)])]
