@@ -12,7 +12,8 @@ from twin.aie.arithmetic import LANES, fir, padded
 from twin.aie.graph import Graph
 from twin.aie.kernels.dense import column_order
 from twin.aie.kernels.state_space import state_space
-from twin.aie.loop import GraphTiming, timing_of
+from twin.aie.loop import timing_of
+from twin.aie.search import GraphTiming
 from twin.aie.settings import AieSettings
 from twin.controllers.timing import graph_stage
 from twin.models.block import Block, Word

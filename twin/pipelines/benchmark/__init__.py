@@ -13,8 +13,8 @@ from pydantic import Field
 
 from twin.aie.graph import Graph
 from twin.aie.kernels.signal import dot_product
-from twin.aie.loop import GraphTiming
 from twin.aie.mapping import Deployment
+from twin.aie.search import GraphTiming
 from twin.aie.settings import AieSettings
 from twin.aie.simulation import Simulation
 from twin.controllers.timing import graph_stage
