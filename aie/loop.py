@@ -18,8 +18,7 @@ from twin.aie.placement import shortfall
 from twin.aie.plan import NetworkPlan
 from twin.aie.plan_graph import add_plan
 from twin.aie.program import Program
-from twin.aie.search import GraphTiming as GraphTiming
-from twin.aie.search import Mapping, search
+from twin.aie.search import GraphTiming, Mapping, search
 from twin.aie.settings import AieSettings
 from twin.aie.simulation import Simulation
 from twin.aie.stages import LayerStage, add_stage, check_size, check_work
