@@ -52,8 +52,8 @@ class MicrobunchingEnv(LoopEnv):
                 f"observation = {observation!r}: these are features of a diode's signal, but detector.kind = "
                 f"'{self.scenario.detector.kind}'. Use 'samples'."
             )
-        if not 4 <= window <= 2**20:
-            raise InputError(f"window = {window}: use 4 to {2**20} steps.")
+        if not (isinstance(window, int | np.integer) and 4 <= window <= 2**20):
+            raise InputError(f"window = {window!r}: use a whole number of steps from 4 to {2**20}.")
         self._observes, self._history = observation, np.zeros((2, window))
         """Its rows are the latest powers and actions, oldest first."""
         self._free: tuple[float, float] | None = None

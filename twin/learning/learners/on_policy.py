@@ -36,8 +36,8 @@ def advantages_of(
     rows = recording.transitions
     if len(rows) < 2:
         raise SimulationError(
-            f"An episode left {len(rows)} usable steps, too few to learn from. Check `twin run` for a lost beam, "
-            "dropped samples or lost recordings."
+            f"An episode left {len(rows)} usable steps, too few to learn from. Raise episode.steps, or check "
+            "`twin run` for a lost beam, dropped samples or lost recordings."
         )
     following = values[rows + 1].astype(float)
     if recording.beam_lost:
