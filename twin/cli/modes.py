@@ -61,7 +61,7 @@ def refuse_options(arguments: Namespace, names: Iterable[str], purpose: str) -> 
 
 def execute(arguments: Namespace) -> int:
     from twin.bunches.modes.files import write_scan
-    from twin.bunches.modes.report import fastest_modes
+    from twin.bunches.modes.table import fastest_modes
     from twin.scenario import parse_assignments
     from twin.scenarios import bundled_names
 
