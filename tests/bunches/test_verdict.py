@@ -212,3 +212,11 @@ class _FlipsLate(Insert):
 def test_a_block_of_ones_own_is_watched_beyond_the_episodes_end(turn, expected):
     values = {"episode.steps": 6000, "blocks.flip": {"kind": "flips-all-bunches", "turn": turn}}
     assert verdict(values).verdict == expected
+
+
+@pytest.mark.parametrize(("tune", "expected"), [(6.75, "NO-GO"), (6.7503, "GO"), (6.772, "GO")])
+def test_a_down_sampled_filter_is_blind_to_one_phase_of_a_tune_that_meets_its_alias(tune, expected):
+    """At 0.75 the motion grows by 78 per s, which would show only after a hundred times this episode."""
+    values = {"beam.x.tune": tune, "beam.total_current_ma": 5, "episode.steps": 2000}
+    values |= {"controller.x.downsampling": 2, "controller.x.coefficients": [8, 0]}
+    assert verdict(values).verdict == expected

@@ -1,5 +1,6 @@
 """The exact rates of a scenario's coupled-bunch modes, where its loop is linear."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,9 @@ from twin.models.bunches.lanes import Reals
 from twin.models.errors import InputError
 from twin.models.part import Setup
 from twin.scenario import Scenario, load
+
+_LEAST_GAP_TO_AN_ALIAS = 20
+"""In units of what the loop moves a mode's exponent by. The alias then changes that by about a twentieth."""
 
 
 def exact_modes(
@@ -46,6 +50,11 @@ def exact_modes(
         raise InputError(
             "Exact rates need controller.kind = 'bunch-fir' or 'none', and no blocks of your own. Track this "
             "loop instead, or ask for the rates without feedback."
+        )
+    if feedback and _meets_its_alias(setup, plane):
+        raise InputError(
+            f"controller.{plane}.downsampling folds this tune onto its own mirror image, where exact rates do not "
+            "hold. Track this loop instead, or choose another down-sampling."
         )
     return modes_of(setup, plane, feedback)
 
@@ -82,7 +91,26 @@ def has_exact_rates(setup: Setup, plane: str) -> bool:
     beam, hybrid = setup.table("beam", Bunches), setup.table("detector", Hybrid)
     off_peak = hybrid.pulse_width_ps and "z" in beam.planes and acts_on(setup, plane)
     rigid = plane == "z" or not (beam.particles > 1 or off_peak)
-    return rigid and is_linear(setup, plane) and _is_as_bundled(setup)
+    return rigid and is_linear(setup, plane) and _is_as_bundled(setup) and not _meets_its_alias(setup, plane)
+
+
+def _meets_its_alias(setup: Setup, plane: str) -> bool:
+    """Whether down-sampling folds the tune onto its own mirror image, as every second turn does at 0.75.
+
+    The filter is then blind to one phase of the motion, which the exact rates do not know.
+    """
+    controller = setup.scenario.controller
+    if (
+        not isinstance(controller, BunchFir)
+        or (turns := controller.registers(plane, setup).downsampling) == 1
+    ):
+        return False
+    motion = setup.table("beam", Bunches).motion(plane, setup.machine)
+    aliases_rad = math.tau * np.arange(1, turns) / turns - motion.advance_rad
+    gap_rad = min(abs(math.remainder(motion.advance_rad - each, math.tau)) for each in aliases_rad)
+    free = complex(-motion.damping_rate_per_turn, motion.advance_rad)
+    shifts = modes_of(setup, plane, feedback=True).exponents - free
+    return bool(gap_rad < _LEAST_GAP_TO_AN_ALIAS * np.abs(shifts).max())
 
 
 def modes_of(

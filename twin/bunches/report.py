@@ -32,8 +32,9 @@ def _rates_figure(plane: PlaneRun) -> Figure:
     motion.semilogy(turns * turn_s * 1e3, np.where(rms_mm > 1e-9, rms_mm * 1e3, np.nan), linewidth=0.8)
     motion.set(xlabel="time (ms)", ylabel="rms position of the bunches (µm)")
 
+    holds = plane.ring.has_exact_rates(plane.name)
     exact = [(free, "C3", "eigenvalues, no feedback")]
-    exact += [(modes, "C0", "eigenvalues, with feedback")] if modes is not free else []
+    exact += [(modes, "C0", "eigenvalues, with feedback")] if modes is not free and holds else []
     for each, colour, label in exact:
         style = "-" if each.detectors is None and len(each.numbers) > 1 else "_"
         rates.plot(each.numbers, each.growth_per_turn / turn_s, style, color=colour, label=label)
