@@ -1,6 +1,7 @@
 """The twin's scan against the exact rates, and the fit against rings whose impedance it is not told."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -159,3 +160,13 @@ def test_a_bad_cell_in_a_wakes_first_row_is_not_taken_for_a_title(tmp_path):
     (tmp_path / "wake.csv").write_text("time (ns),wake (V/pC/m)\nabout 0,1\n1,2\n2,3\n3,1\n")
     with pytest.raises(twin.InputError, match="line 2: 'about 0' is not a number"):
         read_coupling(tmp_path / "wake.csv", "x")
+
+
+def test_tunes_that_no_impedance_explains_make_up_no_resonators():
+    scan = scan_modes(twin.load("bunches", SMALL | {"controller.kind": "none"}))
+    plane = scan.planes["x"]
+    unshifted = replace(plane, free=replace(plane.free, tunes=np.full(60, plane.tune)))
+    match = BunchesMatch()
+    match.take_scan(replace(scan, planes={"x": unshifted}))
+    assert match.scenario.beam.resonators == () and "only their growth" in " ".join(match.notes)
+    assert match.scenario.beam.wall.radius_mm == pytest.approx(8, rel=0.01)

@@ -134,6 +134,10 @@ class BunchesMatch(Draft):
             self.set_fitted(
                 f"{key}.damping_rate_per_turn", fit.damping_rate_per_turn, "; all that the modes share"
             )
+        if fit.ignores_tunes:
+            self.note(
+                f"No wall or resonator explains the modes' tunes in {plane.name}, so only their growth was fitted."
+            )
         if seen < len(plane.free.measured):
             self.note(
                 f"Only {seen} of {len(plane.free.measured)} modes show in {plane.name}. "

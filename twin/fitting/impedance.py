@@ -7,7 +7,7 @@ The coupling is taken at the measured s, so the fit is exact without finding the
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -24,6 +24,8 @@ _DAMPING, _ADVANCE, _WALL, _SHARED = range(4)
 _MOST_RESONATORS = 8
 _CLEAR_GAIN = 40.0
 """In chi-square, which a further resonator must bring."""
+_POOR_FIT = 4.0
+"""In chi-square for each mode."""
 _LEAST_SHARE = 0.01
 """Of the strongest mode's growth, which a resonator must cause."""
 _MODEL_ERROR = 3e-3
@@ -53,6 +55,8 @@ class FittedImpedance:
     """The model's, for every mode."""
     misfit_per_turn: float
     """The most by which a mode grows faster than the model says, beyond twice its error."""
+    ignores_tunes: bool = False
+    """Whether the modes' tunes contradict their growth, which was then fitted alone."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,21 @@ class ImpedanceProblem:
     """The bunches cannot tell a resonator from its aliases. These choose among them."""
 
     def solve(self) -> FittedImpedance:
+        """Tunes also move for reasons that this model lacks. Then resonators would be made up to explain them."""
+        fit = self._solved()
+        if self._growth_misfit(fit) < _POOR_FIT or np.isnan(self.rates.tunes).all():
+            return fit
+        without_tunes = replace(self.rates, tunes=np.full(self._modes, np.nan))
+        other = replace(self, rates=without_tunes)._solved()
+        is_better = self._growth_misfit(other) < _POOR_FIT and len(other.resonators) <= len(fit.resonators)
+        return replace(other, ignores_tunes=True) if is_better else fit
+
+    def _growth_misfit(self, fit: FittedImpedance) -> float:
+        """Chi-square for each measured mode."""
+        return float(np.nanmean(((self.rates.growth_per_turn - fit.growth_per_turn) / self._sigmas) ** 2))
+
+    def _solved(self) -> FittedImpedance:
+        """Starts with a wall alone, and adds one resonator after another while that clearly helps."""
         start = np.array([self.damping_rate_per_turn, math.tau * self.tune, 0.0])
         parameters, cost = self._refined(start)
         while len(parameters) < _SHARED + 3 * _MOST_RESONATORS and cost > _CLEAR_GAIN:
@@ -265,11 +284,14 @@ class ImpedanceProblem:
             resonators.append(FittedResonator(frequency, *estimates))
         growth = self._predicted(parameters).real
         less_damped = damping.value < self.damping_rate_per_turn - _LEAST_SHARE * np.abs(growth).max()
+        radius = Estimate(radius_mm, radius_mm * wall.sigma / (3 * wall.value)) if has_wall else None
         return FittedImpedance(
-            damping if damping.sigma < self._damping_doubt / 5 or less_damped else None,
-            float(parameters[_ADVANCE] / math.tau),
-            Estimate(radius_mm, radius_mm * wall.sigma / (3 * wall.value)) if has_wall else None,
-            sorted(resonators, key=lambda each: -each.shunt.value),
-            growth,
-            max(float(np.nanmax(self.rates.growth_per_turn - growth - 2 * self._sigmas)), 0.0),
+            damping_rate_per_turn=damping if damping.sigma < self._damping_doubt / 5 or less_damped else None,
+            tune=float(parameters[_ADVANCE] / math.tau),
+            wall_radius_mm=radius,
+            resonators=sorted(resonators, key=lambda each: -each.shunt.value),
+            growth_per_turn=growth,
+            misfit_per_turn=max(
+                float(np.nanmax(self.rates.growth_per_turn - growth - 2 * self._sigmas)), 0.0
+            ),
         )
