@@ -1,8 +1,10 @@
 """The camera and Baler scenarios."""
 
 import json
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import twin
@@ -132,3 +134,13 @@ def test_published_figures():
 def test_bad_settings_are_named(name, changes, message):
     with pytest.raises(InputError, match=message):
         twin.run(twin.load(name, changes))
+
+
+def test_the_benchmarking_platform_times_a_windowed_policy_s_whole_window(assert_explained):
+    model = Path(__file__).parents[1] / "networks" / "files" / "window_gru.onnx"
+    run = twin.run(twin.load("benchmark", {"pipeline.model": str(model), "episode.steps": 4}))
+    assert_explained(run.summary)
+    measured = run.scenario.pipeline.measure(run.setup)
+    session = onnxruntime.InferenceSession(model)
+    (expected,) = session.run(None, {session.get_inputs()[0].name: measured.vectors[-1].reshape(1, 8, 1)})
+    np.testing.assert_allclose(measured.outputs[-1], expected.ravel(), atol=1e-5)
