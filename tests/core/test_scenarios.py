@@ -1,9 +1,11 @@
 """Scenario files as people write them, and what they are told when one is wrong."""
 
+import io
 import json
 import pickle
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -220,3 +222,39 @@ def test_list_and_show(cli):
     line = next(line for line in cli("show", "betatron")[1].splitlines() if line.startswith("beam.tune "))
     assert "0.228" in line and "published" in line
     assert json.loads(cli("show", "betatron", "--json", "--set", "seed=3")[1])["seed"] == 3
+
+
+NOTCH = """
+from twin.extending import Insert, register
+
+@register("blocks", "notch")
+class Notch(Insert):
+    Q: float = 1
+
+    def build(self, setup):
+        return []
+"""
+
+
+def test_a_plugins_key_may_have_capitals(tmp_path):
+    (tmp_path / "notch.py").write_text(NOTCH)
+    text = (
+        'extends = "betatron"\nplugins = ["notch.py"]\n[blocks.hum]\nkind = "notch"\nafter = "scale"\nQ = 30'
+    )
+    (tmp_path / "mine.toml").write_text(text + '\n[origins]\nblocks.hum.Q = "fitted: to the hum"')
+    scenario = twin.load(tmp_path / "mine.toml")
+    (tmp_path / "complete.toml").write_text(scenario.to_toml())
+    for each in (scenario, twin.load(tmp_path / "complete.toml")):
+        assert (each.blocks["hum"].Q, each.origins()["blocks.hum.Q"]) == (30, "fitted: to the hum")
+    for key in ("blocks.hum.Q", "blocks.hum.q"):
+        changed = scenario.with_values({key: 5})
+        assert changed.blocks["hum"].Q == 5 and changed.origins()["blocks.hum.Q"].startswith("given")
+    assert list(twin.sweep(scenario, {"blocks.hum.Q": [1, 2]}).table["blocks.hum.Q"]) == [1, 2]
+
+
+def test_a_complete_file_is_utf_8_in_any_locale(monkeypatch):
+    from twin.cli import main
+
+    monkeypatch.setattr("sys.stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["show", "betatron", "--toml", "--set", "description=Noël"]) == 0
+    assert tomllib.loads(output.buffer.getvalue().decode())["description"] == "Noël"

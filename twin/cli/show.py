@@ -1,5 +1,6 @@
 """`twin show`."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 
 from twin.cli.options import add_json, add_scenario, load_scenario, print_table
@@ -20,7 +21,8 @@ def execute(arguments: Namespace) -> int:
     if arguments.json:
         print(to_json(values | {"origins": origins}))
     elif arguments.toml:
-        print(scenario.to_toml(), end="")
+        # TOML is UTF-8, whatever the terminal's encoding.
+        sys.stdout.buffer.write(scenario.to_toml().encode())
     else:
         print(": ".join(filter(None, (scenario.name, values.pop("description")))), end="\n\n")
         origins |= {key: f"unused: {reason}" for key, reason in unused_keys(scenario).items()}

@@ -69,12 +69,16 @@ def validated(written: Written, ready: Mapping[str, Settings] | None = None) -> 
             f"'{written.name}' has both a [beam] and a [pipeline]. Keep one; a pipeline may extend 'baler'."
         )
     for prefix, settings, table in tables_in(schema, values):
+        for folded in _capitalised_keys(settings).keys() & table.keys():
+            declared = _capitalised_keys(settings)[folded]
+            table[declared] = table.pop(folded)
+            written = _renamed(written, prefix, folded, declared)
         for key in _keys_taking(settings, RelativeToScenario) & table.keys():
             table[key] = _absolute(table[key])
         _check_numbers(prefix, settings, table)
         for key in list(superseded(settings, prefix, table, written.origins)):
             table.pop(key, None)
-            written = _without(written, prefix, key)
+            written = _renamed(written, prefix, key, None)
     try:
         scenario: Scenario = schema.model_validate(values)
     except ValidationError as error:
@@ -83,13 +87,23 @@ def validated(written: Written, ready: Mapping[str, Settings] | None = None) -> 
     return scenario
 
 
-def _without(written: Written, prefix: str, key: str) -> Written:
+def _renamed(written: Written, prefix: str, key: str, new_key: str | None) -> Written:
+    """Without a new name, the key is left out."""
     values = table = _copied(written.values)
     for name in prefix.split(".")[:-1]:
         table = table[name]
-    table.pop(key, None)
-    origins = {name: origin for name, origin in written.origins.items() if name != prefix + key}
+    origins = dict(written.origins)
+    value, origin = table.pop(key, None), origins.pop(prefix + key, None)
+    if new_key:
+        table[new_key] = value
+        origins |= {prefix + new_key: origin} if origin else {}
     return Written(written.name, values, origins)
+
+
+@cache
+def _capitalised_keys(settings: type[BaseModel]) -> dict[str, str]:
+    """Keys are read in lower case, but a plugin may declare one such as `Q`."""
+    return {key.lower(): key for key in settings.model_fields if key != key.lower()}
 
 
 def _check_numbers(prefix: str, settings: type[BaseModel], table: Tree) -> None:

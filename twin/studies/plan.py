@@ -69,11 +69,12 @@ class Plan:
 
 def make_plan(scenario: Scenario, vary: Mapping[str, object], draws: int | None, seeds: int) -> Plan:
     present = flatten(scenario.values())
+    declared = {as_loaded(key): key for key in present}
     axes: dict[str, Sequence[object] | Law] = {}
     points = max(draws or 1, 1) * max(seeds, 1)
     _check_size("The sweep", points)
     for written, values in vary.items():
-        key = as_loaded(written)
+        key = declared.get(as_loaded(written), as_loaded(written))
         axes[key] = axis = _axis(key, values, type(present.get(key)) is int)
         points *= 1 if isinstance(axis, Law) else len(axis)
         _check_size(f"Up to {key}, the sweep", points)
