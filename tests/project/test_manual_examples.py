@@ -42,7 +42,10 @@ def write_positions(path, page):
 def write_grow_damp(path, page):
     """As Dimtel's scripts save it: every mode moves, and the last grows fastest."""
     modes, turns, generator = np.arange(184), np.arange(600)[:, None], np.random.default_rng(0)
-    growth = 4e-4 * ((184 - modes - 0.772) ** -0.5 - (modes + 0.772) ** -0.5) - 1e-4
+    # A resistive wall, summed over each mode's lines, gives both its growth and its tune shift.
+    lines = 184 * np.arange(-2000, 2000)[:, None] + modes + 0.772
+    wall = ((np.sign(lines) + 1j) / np.sqrt(abs(lines))).sum(0)
+    growth = -4e-4 * (wall - 1j * wall.imag.mean()) - 1e-4
     amplitudes = np.exp((growth + 2j * np.pi * 0.772) * turns + 2j * np.pi * generator.random(184))
     positions = (amplitudes @ np.exp(2j * np.pi * (modes[:, None] + 0.772) * modes / 184)).real
     content = {
