@@ -26,6 +26,8 @@ _MOST_BUNCHES_IN_A_MATRIX = 256
 _SHAPES_FOLLOWED = 6
 """Of an uneven fill, this many modes are followed in each of the four directions of their coupling."""
 _NEWTON_STEPS = 40
+_LEAST_RINGING_TURNS = 10
+_SAME_GROWTH = 1e-10
 _STRONG = 0.15
 """A coupling times its memory in turns, above which the memory has roots of its own."""
 
@@ -82,7 +84,11 @@ def eigenmodes(motion: Motion, currents_ma: Reals, feedback: LinearFeedback | No
     kicks, spacing = _Kicks(motion, currents_ma, feedback), even_spacing(currents_ma)
     if spacing and kicks.treats_all_bunches_alike:
         numbers = np.arange(len(currents_ma) // spacing)
-        return Eigenmodes(numbers, _roots(kicks, kicks.of_waves(spacing), len(numbers)))
+        exponents = _roots(kicks, kicks.of_waves(spacing), len(numbers))
+        for wave, exponent in _growing_resonators(kicks):
+            if exponent.real > exponents[wave % len(numbers)].real + _SAME_GROWTH:
+                exponents[wave % len(numbers)] = exponent
+        return Eigenmodes(numbers, exponents)
     shapes, detectors = _extreme_shapes(kicks)
 
     def coupling(exponents: Complexes, which: NDArray[np.intp]) -> Complexes:
@@ -91,10 +97,16 @@ def eigenmodes(motion: Motion, currents_ma: Reals, feedback: LinearFeedback | No
         projected: Complexes = (detectors[which] * kicks.applied(shapes[which], exponents)).sum(axis=1)
         return projected
 
-    numbers = np.abs(np.fft.fft(shapes * currents_ma)).argmax(axis=1) % (len(currents_ma) // (spacing or 1))
+    spectra, count = np.abs(np.fft.fft(shapes * currents_ma)), len(currents_ma) // (spacing or 1)
+    numbers, exponents = spectra.argmax(axis=1) % count, _roots(kicks, coupling, len(shapes))
+    for wave, exponent in _growing_resonators(kicks):
+        # Unless some mode grows anyway, it takes the place of the one that is most like it.
+        if exponents.real.max() <= 0:
+            alike = spectra[:, wave].argmax()
+            numbers[alike], exponents[alike] = wave % count, exponent
     of_states = detectors.conj() / motion.mode_shape(0, len(currents_ma))
     of_states /= np.linalg.norm(of_states, axis=1, keepdims=True) * math.sqrt(len(kicks.filled))
-    return Eigenmodes(numbers, _roots(kicks, coupling, len(shapes)), of_states)
+    return Eigenmodes(numbers, exponents, of_states)
 
 
 class _Kicks:
@@ -279,6 +291,36 @@ def _roots(kicks: _Kicks, coupling: Coupling, count: int) -> Complexes:
     fastest = np.zeros(count, complex)
     fastest[indices[order]] = found[order]
     return np.where(np.isfinite(fastest), fastest, nearest)
+
+
+def _growing_resonators(kicks: _Kicks) -> list[tuple[int, complex]]:
+    """The wave and the exponent of each root that lies beside a narrow resonator's own line, and grows.
+
+    Near its pole the coupling is residue / (s - pole), so the root lies residue / mismatch from there. With
+    feedback, that can undo the weak damping of a superconducting cavity's mode which is well off the tune.
+    """
+    poles, free = kicks.motion.wake.poles * kicks.buckets, kicks.free
+    poles = poles[(poles.imag != 0) & (poles.real > -1 / _LEAST_RINGING_TURNS)]
+    poles = np.concatenate([poles, poles.conj()])
+    whole, angles = np.divmod(poles.imag, 2 * np.pi)
+    near = angles // np.pi == free.imag // np.pi
+    if not near.any():
+        return []
+    waves, poles = whole[near].astype(np.intp) % kicks.buckets, poles.real[near] + 1j * angles[near]
+    shapes = np.exp(2j * np.pi * np.outer(waves, np.arange(kicks.buckets)) / kicks.buckets)
+    shapes *= kicks.currents_ma > 0
+    detectors = shapes.conj() * kicks.currents_ma / kicks.currents_ma.sum()
+
+    def coupling(exponents: Complexes, which: NDArray[np.intp]) -> Complexes:
+        return np.asarray((detectors[which] * kicks.applied(shapes[which], exponents)).sum(axis=1))
+
+    which, beside = np.arange(len(poles)), 1e-7
+    above, below = coupling(poles + beside, which), coupling(poles - beside, which)
+    residues, rest = beside * (above - below) / 2, (above + below) / 2
+    mismatch = 2 * np.cosh(poles - free.real) - 2 * math.cos(free.imag) - rest
+    roots = _newton(coupling, free, poles + residues / mismatch, which)
+    growing = (roots.real > 0) & (roots.imag // np.pi == free.imag // np.pi)
+    return list(zip(waves[growing].tolist(), roots[growing].tolist(), strict=True))
 
 
 def _newton(coupling: Coupling, free: complex, exponents: Complexes, which: NDArray[np.intp]) -> Complexes:

@@ -220,3 +220,13 @@ def test_a_down_sampled_filter_is_blind_to_one_phase_of_a_tune_that_meets_its_al
     values = {"beam.x.tune": tune, "beam.total_current_ma": 5, "episode.steps": 2000}
     values |= {"controller.x.downsampling": 2, "controller.x.coefficients": [8, 0]}
     assert verdict(values).verdict == expected
+
+
+@pytest.mark.parametrize("fill", ["0:184", "0:150"])
+def test_a_narrow_resonator_beside_the_tune_grows_under_feedback_as_its_eigenvalue_says(fill):
+    """It takes a hundred thousand turns to lose the beam, so a short episode looks calm."""
+    resonator = {"plane": "x", "frequency_mhz": 812.7458, "q": 3e7, "shunt_ohm_per_m": 3e9}
+    values = {"beam.resonators": [resonator], "beam.fill": fill}
+    assert "stable" in verdict(SHORT | values).missed
+    plane = twin.run(twin.load("bunches", values | {"episode.steps": 60_000})).summary["planes"]["x"]
+    assert plane["growth_per_s"] == pytest.approx(plane["exact_growth_per_s"], rel=0.1)
