@@ -223,7 +223,7 @@ def _compile_verilator(
         shutil.copy(compiled, scratch)
     # Writing waveforms takes longer than anything that optimising saves.
     optimisation = (
-        "-O0" if "--trace" in flags else "-O2 -fno-semantic-interposition" if harness == "library" else "-O1"
+        "-O0" if "--trace" in flags else "-O3 -fno-semantic-interposition" if harness == "library" else "-O1"
     )
     make = ["-f", "Vtop.mk", f"-j{min(os.cpu_count() or 1, 4)}", f"OPT_FAST={optimisation}", "OPT_GLOBAL=-O2"]
     checked(tool.run(make, scratch, program="make"), "Compiling Verilator's C++")
