@@ -1,6 +1,7 @@
 """A filter for a user's HDL is designed on the bundled firmware, made to take exactly as long as that HDL does."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -19,12 +20,18 @@ def has_own_latency(scenario: RingScenario) -> bool:
     return scenario.engine == "rtl" and isinstance(scenario.actuator, Dac) and not scenario.beam.wiring
 
 
-def with_latency_of(own: RingScenario, bundled: RingScenario) -> Tables:
+def with_latency_of(own: RingScenario, bundled: RingScenario, ranged: Collection[str]) -> Tables:
     """The tables with which an action of `bundled` reaches the beam when one of `own` does, as measured by runs.
 
     The digitiser's latency and the DAC's frame move together by whole clocks of the DAC, so that an action waits as
     long for its frame as before. The cable takes what is left of a clock.
     """
+    for key in ("digitiser.latency_ns", "actuator.frame_phase"):
+        if key in ranged:
+            raise InputError(
+                f"{key} has a range, but a design for your HDL sets it to give the bundled filter your latency. "
+                "Give the range to actuator.cable_delay_ns instead."
+            )
     own_ns, bundled_ns = _usual_latency_ns(own), _usual_latency_ns(bundled)
     dac, turn_ns = Setup(bundled).table("actuator", Dac), bundled.machine.turn_s * 1e9
     clock_ns = turn_ns / FRAME_CYCLES

@@ -192,7 +192,7 @@ def _modelled(
         if has_own_latency(scenario):
             progress("timing your HDL")
             own = scenario if scenario.controller.engine == "rtl" else with_tables(scenario, tables)
-            blank = with_tables(blank, with_latency_of(own, blank))
+            blank = with_tables(blank, with_latency_of(own, blank, request.over or {}))
     plants: dict[str, list[tuple[Point, Plant]]] = {plane: [] for plane in planes}
     for plane in planes:
         ranges = {key: ends for key, ends in (request.over or {}).items() if designer.concerns(key, plane)}
