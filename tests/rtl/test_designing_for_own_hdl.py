@@ -47,3 +47,8 @@ def test_the_recipe_for_hdl_that_is_quicker_than_the_bundled_filter_can_be_holds
     slower = {"digitiser.latency_ns": float(re.search(r"latency_ns=(\d+)", str(refusal.value))[1])}
     designed = twin.design(top.with_values(slower), taps=8).scenario
     assert_damps_alike(twin.run(designed), twin.run(with_taps(top, [0, *designed.controller.coefficients])))
+
+
+def test_a_range_that_would_undo_the_measured_latency_is_refused():
+    with pytest.raises(InputError, match=r"Give the range to actuator\.cable_delay_ns"):
+        twin.design(case("top/top", UNDELAYED), {"digitiser.latency_ns": (1300, 1400)})
