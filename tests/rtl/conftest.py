@@ -1,6 +1,12 @@
+import sys
+from pathlib import Path
+
 import pytest
 
 from .own_core import CORE
+
+# A simulator imports a cocotb test's file on its own, so that file can import stream_bench only by its plain name.
+sys.path.append(str(Path(__file__).parent))
 
 SCENARIO = """
 extends = "betatron"

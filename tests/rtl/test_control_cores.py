@@ -9,11 +9,11 @@ import pytest
 from cocotb.clock import Clock
 from cocotb.triggers import ClockCycles, FallingEdge
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
+from stream_bench import StreamBench, randomly
 
 from twin.cosim.build import core
 from twin.cosim.design import RTL_FOLDER, Design
 from twin.cosim.launch import run_tests
-from twin.cosim.streams import StreamBench, randomly
 from twin.models import timing
 from twin.rtl.examples.fir_model import answers
 

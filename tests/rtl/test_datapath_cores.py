@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from cocotb.triggers import RisingEdge
 from cocotbext.axi import AxiStreamSink
+from stream_bench import StreamBench, StreamPort, randomly
 
 import twin
 from twin.cosim.build import core
 from twin.cosim.launch import run_tests
 from twin.cosim.stepping import stepper
-from twin.cosim.streams import StreamBench, StreamPort, randomly
 from twin.models import timing
 from twin.models.hardware import kapture, pcg
 from twin.models.hardware.logic import GainOffset

@@ -8,11 +8,11 @@ import cocotb
 import pytest
 from cocotb.simtime import get_sim_time
 from cocotb.triggers import ClockCycles, RisingEdge
+from stream_bench import StreamBench
 
 import twin
 from twin.cosim.build import core
 from twin.cosim.launch import run_tests
-from twin.cosim.streams import StreamBench
 from twin.models import timing
 from twin.models.clock import Clock
 from twin.models.graph import TIME, TURN, Graph

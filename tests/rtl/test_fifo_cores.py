@@ -5,10 +5,10 @@ import random
 import cocotb
 import pytest
 from cocotb.triggers import RisingEdge
+from stream_bench import StreamBench
 
 from twin.cosim.build import core
 from twin.cosim.launch import run_tests
-from twin.cosim.streams import StreamBench
 from twin.cosim.verilog import elaborated
 from twin.models import timing
 from twin.models.errors import InputError

@@ -9,12 +9,12 @@ from cocotb.clock import Clock
 from cocotb.simtime import get_sim_time
 from cocotb.triggers import ClockCycles, FallingEdge, RisingEdge
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster
+from stream_bench import StreamBench
 
 import twin
 from twin.cosim import registers
 from twin.cosim.build import core
 from twin.cosim.launch import run_tests
-from twin.cosim.streams import StreamBench
 from twin.models.actuators import llrf
 from twin.models.hardware import slow_feedback
 from twin.models.part import Setup

@@ -6,13 +6,13 @@ from bisect import bisect_left
 import cocotb
 import numpy as np
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster
+from stream_bench import StreamBench
 
 import twin
 from twin.cosim import registers
 from twin.cosim.attachments.proportional import register_writes
 from twin.cosim.build import core
 from twin.cosim.launch import run_tests
-from twin.cosim.streams import StreamBench
 from twin.models.part import Setup
 
 PERIOD_PS = 4000

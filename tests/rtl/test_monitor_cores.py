@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from cocotb.triggers import RisingEdge
 from cocotbext.axi import AxiStreamSink
+from stream_bench import StreamBench, StreamPort, randomly
 
 from twin.cosim.build import core
 from twin.cosim.launch import run_tests
-from twin.cosim.streams import StreamBench, StreamPort, randomly
 from twin.models import timing
 from twin.models.clock import Clock
 from twin.models.graph import TIME, Graph

@@ -3,7 +3,6 @@
 import random
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
 
 import cocotb
 from cocotb.clock import Clock
@@ -14,9 +13,6 @@ from cocotbext.axi import AxiStreamBus, AxiStreamFrame, AxiStreamSink, AxiStream
 from twin.models.timing import UNBOUNDED, Stage
 
 RESET_CYCLES = 20
-Handle: TypeAlias = Any
-"""cocotb's for a module or a signal. Its attributes are the design's, which no type can say."""
-Driver = TypeVar("Driver", AxiStreamSource, AxiStreamSink)
 
 
 def randomly(chance: float) -> Iterator[bool]:
@@ -28,7 +24,7 @@ def randomly(chance: float) -> Iterator[bool]:
 class StreamPort:
     """Everything that happened on one stream since the last reset. Times are in picoseconds."""
 
-    def __init__(self, dut: Handle, prefix: str, clock: Handle, resetn: Handle) -> None:
+    def __init__(self, dut, prefix: str, clock, resetn) -> None:
         self.bus = AxiStreamBus.from_prefix(dut, prefix)
         self.clock, self.resetn = clock, resetn
         self.clear()
@@ -42,7 +38,7 @@ class StreamPort:
         self.words: list[int] = []
         self.lasts: list[int] = []
 
-    def driver(self, kind: type[Driver]) -> Driver:
+    def driver(self, kind):
         """A cocotbext-axi source or sink that takes a whole word as one item."""
         return kind(self.bus, self.clock, self.resetn, reset_active_level=False, byte_lanes=1)
 
@@ -74,7 +70,7 @@ class StreamBench:
     A core with `s_aclk` and `m_aclk` gets two clocks. Set its other inputs, then await `reset`.
     """
 
-    def __init__(self, dut: Handle, period_ps: int = 4000, output_period_ps: int = 4000) -> None:
+    def __init__(self, dut, period_ps: int = 4000, output_period_ps: int = 4000) -> None:
         crossing = hasattr(dut, "s_aclk")
         self.domains = [(dut.s_aclk, dut.s_aresetn), (dut.m_aclk, dut.m_aresetn)] if crossing else []
         self.domains = self.domains or [(dut.aclk, dut.aresetn)]
@@ -97,7 +93,7 @@ class StreamBench:
         for clock, _ in self.domains:
             await ClockCycles(clock, count)
 
-    async def pulse(self, signal: Handle) -> None:
+    async def pulse(self, signal) -> None:
         signal.value = 1
         await RisingEdge(self.domains[0][0])
         signal.value = 0
