@@ -1,6 +1,8 @@
 """The whole ring, on one core and with all timing"""
 
 import math
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
@@ -37,6 +39,19 @@ def millions_a_second(scenario, passages=1.5e8, policy=None):
     return passages / seconds_on_one_core(scenario, policy) / 1e6
 
 
+def rates_with_a_table(*sizes):
+    """The cavity mode as a table of its wake, which reaches over more than three turns of each ring."""
+    time_s = np.arange(4 * max(sizes)) / ring_of(184).machine.rf_frequency_mhz * 1e-6
+    resonance = 2e6 * math.pi * X_MODE["frequency_mhz"]
+    envelope = np.exp(-resonance * time_s / (2 * X_MODE["q"]))
+    wake = X_MODE["shunt_ohm_per_m"] * resonance / X_MODE["q"] * envelope * np.sin(resonance * time_s)
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "wake.csv")
+        np.savetxt(path, np.c_[time_s, wake], delimiter=",", header="time (s),wake (V/C/m)", comments="")
+        table = {"beam.resonators": [], "beam.tables": [{"plane": "x", "file": str(path)}]}
+        return {buckets: millions_a_second(ring_of(buckets, table), 3e7) for buckets in sizes}
+
+
 def filter_as_a_network(scenario):
     """An 8-16-1 network that damps, without a training."""
     filtered = scenario.with_values({"controller.kind": "bunch-fir", "controller.taps": 8})
@@ -55,6 +70,10 @@ def measure():
     rows = [
         Row(f"One plane with a wall, a cavity mode and 16 taps, {buckets:,} bunches", rate, UNIT, 500 * share)
         for buckets, rate in rates.items()
+    ]
+    rows += [
+        Row(f"The same with the cavity mode as a table, {buckets:,} bunches", rate, UNIT)
+        for buckets, rate in rates_with_a_table(184, 5120).items()
     ]
     network = ring_of(936, {"beam.x.start_um": 100}, "bunches-network")
     particles = {

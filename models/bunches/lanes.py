@@ -93,6 +93,6 @@ def noise(seeds: Seeds, index: int) -> Untyped:
 
 @inlined
 def copy_lanes(source: Floats, first: int, target: Floats, place: int, count: int) -> None:
-    """Whole vectors, so up to fifteen values more than `count`. Within one array, copy only towards its start."""
+    """Whole vectors, so up to fifteen values more than `count`. Where they overlap, copy only towards the start."""
     for index in range(0, count, LANES):
         store(target, place + index, load(source, first + index, LANES))

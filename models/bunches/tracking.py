@@ -28,7 +28,8 @@ from twin.models.bunches.lanes import (
     padded,
 )
 from twin.models.bunches.motion import PLANES, Motion
-from twin.models.bunches.wake_filter import add_exponentials, add_taps, exponential_tables, tap_tables
+from twin.models.bunches.table_filter import add_taps, tap_tables
+from twin.models.bunches.wake_filter import add_exponentials, exponential_tables
 from twin.models.jit import inlined, kernel
 from twin.models.simd import Untyped, absolute, fused, largest, load, maximum, store, total
 
@@ -54,7 +55,7 @@ _PLANE = np.dtype(
         # A turn's rotation and damping, each with what float32 rounds away: that would be a rate of 3e-8.
         *[(name, np.float32) for name in ("cosine", "cosine_rest", "sine", "sine_rest")],
         *[(name, np.float32) for name in ("x_per_kv", "p_per_kv", "excitation_mm", "aperture_mm")],
-        *[(name, np.int64) for name in ("column", "exponentials_at", "groups", "taps_at", "taps")],
+        *[(name, np.int64) for name in ("column", "exponentials_at", "groups", "taps_at", "taps", "pieces")],
         *[(name, np.int64) for name in ("spread_at", "spread_end", "first_cloud")],
         *[(name, np.float64) for name in ("tune", "synchrotron_tune")],
     ]
@@ -168,7 +169,7 @@ def _settings_and_tables(motions: Sequence[Motion], buckets: int) -> tuple[NDArr
         plane["column"], plane["tune"] = PLANES.index(motion.name), motion.tune % 1
         table, plane["groups"] = exponential_tables(motion.wake, buckets)
         plane["exponentials_at"] = add(table)
-        table, plane["taps"] = tap_tables(motion.wake, buckets)
+        table, plane["taps"], plane["pieces"] = tap_tables(motion.wake.taps, buckets)
         plane["taps_at"] = add(table)
         if motion.spread:
             plane["spread_at"] = add(particles.spread_table(motion.spread, motion.damping_rate_per_turn))
@@ -236,7 +237,7 @@ def _wake_kicks(ring: RingState, plane: Untyped, rows: Floats, kicks: Floats, wa
         for block in range(0, width, LANES):
             store(kicks, block, every(0))
     if plane.taps:
-        add_taps(ring.tables, plane.taps_at, plane.taps, sources, kicks, ring.buckets)
+        add_taps(ring.tables, plane.taps_at, plane.taps, plane.pieces, sources, kicks, ring.buckets)
     for block in range(0, width if plane.column == _Z_COLUMN else 0, LANES):
         own = load(rows, _OWN_KICKS * width + block, LANES) * load(rows, block, LANES)
         store(kicks, block, load(kicks, block, LANES) + own)

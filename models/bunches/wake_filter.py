@@ -1,4 +1,4 @@
-"""A wake as a kernel: the kicks of one turn, from each bucket's current times its position.
+"""A wake of exponentials as a kernel: the kicks of one turn, from each bucket's current times its position.
 
 A kick changes only momenta, so all positions of a turn are known first, and the wake is a linear filter along
 them. It advances sixteen buckets at a time by three matrix products: within the block, into the exponentials'
@@ -7,10 +7,10 @@ states, and out of them. The cost is the same for any fill and any memory.
 
 import numpy as np
 
-from twin.models.bunches.lanes import LANES, Complexes, Floats, Reals, copy_lanes, every, padded
+from twin.models.bunches.lanes import LANES, Complexes, Floats, Reals, padded
 from twin.models.bunches.remembering import remembered
 from twin.models.bunches.wakes import Wake
-from twin.models.jit import inlined, kernel
+from twin.models.jit import inlined
 from twin.models.simd import fused, load, pairs_swapped, store, weighted_rows
 
 _MATRIX = LANES * LANES
@@ -85,26 +85,3 @@ def add_exponentials(
         matrix = load(tables, group + _OUT_OF_STATES, _MATRIX)
         for block in range(0, len(kicks), LANES):
             store(kicks, block, load(kicks, block, LANES) + weighted_rows(matrix, states, block))
-
-
-def tap_tables(wake: Wake, buckets: int) -> tuple[Reals, int]:
-    """The taps and the room for past sources that `add_taps` needs, and how many taps there are."""
-    count = padded(len(wake.taps))
-    room = 2 * count - len(wake.taps) + padded(buckets) + LANES if count else 0
-    return np.concatenate([wake.taps, np.zeros(room)]), count
-
-
-@kernel
-def add_taps(tables: Floats, first: int, count: int, sources: Floats, kicks: Floats, buckets: int) -> None:
-    past, now = first + count, first + 2 * count
-    copy_lanes(sources, 0, tables, now, buckets)
-    for block in range(0, buckets, LANES):
-        one, two, three, four = load(kicks, block, LANES), every(0), every(0), every(0)
-        for tap in range(0, count, 4):
-            at, source = np.uint64(first + tap), now + block - tap
-            one = fused(every(tables[at]), load(tables, source, LANES), one)
-            two = fused(every(tables[at + np.uint64(1)]), load(tables, source - 1, LANES), two)
-            three = fused(every(tables[at + np.uint64(2)]), load(tables, source - 2, LANES), three)
-            four = fused(every(tables[at + np.uint64(3)]), load(tables, source - 3, LANES), four)
-        store(kicks, block, (one + two) + (three + four))
-    copy_lanes(tables, past + buckets, tables, past, count)
