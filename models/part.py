@@ -48,6 +48,7 @@ class Setup:
     """What a part may know when it builds its blocks for one episode."""
 
     scenario: Any
+    """Untyped, as the classes of its tables depend on their kinds, and may be a plugin's. `table` checks one."""
     episode: int = 0
     elapsed_s: float = 0.0
     """Machine time before this episode, in which the current decays."""

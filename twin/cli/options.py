@@ -3,22 +3,15 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from threading import Event, Thread
-from typing import TYPE_CHECKING, Never
+from typing import TYPE_CHECKING
 
 from twin.formatting import Summary, columns_of, flatten, table_text, to_json
-from twin.progress import tell as tell
 
 if TYPE_CHECKING:
-    from tqdm import tqdm
-
     from twin.results.headline import Headline
     from twin.scenario import Scenario
-
-_TICK_S = 1.0
 
 
 def add_scenario(parser: ArgumentParser) -> None:
@@ -65,41 +58,6 @@ def load_scenario(arguments: Namespace) -> Scenario:
     if arguments.command == "train" or getattr(arguments, "train", False):
         refuse_other_algorithms_keys(scenario)
     return scenario
-
-
-@contextmanager
-def progress_bar(total: int | None = None, unit: str = "", doing: str = "") -> Iterator[tqdm[Never]]:
-    """On standard error, if that is a terminal and the job takes long enough to want one.
-
-    Its clock also runs while nothing is counted, as during a first compilation. Without a unit it is only a clock.
-    """
-    from tqdm import tqdm
-
-    bar = tqdm(
-        desc=doing,
-        total=total,
-        unit=unit,
-        unit_scale=unit == "turn",
-        bar_format=None if unit else "{desc} [{elapsed}]",
-        miniters=0,
-        delay=0.5,
-        leave=False,
-        disable=None,
-    )
-    ended = Event()
-
-    def keep_time() -> None:
-        while not (bar.disable or ended.wait(_TICK_S)):
-            bar.update(0)
-
-    clock = Thread(target=keep_time, daemon=True)
-    with bar:
-        clock.start()
-        try:
-            yield bar
-        finally:
-            ended.set()
-            clock.join()
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.formatting import Summary, flatten
+from twin.models.timing import Stage
 from twin.results.analysis import analysis_of
 from twin.results.headline import run_headline
 from twin.results.page import Section, Table, new_figure
@@ -122,10 +123,14 @@ def _jitter(run: Run) -> Section:
 
 
 def _fill(run: Run) -> Section:
+    # One free place lets in all that an entry turns into, so such a stage's fill says nothing of its depth.
+    stages = (each for each in run.record.loop.graph.nodes if isinstance(each, Stage))
+    multiplying = {stage.name for stage in stages if max(stage.emits) > 1}
     bounded = {
         name: block
         for name, block in run.summary["blocks"].items()
         if block["depth"] and block["peak_fill"] is not None
+        if not (name in multiplying and block["peak_fill"] > block["depth"])
     }
     figure, axes = new_figure(height_in=1.0 + 0.28 * max(len(bounded), 1))
     bars = axes.barh(
