@@ -10,13 +10,14 @@ filters along the buckets, so an even fill's modes are waves. Those of other fil
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 from numpy.typing import NDArray
 
-from twin.models.bunches.lanes import Complexes, Reals
+from twin.models.bunches.lanes import Complexes, Floats, Reals
 from twin.models.bunches.motion import Motion, even_spacing
 from twin.models.bunches.remembering import remembered
 
@@ -25,6 +26,7 @@ DROOP_STEP_BUCKETS = 64
 _MOST_BUNCHES_IN_A_MATRIX = 256
 _SHAPES_FOLLOWED = 6
 """Of an uneven fill, this many modes are followed in each of the four directions of their coupling."""
+_LARGEST_IN_AN_INVERSE = 1e8
 _NEWTON_STEPS = 40
 _LEAST_RINGING_TURNS = 10
 _SAME_GROWTH = 1e-10
@@ -89,13 +91,17 @@ def eigenmodes(motion: Motion, currents_ma: Reals, feedback: LinearFeedback | No
             if exponent.real > exponents[wave % len(numbers)].real + _SAME_GROWTH:
                 exponents[wave % len(numbers)] = exponent
         return Eigenmodes(numbers, exponents)
-    shapes, detectors = _extreme_shapes(kicks)
+    if feedback:
+        shapes, detectors = _extreme_shapes(kicks)
+    else:
+        shapes, detectors = _free_shapes(motion, (currents_ma / currents_ma.max()).astype(np.float32))
 
     def coupling(exponents: Complexes, which: NDArray[np.intp]) -> Complexes:
         # The search for further roots tries all modes at one exponent, whose responses are then needed only once.
         exponents = exponents[:1] if (exponents == exponents[:1]).all() else exponents
-        projected: Complexes = (detectors[which] * kicks.applied(shapes[which], exponents)).sum(axis=1)
-        return projected
+        return np.asarray(
+            (detectors[which] * kicks.operator_at(exponents).applied(shapes[which])).sum(axis=1)
+        )
 
     spectra, count = np.abs(np.fft.fft(shapes * currents_ma)), len(currents_ma) // (spacing or 1)
     numbers, exponents = spectra.argmax(axis=1) % count, _roots(kicks, coupling, len(shapes))
@@ -107,6 +113,31 @@ def eigenmodes(motion: Motion, currents_ma: Reals, feedback: LinearFeedback | No
     of_states = detectors.conj() / motion.mode_shape(0, len(currents_ma))
     of_states /= np.linalg.norm(of_states, axis=1, keepdims=True) * math.sqrt(len(kicks.filled))
     return Eigenmodes(numbers, exponents, of_states)
+
+
+_Stage = tuple[Reals | Complexes, Complexes]
+"""A factor for every bucket, and then one for every wave."""
+
+
+@dataclass(frozen=True)
+class _Operator:
+    """The sum of each bunch's own kick and of those along some paths: the wake, and the feedback."""
+
+    own: Reals
+    paths: list[list[_Stage]]
+
+    def applied(self, shapes: Complexes, transposed: bool = False) -> Complexes:
+        """To each row of `shapes`."""
+        kicks = shapes * self.own
+        for stages in self.paths:
+            values = shapes
+            for by_bucket, by_wave in reversed(stages) if transposed else stages:
+                if transposed:
+                    values = np.fft.fft(np.fft.ifft(values) * by_wave) * by_bucket
+                else:
+                    values = np.fft.ifft(np.fft.fft(values * by_bucket) * by_wave)
+            kicks = kicks + values
+        return np.asarray(kicks, complex)
 
 
 class _Kicks:
@@ -143,28 +174,16 @@ class _Kicks:
 
         return coupling
 
-    def applied(self, shapes: Complexes, exponents: Complexes, transposed: bool = False) -> Complexes:
-        """To each row of `shapes`, at its exponent or at a single one."""
+    def operator_at(self, exponents: Complexes) -> _Operator:
+        """For shapes that each have their exponent, or share a single one."""
         exponents, waves = exponents[:, None], np.arange(self.buckets)
-        forth, back = (np.fft.ifft, np.fft.fft) if transposed else (np.fft.fft, np.fft.ifft)
-
-        def through(values: Complexes, *stages: tuple[Reals | Complexes, Complexes]) -> Complexes:
-            """Each stage has a factor for every bucket, and then one for every wave."""
-            if transposed:
-                for by_bucket, by_wave in reversed(stages):
-                    values = back(forth(values) * by_wave) * by_bucket
-            else:
-                for by_bucket, by_wave in stages:
-                    values = back(forth(values * by_bucket) * by_wave)
-            return values
-
-        kicks = shapes * self.own + through(shapes, (self.currents_ma, self._wake(exponents, waves)))
+        paths: list[list[_Stage]] = [[(self.currents_ma, self._wake(exponents, waves))]]
         if loop := self.feedback:
             filters = np.stack([polyval(np.exp(-exponents[:, 0]), bank) for bank in loop.banks], axis=1)
             gains = filters[:, loop.bank_of] * loop.sample_gains
             sensed, driven = self._sensed(loop, exponents, waves), self._driven(loop, exponents, waves)
-            kicks = kicks + through(shapes, (loop.signal_per_mm, sensed), (gains, driven))
-        return np.asarray(kicks, complex)
+            paths.append([(loop.signal_per_mm, sensed), (gains, driven)])
+        return _Operator(self.own, paths)
 
     def _per_bucket(self, exponents: Complexes, waves: NDArray[np.intp]) -> Complexes:
         return np.asarray((exponents + 2j * np.pi * waves) / self.buckets, complex)
@@ -208,9 +227,18 @@ def _baseline(per_bucket: Complexes, droop_per_bucket: float, step: int) -> Comp
     return np.asarray(droop_per_bucket * step * mean * held / (change + droop_per_bucket * step))
 
 
+@remembered
+def _free_shapes(motion: Motion, fill: Floats) -> tuple[Complexes, Complexes]:
+    """Without feedback they are the same at any current, so the search for its limit finds them only once.
+
+    The fill is in single precision, in which it does not change with the rounding of the total current.
+    """
+    return _extreme_shapes(_Kicks(motion, fill.astype(float), None))
+
+
 def _extreme_shapes(kicks: _Kicks) -> tuple[Complexes, Complexes]:
     """Right and left eigenvectors, as rows over all buckets."""
-    bunches = len(kicks.filled)
+    bunches, operator = len(kicks.filled), kicks.operator_at(np.array([kicks.free]))
 
     def on_buckets(rows: Complexes) -> Complexes:
         spread = np.zeros((len(rows), kicks.buckets), complex)
@@ -219,17 +247,26 @@ def _extreme_shapes(kicks: _Kicks) -> tuple[Complexes, Complexes]:
 
     def applied(rows: Complexes, transposed: bool = False) -> Complexes:
         """Scaled so that an eigenvalue's real part is the growth, to first order."""
-        result = kicks.applied(on_buckets(rows), np.array([kicks.free]), transposed)[:, kicks.filled]
+        result = operator.applied(on_buckets(rows), transposed)[:, kicks.filled]
         return result / (2j * math.sin(kicks.motion.advance_rad))
 
     if bunches <= _MOST_BUNCHES_IN_A_MATRIX:
         values, right = np.linalg.eig(applied(np.eye(bunches, dtype=complex)).T)
         chosen = _extremes(values)
-        return on_buckets(right.T[chosen]), on_buckets(np.linalg.pinv(right)[chosen])
+        return on_buckets(right.T[chosen]), on_buckets(_inverse(right)[chosen])
     basis = _krylov_basis(applied, bunches)
     values, right = np.linalg.eig(basis.conj() @ applied(basis).T)
     chosen = _extremes(values)
-    return on_buckets(right.T[chosen] @ basis), on_buckets(np.linalg.pinv(right)[chosen] @ basis.conj())
+    return on_buckets(right.T[chosen] @ basis), on_buckets(_inverse(right)[chosen] @ basis.conj())
+
+
+def _inverse(vectors: Complexes) -> Complexes:
+    """The slower pseudo-inverse serves where eigenvectors coincide, as when a short wake does not bridge the gap."""
+    with suppress(np.linalg.LinAlgError):
+        inverse = np.linalg.inv(vectors)
+        if np.abs(inverse).max() < _LARGEST_IN_AN_INVERSE:
+            return inverse
+    return np.linalg.pinv(vectors)
 
 
 def _extremes(values: Complexes) -> NDArray[np.intp]:
@@ -312,7 +349,9 @@ def _growing_resonators(kicks: _Kicks) -> list[tuple[int, complex]]:
     detectors = shapes.conj() * kicks.currents_ma / kicks.currents_ma.sum()
 
     def coupling(exponents: Complexes, which: NDArray[np.intp]) -> Complexes:
-        return np.asarray((detectors[which] * kicks.applied(shapes[which], exponents)).sum(axis=1))
+        return np.asarray(
+            (detectors[which] * kicks.operator_at(exponents).applied(shapes[which])).sum(axis=1)
+        )
 
     which, beside = np.arange(len(poles)), 1e-7
     above, below = coupling(poles + beside, which), coupling(poles - beside, which)
