@@ -7,6 +7,7 @@ one of the cubic activations.
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -195,15 +196,14 @@ def narrowed(signal: Signal) -> Signal:
         return signal
     positions = signal.view % ROW
     step, lowest, highest, skipped = signal.step, int(positions.min()), int(positions.max()), 0
-    while isinstance(step.layer, n.Join) and step.layer.kind == "concatenate":
-        first, second = step.inputs
-        if highest - skipped < first.size:
-            step = first
-        elif lowest - skipped >= first.size:
-            step, skipped = second, skipped + first.size
-        else:
-            break
-    return Signal(step, signal.view - skipped)
+    while True:
+        # By bisection, as a stacked recurrent layer asks this for each step of a long window.
+        chain = step.beginnings
+        shortest = bisect_right(chain, highest - skipped, key=lambda each: each.size)
+        step = chain[shortest]
+        if not shortest or lowest - skipped < step.inputs[0].size:
+            return Signal(step, signal.view - skipped)
+        step, skipped = step.inputs[1], skipped + step.inputs[0].size
 
 
 def joined(node: Node, kind: n.JoinKind, one: Signal, other: Signal) -> Signal:

@@ -26,6 +26,14 @@ class Step:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @cached_property
+    def beginnings(self) -> list["Step"]:
+        """The steps whose outputs this one's begin with, as it was concatenated: the shortest first, itself last."""
+        found = [self]
+        while isinstance(layer := found[-1].layer, n.Join) and layer.kind == "concatenate":
+            found.append(found[-1].inputs[0])
+        return found[::-1]
+
     def then(self, layer: n.Layer) -> "Step":
         return Step(layer, (self,), layer.output_shape(self.shape))
 
