@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from twin.betatron.roots import roots_of
 from twin.models.actuators.dac import BITS, Dac
 from twin.models.beams.betatron import BetatronBeam
 from twin.models.detectors.bpm import PositionMonitor
@@ -43,7 +44,7 @@ class OpenLoop(NamedTuple):
         return np.asarray(np.polyval(self.numerator[::-1], delay) / np.polyval(self.denominator[::-1], delay))
 
     def closed_poles(self) -> NDArray[np.complex128]:
-        return np.roots(np.polynomial.polynomial.polysub(self.denominator, self.numerator)).astype(complex)
+        return roots_of(np.asarray(np.polynomial.polynomial.polysub(self.denominator, self.numerator), float))
 
     def damping_rate_per_turn(self) -> float:
         """Of the slowest closed-loop mode that oscillates; negative if it grows."""
