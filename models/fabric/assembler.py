@@ -110,7 +110,10 @@ class Assembler:
             min((room << accumulator.right >> accumulator.left) // gain, EXACT.high) if room > 0 else -1
         )
         self._widest = max(self._widest, len(biases))
-        constants = np.concatenate([[safe_input], biases, weights.ravel()])
+        parts = np.split(
+            weights, range(program.OUTPUTS_AT_ONCE, len(biases), program.OUTPUTS_AT_ONCE), axis=1
+        )
+        constants = np.concatenate([[safe_input], biases, *parts], axis=None)
         return self.step(owner, program.MATRIX, reads, shape, constants, len(biases), casts)
 
     def pool(

@@ -98,7 +98,8 @@ class Format:
         """The stored integers of some floats, and how many of those overflowed."""
         stored = np.empty(values.shape, np.int64)
         cast = self.cast_from(self.fraction_bits + GUARD_BITS)
-        overflows = _convert(np.ravel(values).astype(np.float64), 1 / self.step, cast, stored.reshape(-1))
+        floats = np.ravel(values).astype(np.float64, copy=False)
+        overflows = _convert(floats, 1 / self.step, cast, stored.reshape(-1))
         return stored, overflows
 
 

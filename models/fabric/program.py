@@ -27,6 +27,8 @@ cast is that of partial sums or of a table's address, and the second that of the
 """
 SECOND_CAST = FIRST_CAST + len(Cast._fields)
 _MOST_SAMPLES_AT_ONCE, _MOST_VALUES_AT_ONCE = 128, 2**23
+OUTPUTS_AT_ONCE = 256
+"""A matrix is worked off in parts of so many outputs, whose weights stay in the cache from sample to sample."""
 
 
 class Program(NamedTuple):
@@ -71,12 +73,14 @@ def _accumulate(sums: Integers, weights: Integers, value: int, cast: Cast) -> in
 
 @kernel
 def _matrix(
-    program: Program, values: Integers, row: int, step: _Step, accumulator: Cast, result: Cast
+    program: Program, values: Integers, row: int, part: int, step: _Step, accumulator: Cast, result: Cast
 ) -> None:
-    """Constants: the largest input that cannot overflow a sum, the biases, the weights input by input."""
-    constants, outputs = program.constants, step.number
+    """Constants: the largest input that cannot overflow a sum, the biases, each part's weights input by input."""
+    constants, first = program.constants, part * OUTPUTS_AT_ONCE
+    outputs = min(OUTPUTS_AT_ONCE, step.number - first)
     sums = program.sums[:outputs]
-    biases = constants[step.constants + 1 :]
+    biases = constants[step.constants + 1 + first :]
+    all_weights = constants[step.constants + 1 + step.number + first * step.columns :]
     for pixel in range(step.rows):
         addresses = constants[step.gather + pixel * step.columns :][: step.columns]
         largest = 0
@@ -85,7 +89,7 @@ def _matrix(
         for j in range(outputs):
             sums[j] = biases[j]
         for i in range(step.columns):
-            value, weights = values[addresses[i]], biases[(i + 1) * outputs :]
+            value, weights = values[addresses[i]], all_weights[i * outputs :]
             if value == 0:
                 continue
             if largest > constants[step.constants]:
@@ -99,7 +103,7 @@ def _matrix(
         for j in range(outputs):
             total = rounded(sums[j], result)
             program.overflows[row, 1] += overflows(total, result)
-            values[step.target + j * step.rows + pixel] = fitted(total, result)
+            values[step.target + (first + j) * step.rows + pixel] = fitted(total, result)
 
 
 @inlined
@@ -166,7 +170,13 @@ def ranked_floats(ranks: Integers) -> NDArray[np.float32]:
 
 
 @inlined
-def _run_step(program: Program, values: Integers, row: int, x: Reals) -> None:
+def _parts(program: Program, row: int) -> int:
+    is_matrix = program.steps[row, OPERATION] == MATRIX
+    return -(-int(program.steps[row, NUMBER]) // OUTPUTS_AT_ONCE) if is_matrix else 1
+
+
+@inlined
+def _run_step(program: Program, values: Integers, row: int, part: int, x: Reals) -> None:
     fields = program.steps[row]
     step = _Step(
         fields[TARGET], fields[ROWS], fields[COLUMNS], fields[GATHER], fields[CONSTANTS], fields[NUMBER]
@@ -182,7 +192,7 @@ def _run_step(program: Program, values: Integers, row: int, x: Reals) -> None:
         for i in range(step.rows):
             values[step.target + i] = float_rank(x[i])
     elif fields[OPERATION] == MATRIX:
-        _matrix(program, values, row, step, first, result)
+        _matrix(program, values, row, part, step, first, result)
     else:
         _elementwise(program, values, row, fields[OPERATION], step, first, result)
 
@@ -199,7 +209,8 @@ def _write_outputs(program: Program, values: Integers, y: Reals) -> None:
 def run(program: Program, x: Reals, y: Reals) -> None:
     """One inference on a flattened sample."""
     for row in range(len(program.steps)):
-        _run_step(program, program.values, row, x)
+        for part in range(_parts(program, row)):
+            _run_step(program, program.values, row, part, x)
     _write_outputs(program, program.values, y)
 
 
@@ -207,8 +218,9 @@ def run(program: Program, x: Reals, y: Reals) -> None:
 def _run_together(program: Program, values: Integers, samples: Reals, outputs: Reals) -> None:
     """Step by step, so that a step's constants stay in the cache however deep the network is."""
     for row in range(len(program.steps)):
-        for sample in range(len(samples)):
-            _run_step(program, values[sample], row, samples[sample])
+        for part in range(_parts(program, row)):
+            for sample in range(len(samples)):
+                _run_step(program, values[sample], row, part, samples[sample])
     for sample in range(len(samples)):
         _write_outputs(program, values[sample], outputs[sample])
 

@@ -42,6 +42,13 @@ def test_an_overflow_within_a_sum_is_counted_even_if_the_result_looks_sound(mode
     assert (result.summary["saturated"], result.summary["wrapped"]) == counts
 
 
+def test_a_layer_that_is_worked_off_in_parts_gives_the_exact_product():
+    generator = np.random.default_rng(0)
+    weights, bias, samples = (generator.integers(-8, 8, shape) / 16 for shape in ((600, 5), 600, (3, 5)))
+    result = inferred(Network((Dense(np.float32(weights), np.float32(bias)),)), samples)
+    np.testing.assert_array_equal(result.outputs, samples @ weights.T + bias)
+
+
 @pytest.mark.parametrize(("size", "count"), [("large", 29_250), ("reduced", 7250), ("tiny", 1320)])
 def test_multiplications_of_balers_encoders(size, count):
     assert hls.infer(Path(f"baler-{size}"), None, hls.Options()).summary["multiplications"] == count
