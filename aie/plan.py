@@ -69,6 +69,7 @@ class NetworkPlan:
     ) -> None:
         self._settings, self._hardware, self._plain_ends = settings, hardware, plain_ends
         self.steps: list[PlanStep] = []
+        self._spreadable_stages = 0
         self._shape, self._waiting = network.input_shape, deque(network.all_layers())
         self._pending: list[n.Layer] = []
         self._names = Counter(("input", "output", "sample", "draws", "action", "record", "shift register"))
@@ -105,10 +106,7 @@ class NetworkPlan:
         return not (self.steps or self._kept or self._plain_ends)
 
     def _take(self, layer: n.Layer) -> None:
-        settings, hardware = self._settings, self._hardware
-        number = sum(
-            isinstance(step.work, LayerStage) and step.work.kind in SPREADABLE for step in self.steps
-        )
+        settings, hardware, number = self._settings, self._hardware, self._spreadable_stages
         match layer:
             case n.Scale() | n.Clip() | n.Activate():
                 self._pending.append(layer)
@@ -248,4 +246,5 @@ class NetworkPlan:
         count = self._names[work.name]
         named = work if count == 1 else replace(work, name=f"{work.name} ({count})")
         self.steps.append(PlanStep(named, inputs or (self.wire,)))
+        self._spreadable_stages += isinstance(work, LayerStage) and work.kind in SPREADABLE
         self.wire = replace(wire, source=len(self.steps) - 1)

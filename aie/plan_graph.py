@@ -22,6 +22,7 @@ _AMPLE_FIFO_WORDS = 2048
 
 def add_plan(graph: Graph, plan: NetworkPlan, entry: End, settings: AieSettings) -> End:
     """Adds the kernels after the stream `entry`, and returns the stream of results."""
+    _check_tiles(plan, graph)
     steps = plan.steps
     readers = Counter([plan.wire.source, *(wire.source for step in steps for wire in step.inputs)])
     has_state = any(isinstance(step.work, n.Gru | n.Previous) for step in steps)
@@ -62,6 +63,14 @@ def add_plan(graph: Graph, plan: NetworkPlan, entry: End, settings: AieSettings)
     for end, wire in states:
         graph.connect(ends[wire.source], end, depth=_fifo_words(graph, wire, 1, end.node.name))
     return ends[plan.wire.source]
+
+
+def _check_tiles(plan: NetworkPlan, graph: Graph) -> None:
+    """Before the kernels are written, which takes long for the thousands of layers of an unrolled window."""
+    needed = sum(len(step.work.parts) if isinstance(step.work, LayerStage) else 1 for step in plan.steps)
+    if needed > (tiles := graph.hardware.columns * graph.hardware.rows):
+        remedy = "Use a smaller network or a denser mapping."
+        raise shortfall("The network", needed, tiles, "tiles for its layers", remedy)
 
 
 def _fifo_words(graph: Graph, wire: Wire, messages: int, name: str) -> int:
