@@ -155,6 +155,10 @@ class Part(Kind):
     def steer(self, setup: Setup) -> None:
         """Of the beam, before anything is built: may replace `setup.scenario`, as to watch another bunch."""
 
+    def left_as_set(self, key: str, value: float, setup: Setup) -> dict[str, object]:
+        """Of a controller or block that follows a dotted key: its own keys that keep it set for that `value`."""
+        return {}
+
     readout: ClassVar[Behaviour] = None
     """Of a detector that does not feed KAPTURE: `blocks(setup)`, from its word up to the gate."""
 

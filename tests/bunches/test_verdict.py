@@ -7,6 +7,7 @@ import pytest
 
 import twin
 from twin.bunches.criteria import BunchesCriteria
+from twin.learning.ranges import at_point
 from twin.learning.tasks import without_noise
 from twin.models.block import Block
 from twin.models.bunches.frames import frame_of
@@ -230,3 +231,66 @@ def test_a_narrow_resonator_beside_the_tune_grows_under_feedback_as_its_eigenval
     assert "stable" in verdict(SHORT | values).missed
     plane = twin.run(twin.load("bunches", values | {"episode.steps": 60_000})).summary["planes"]["x"]
     assert plane["growth_per_s"] == pytest.approx(plane["exact_growth_per_s"], rel=0.1)
+
+
+def scatter(key, low, high):
+    return {"faults.f": {"kind": "scatter", "key": key, "value": [low, high]}}
+
+
+@pytest.mark.parametrize(
+    ("key", "low", "high"),
+    [("beam.x.tune", 6.76, 6.9), ("beam.x.kicker_phase_deg", 0, 150), ("digitiser.latency_ns", 1353, 1800)],
+)
+def test_designed_taps_do_not_follow_a_scatter(key, low, high):
+    assert verdict(SHORT | {key: high}).verdict == "GO"
+    assert verdict(SHORT | scatter(key, low, high)).verdict == "NO-GO"
+
+
+def test_a_scatter_meets_the_taps_of_the_working_point():
+    scenario = twin.load("bunches", SHORT | scatter("beam.x.tune", 6.768, 6.776))
+    drawn = twin.run(scenario)
+    fixed = {"beam.x.tune": drawn.summary["faults"]["f"]["value"], "controller.x.tune": 6.772}
+    expected = twin.run(twin.load("bunches", SHORT | fixed)).series["rms_mm"]
+    searched = at_point(scenario, {"beam.x.tune": fixed["beam.x.tune"]})
+    for run in (drawn, twin.run(drawn.scenario), Trial.repeating(drawn).run(), twin.run(searched)):
+        assert np.array_equal(run.series["rms_mm"], expected)
+    assert assess(drawn).verdict == "GO"
+
+
+def test_a_cleaning_drive_does_not_follow_a_scattered_tune():
+    scenario = twin.load("bunches-cleaning", scatter("beam.x.tune", 6.7, 6.8))
+    scenario.loop(setup := Setup(scenario))
+    assert [each.tune for each in setup.scenario.blocks.values()] == [6.772] != [setup.scenario.beam.x.tune]
+
+
+def test_the_eigenvalues_have_the_taps_that_were_set_before_a_clock_went_off():
+    """With the slower clock, taps would be designed for a turn more."""
+    slow = {"faults.f": {"kind": "clock_offset", "clock": "fabric", "offset_ppm": -300_000}}
+    found = verdict(SHORT | slow | {"controller.bunches_per_clock": 16, "digitiser.latency_ns": 1550})
+    plane = found.run.summary["planes"]["x"]
+    assert plane["exact_growth_per_s"] == pytest.approx(plane["growth_per_s"], rel=0.1)
+    assert found.verdict == "GO"
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"faults.jam": {"kind": "stall", "stage": "controller", "start_turn": 900, "duration_us": 1}},
+        {"link.fifo_depth": 4, "expect.dropped": "any", "beam.total_current_ma": 5},
+    ],
+    ids=["a stall", "an overflow"],
+)
+def test_a_loop_that_the_verdict_finds_unstable_has_no_margin(values):
+    trial = Trial(twin.load("bunches", SHORT | values))
+    assert margins(trial, only={"stable.gain_db"})["stable"]["gain_db"]["least"] == 0
+
+
+def test_a_stall_that_adds_to_the_delay_each_time_is_no_go():
+    """The slow motion in z bears the first dozens of turns."""
+    stall = {"kind": "stall", "stage": "actuator", "start_turn": 200, "duration_us": 1, "every_turns": 2000}
+    values = SHORT | {"faults.f": stall}
+    assert twin.run(twin.load("bunches-longitudinal", values | {"episode.steps": 60_000})).summary[
+        "bunches_lost"
+    ]
+    assert "Each stall lengthens" in verdict(values, "bunches-longitudinal").sentence
+    assert verdict(values | {"faults.f.stage": "controller"}, "bunches-longitudinal").verdict == "GO"

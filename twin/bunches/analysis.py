@@ -14,7 +14,7 @@ from twin.bunches.beam import Bunches
 from twin.bunches.buckets import as_ranges
 from twin.bunches.growth import TrackedRates, fastest_tracked, mode_amplitudes, tracked_rates
 from twin.bunches.linear import acts_on, has_exact_rates, is_linear, modes_of
-from twin.bunches.lost_beats import LOST_BEATS
+from twin.bunches.lost_beats import may_overflow
 from twin.bunches.oscillator import Oscillator
 from twin.bunches.wiring import delay_turns
 from twin.engines.spill import slices
@@ -104,8 +104,8 @@ class RingRun:
 
     def has_exact_rates(self, plane: str) -> bool:
         """The eigenvalues assume that every sample arrives, which an overflowing link denies to some bunches."""
-        may_overflow = any(block.name == LOST_BEATS for block in self.run.record.loop.blocks)
-        overflows = may_overflow and any(each.dropped for each in self.run.record.counts.values())
+        record = self.run.record
+        overflows = may_overflow(record.loop) and any(each.dropped for each in record.counts.values())
         return has_exact_rates(self.setup, plane) and not (overflows and self.acts_on(plane))
 
     def saturated_turns(self, which: str, converters: Sequence[str] = ("adc", "actuator")) -> list[int]:

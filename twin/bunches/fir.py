@@ -2,6 +2,7 @@
 
 import cmath
 import math
+from dataclasses import replace
 from functools import lru_cache
 from typing import Annotated, ClassVar
 
@@ -23,6 +24,7 @@ from twin.bunches.fir_arithmetic import (
 from twin.bunches.hybrid import Hybrid
 from twin.bunches.kicker import BunchDac
 from twin.bunches.wiring import delay_turns
+from twin.faults import Adjustments
 from twin.models.block import Block
 from twin.models.bunches.frames import ADC_FULL_SCALE, frame_controller, frame_of, frame_stage
 from twin.models.bunches.lanes import Reals
@@ -71,6 +73,15 @@ class PlaneFilter(Settings):
     """Each has `bunches`, and a `gain`, `phase_deg` or `coefficients`."""
 
 
+class Assumption(Settings):
+    """A number of the scenario, as the design of the taps takes it."""
+
+    key: str
+    """Dotted, as for --set."""
+    value: int | float
+    """In place of the scenario's own."""
+
+
 @register("controller", "bunch-fir")
 class BunchFir(Controller):
     """Unless you give taps, they are designed for the tune, the loop's delay and the fullest bunch's signal."""
@@ -89,6 +100,8 @@ class BunchFir(Controller):
     """Turns the kick of designed taps away from pure damping."""
     delay_turns: int | None = Field(None, ge=0, le=10**6)
     """From sample to kick, as designed taps assume it. By default the loop's own."""
+    designed_for: tuple[Assumption, ...] = ()
+    """Each has a `key` and the `value` that designed taps assume for it, so that they do not follow that key."""
     bunches_per_clock: int = Field(4, ge=1, le=64)
     """Copies of the filter that share the bunches of each plane."""
     x: PlaneFilter = PlaneFilter()
@@ -114,13 +127,31 @@ class BunchFir(Controller):
         if not planes or any(map(self.designs, planes)):
             return {}
         given = " and ".join(f"controller.{name}.coefficients" for name in planes)
-        keys = ("damping_rate_per_turn", "phase_deg", "delay_turns")
+        keys = ("damping_rate_per_turn", "phase_deg", "delay_turns", "designed_for")
         return dict.fromkeys(keys, f"{given} replace the designed taps")
+
+    def left_as_set(self, key: str, value: float, setup: Setup) -> dict[str, object]:
+        is_settled = key.startswith("controller.") or any(each.key == key for each in self.designed_for)
+        if is_settled or not any(map(self.designs, setup.table("beam", Bunches).planes)):
+            return {}
+        earlier = [each.model_dump() for each in self.designed_for]
+        return {"designed_for": [*earlier, {"key": key, "value": value}]}
+
+    def _as_assumed(self, setup: Setup) -> Setup:
+        """The loop for which taps are designed."""
+        if not self.designed_for:
+            return setup
+        try:
+            values = Adjustments({each.key: each.value for each in self.designed_for})
+            return replace(setup, scenario=setup.scenario.with_values(values))
+        except InputError as error:
+            raise InputError(f"controller.designed_for: {error}") from None
 
     def registers(self, name: str, setup: Setup) -> Registers:
         plane: PlaneFilter = getattr(self, name)
         key, buckets = f"controller.{name}", setup.machine.harmonic_number
-        tune = plane.tune or setup.table("beam", Bunches).motion(name, setup.machine).tune
+        assumed = self._as_assumed(setup)
+        tune = plane.tune or assumed.table("beam", Bunches).motion(name, assumed.machine).tune
         slow = name == "z" and not plane.coefficients
         downsampling = plane.downsampling or (downsampling_for(tune, self.taps) if slow else 1)
         rows, bank_of = [], np.zeros(buckets, np.intp)
@@ -132,7 +163,7 @@ class BunchFir(Controller):
                 raise InputError(
                     f"{key}.banks[{number - 1}].phase_deg cannot turn given coefficients. Remove one."
                 )
-            taps = given or self._designed(name, tune, downsampling, bank.phase_deg, setup)
+            taps = given or self._designed(name, tune, downsampling, bank.phase_deg, assumed)
             rows.append(np.array(taps) * bank.gain * self.gain)
         gains = weights_of(plane.gains, buckets, f"{key}.gains", otherwise=1.0)
         if np.abs(gains).max() > 2:

@@ -11,6 +11,7 @@ from twin.models.bunches.lanes import Floats, FrameWord, copy_lanes, in_lanes
 from twin.models.graph import Graph
 from twin.models.hardware.kapture import BUNCHES_PER_CYCLE
 from twin.models.jit import inlined
+from twin.models.loop import Loop
 from twin.models.part import Setup
 from twin.models.scheduling.link_entry import link_entry, list_lost_beats
 from twin.models.scheduling.skipping import drops_when_full, plan_skipping
@@ -36,6 +37,10 @@ def lost_beats(graph: Graph, setup: Setup) -> list[Block]:
 
     state, word = _Losses(lost, in_lanes(np.zeros(frame.size)), frame.padded), frame.word("sample")
     return [Block(LOST_BEATS, (), _keep_old_samples, state, prepare=prepare, takes=word, gives=word)]
+
+
+def may_overflow(loop: Loop) -> bool:
+    return any(block.name == LOST_BEATS for block in loop.blocks)
 
 
 class _Losses(NamedTuple):

@@ -83,6 +83,10 @@ class Oscillator(Insert):
     def chosen(self, buckets: int) -> NDArray[np.bool_]:
         return chosen_of(self.bunches, buckets, "The oscillator's bunches")
 
+    def left_as_set(self, key: str, value: float, setup: Setup) -> dict[str, object]:
+        plane = self.plane or setup.table("beam", Bunches).planes[0]
+        return {"tune": value} if key == f"beam.{plane}.tune" and self.tune is None else {}
+
     def build(self, setup: Setup) -> list[Block]:
         frame, beam = frame_of(setup), setup.table("beam", Bunches)
         name = next(key for key, each in setup.scenario.blocks.items() if each is self)

@@ -38,7 +38,7 @@ def settling(ring: RingRun, trial: Trial, planes: list[Stability]) -> RingSettli
     longest = max(most_turns(trial), 3 * ring.turns)
     if may_run_on and has_parts_of_the_users(ring.setup) and not ring.wrongly_lost.any():
         # What goes wrong in the episode's last turns needs time to grow out of the noise.
-        ring = RingRun(_unrecorded(trial).lasting(min(ring.turns + _turns_to_show(ring), longest)).run())
+        ring = RingRun(unrecorded(trial).lasting(min(ring.turns + _turns_to_show(ring), longest)).run())
     while True:
         if (lost := ring.wrongly_lost).any():
             turn, buckets = int(ring.lost_turn[lost].min()), as_ranges(np.flatnonzero(lost))
@@ -54,10 +54,10 @@ def settling(ring: RingRun, trial: Trial, planes: list[Stability]) -> RingSettli
             return RingSettling(True, f"Within {ring.turns:,} turns the bunches settle to {ends}.", ring)
         if not may_run_on or ring.turns >= longest or least_turns > longest:
             return RingSettling(False, f"{trouble}, after {ring.turns:,} turns.", ring, ring.turns // 2)
-        ring = RingRun(_unrecorded(trial).lasting(max(min(4 * ring.turns, longest), least_turns)).run())
+        ring = RingRun(unrecorded(trial).lasting(max(min(4 * ring.turns, longest), least_turns)).run())
 
 
-def _unrecorded(trial: Trial) -> Trial:
+def unrecorded(trial: Trial) -> Trial:
     beam = trial.scenario.subject.model_copy(update={"record_bunches": False, "snapshot_every_turns": None})
     return trial.on(trial.scenario.model_copy(update={"beam": beam}))
 

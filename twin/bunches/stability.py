@@ -9,10 +9,10 @@ import numpy as np
 
 from twin.bunches.analysis import LAST_PART, PlaneRun, RingRun
 from twin.bunches.beam import Bunches
-from twin.bunches.fir import BunchFir
 from twin.bunches.hybrid import Hybrid
 from twin.bunches.linear import has_exact_rates, modes_of
 from twin.bunches.oscillator import Oscillator
+from twin.faults import left_as_set
 from twin.models.bunches.frames import ADC_FULL_SCALE
 from twin.models.bunches.motion import even_spacing
 from twin.models.part import Setup
@@ -81,10 +81,8 @@ def _as_left_by_faults(trial: Trial, setup: Setup, seen: RingRun | None) -> Tria
     if not (passing and seen and seen.late_turns > 0):
         return trial.without_faults(passing)
     later_ns = trial.values["digitiser.latency_ns"] + seen.late_turns * setup.machine.turn_s * 1e9
-    changes = {"digitiser.latency_ns": min(later_ns, 1e6)}
-    if isinstance(controller := setup.scenario.controller, BunchFir) and controller.delay_turns is None:
-        changes["controller.delay_turns"] = seen.delay_turns
-    return trial.without_faults().changed(changes)
+    held = left_as_set(setup, "digitiser.latency_ns", trial.values["digitiser.latency_ns"])
+    return trial.without_faults().changed({"digitiser.latency_ns": min(later_ns, 1e6), **held})
 
 
 def _by_exact_rates(setup: Setup, plane: str, seen: RingRun | None) -> Stability:

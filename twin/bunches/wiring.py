@@ -1,5 +1,7 @@
 """The whole ring's loop: one frame a turn, from the hybrid over the link and the controller to the kickers."""
 
+from dataclasses import replace
+
 from twin.bunches.hybrid import Hybrid
 from twin.bunches.kicker import BunchDac
 from twin.bunches.lost_beats import lost_beats
@@ -46,6 +48,8 @@ def wire(scenario: RingScenario, setup: Setup) -> Loop:
 
 def delay_turns(setup: Setup) -> int:
     """From a bunch's sample to its kick, when nothing is late."""
+    # A fault may have moved the clocks of a run's setup, but the taps and the DAC's edge were set before that.
+    setup = replace(setup)
     controller = setup.scenario.controller
     own = [controller.stage(setup)] if hasattr(controller, "stage") else _stages_of(_controller(setup))
     blocks = [*_readout(setup), Block("controller", own)]

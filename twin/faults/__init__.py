@@ -11,7 +11,7 @@ from twin.formatting import Summary
 from twin.models.block import Block
 from twin.models.errors import InputError, suggest
 from twin.models.loop import find_block
-from twin.models.part import Fault, Setup
+from twin.models.part import Fault, Part, Setup
 from twin.models.timing import Source, Stage
 
 MOST_EVENTS = 10**7
@@ -23,6 +23,18 @@ Mask = TypeVar("Mask", bound=np.integer)
 
 class Adjustments(dict[str, object]):
     """Overrides that the twin makes itself. Unlike a user's, they are not refused for having no effect."""
+
+
+def left_as_set(setup: Setup, key: str, value: float) -> Adjustments:
+    """With these, a controller or block that would follow a dotted key stays set for one value of it."""
+    parts = {f"blocks.{name}": each for name, each in getattr(setup.scenario, "blocks", {}).items()}
+    parts["controller"] = getattr(setup.scenario, "controller", None)
+    return Adjustments(
+        (f"{table}.{own_key}", setting)
+        for table, part in parts.items()
+        if isinstance(part, Part)
+        for own_key, setting in part.left_as_set(key, value, setup).items()
+    )
 
 
 def _as_pair(value: object) -> object:

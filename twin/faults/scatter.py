@@ -2,7 +2,7 @@
 
 from pydantic import field_validator
 
-from twin.faults import Adjustments, DrawnFault, Incident, Range
+from twin.faults import Adjustments, DrawnFault, Incident, Range, left_as_set
 from twin.formatting import flatten
 from twin.models.errors import InputError, suggest
 from twin.models.part import Setup, register
@@ -33,9 +33,21 @@ class Scatter(DrawnFault):
         incident = self.incident(setup)
         value = self._draw(incident)
         try:
-            setup.scenario = setup.scenario.with_values(Adjustments({self.key: value}))
+            changes = Adjustments({self.key: value}, **self.not_followed(setup))
+            setup.scenario = setup.scenario.with_values(changes)
         except InputError as error:
             raise incident.refuse(f"episode {setup.episode} drew {error} Narrow the range.") from None
+
+    def not_followed(self, setup: Setup) -> Adjustments:
+        """Nobody knows the draw, so nothing is retuned for it: all stays set for the working point.
+
+        That is the scenario's own value, or the middle of a range that does not hold it.
+        """
+        own, (low, high) = flatten(setup.scenario.values()).get(self.key), self.value
+        if not isinstance(own, int | float):
+            return Adjustments()
+        middle = round((low + high) / 2) if isinstance(own, int) else (low + high) / 2
+        return left_as_set(setup, self.key, own if low <= own <= high else middle)
 
     def strike(self, incident: Incident) -> None:
         self._draw(incident)
