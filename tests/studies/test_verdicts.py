@@ -1,6 +1,7 @@
 """No false GO: loops that once passed, their siblings, and random loops against independent poles."""
 
 import json
+import math
 import runpy
 from pathlib import Path
 
@@ -381,8 +382,67 @@ def test_evidence_that_fails_is_not_hidden_by_more_of_its_name(monkeypatch, epis
     assert summary["verdict"] == "NO-GO" and summary["evidence"][STABLE] == {"holds": False, "text": "In x."}
 
 
+def test_the_range_of_any_fault_is_judged_across_it():
+    drift = fault("tune_drift", start_turn=1500, turns=100, shift=[0, 0.06])
+    values = {"seed": 5, "beam.damping_rate_per_turn": -2e-4} | NO_RATE | drift
+    result = twin.check(twin.load("betatron-fir", values), advise=False)
+    assert result.missed == ["across_scatter"] and "faults.f.shift = " in result.explain()
+    at_the_end = values | {"faults.f.shift": 0.06, "episode.steps": 50_000}
+    assert twin.run(twin.load("betatron-fir", at_the_end)).summary["beam_lost_turn"]
+    narrow = twin.check(twin.load("betatron-fir", values | {"faults.f.shift": [0, 0.005]}), advise=False)
+    assert narrow.verdict == "GO"
+
+
+def test_a_scattered_range_is_undecided_where_a_check_of_its_end_is():
+    assert twin.check(twin.load("betatron-finn", {"digitiser.latency_ns": 1560})).missed == [
+        "measured_error_range"
+    ]
+    scattered = twin.load("betatron-finn", fault("scatter", key="digitiser.latency_ns", value=[1280, 1560]))
+    assert twin.check(scattered, advise=False).missed == ["across_scatter"]
+
+
+@pytest.mark.parametrize("shift", [-0.0226, -0.015, 0.012])
+def test_the_poles_after_a_drift_are_those_of_the_drifted_run(shift):
+    quiet = {"detector.noise_mv": 0, "beam.excitation_um": 0, "beam.septum_shift_mm": 0, "beam.kick_mm": 1}
+    drift = fault("tune_drift", start_turn=10, turns=0, shift=shift)
+    result = twin.check(twin.load("betatron-fir", quiet | drift | NO_RATE), advise=False)
+    first, second = (result.run.series["position_mm"][start : start + 200].std() for start in (300, 600))
+    rate = result.summary["evidence"]["stable"]["rate_per_turn"]
+    assert rate == pytest.approx(math.log(first / second) / 300, abs=1e-4, rel=0.03)
+    assert (result.verdict == "GO") == (shift != -0.0226)
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"seed": 63, "controller.location": "cpu", "controller.phase_deg": 153.4}, "latency spike"),
+        ({"seed": 28, "digitiser.latency_ns": 1606.2085}, "ns of slack"),
+        (
+            fault("stall", stage="select", start_turn=1000, duration_us=1.1, every_turns=20_000)
+            | {"faults.loss": {"kind": "link_loss", "start_turn": 1010, "turns": 5}, "expect.dropped": "any"},
+            "faults.f has",
+        ),
+    ],
+    ids=[
+        "between a CPU's shortest and longest delay",
+        "little slack",
+        "a stall whose delay lost samples took back",
+    ],
+)
+def test_a_delay_that_slips_only_after_the_episode_is_judged(judged, values, cause):
+    values = values | {"expect.latency_ns": "any", "expect.fifo_headroom": "any"} | NO_RATE
+    values["beam.damping_rate_per_turn"] = -2e-4
+    assert twin.run(twin.load("betatron-fir", values | {"episode.steps": 150_000})).summary["beam_lost_turn"]
+    result = judged(values)
+    assert "stable" in result.missed and cause in result.explain()
+
+
+def test_a_stall_that_comes_again_and_delays_no_action_is_go(judged):
+    assert judged(fault("stall", stage="controller", duration_us=0.05, every_turns=500)).verdict == "GO"
+
+
 def test_the_scope_names_the_ranges_and_the_verilog_that_were_not_tried():
     values = fault("stall", start_turn=100, duration_us=[1, 2]) | {"rtl.match_compiled": True}
     scope = twin.check(twin.load("betatron-fir", values), advise=False).summary["scope"]
-    assert "faults.f.duration_us other than as it was drawn" in scope and "--engine rtl" in scope
+    assert "faults.f.duration_us between the points tried" in scope and "--engine rtl" in scope
     assert "start_turn" not in scope

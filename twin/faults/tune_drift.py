@@ -17,7 +17,8 @@ from twin.models.part import register
 
 @register("faults", "tune_drift")
 class TuneDrift(LastingFault):
-    """A straight ramp over `turns`, after which the tune stays. With `turns = 0` it is a jump."""
+    """A straight ramp over `turns`, after which the tune stays. With `turns = 0` it is a jump. The added phase
+    advance lies between the monitor and the kicker."""
 
     shift: Range[Annotated[float, Field(ge=-1, le=1)]]
     """The tune's change in all."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from twin.faults import DrawnFault
 from twin.formatting import Summary, readable
@@ -22,7 +23,7 @@ from twin.results.estimates import estimate_evidence
 from twin.results.headline import Headline
 from twin.results.quantities import headrooms, quantities, run_quantities
 from twin.results.running import Run
-from twin.results.scattering import drawn_keys, ranges, scatter_evidence
+from twin.results.scattering import ranges, scatter_evidence
 from twin.results.trial import Allowance, Trial
 from twin.scenario import RingScenario, Scenario
 from twin.scenario.expectations import Expectation
@@ -118,8 +119,7 @@ class Assessment:
         if self.beam_not_judged:
             judged, left_out = "the hardware", "what feedback does to the beam"
         absent = [f"expect.{key}, which this loop does not report" for key in self.inapplicable]
-        undrawn = [f"{each.key} between the points tried" for each in ranges(scenario).values()]
-        undrawn += [f"{key} other than as it was drawn" for key in drawn_keys(scenario)]
+        undrawn = [f"{each.label} between the points tried" for each in ranges(self.run)]
         if self.run.engine != "rtl" and given_keys(scenario, "rtl."):
             absent.append("the Verilog, as the [rtl] keys that you gave need --engine rtl")
         left_out = "; ".join(filter(None, [left_out, *absent, *undrawn]))
@@ -190,7 +190,7 @@ def assess(
         found.evidence += estimate_evidence(run, trial, missed_by)
         # Once is enough: in a check's first episode, or in that which judges a training.
         if not found.missed and run.setup.episode in (0, -1):
-            found.evidence += scatter_evidence(trial.on(run.scenario), run.record.loop.turns, missed_in)
+            found.evidence += scatter_evidence(run, trial.on(run.scenario), partial(missed_in, thorough=True))
     return found
 
 
@@ -251,10 +251,10 @@ def missed_by(run: Run, trial: Trial, thorough: bool = False) -> list[str]:
     return missed
 
 
-def missed_in(trial: Trial) -> list[str]:
+def missed_in(trial: Trial, thorough: bool = False) -> list[str]:
     """Run a trial, and say likewise why it is no-go."""
     try:
-        return missed_by(trial.run(), trial)
+        return missed_by(trial.run(), trial, thorough)
     except SimulationError:
         return ["(the loop breaks)"]
 

@@ -19,6 +19,7 @@ from twin.results.estimates import OVER_THE_ERROR_RANGE
 from twin.results.headline import Headline
 from twin.results.quantities import quantities
 from twin.results.running import Run, run
+from twin.results.scattering import ACROSS_SCATTER
 from twin.results.trial import Allowance, OutOfTime, Trial
 from twin.results.verdict import (
     GO,
@@ -286,10 +287,11 @@ def _timed_run(result: Check) -> Run:
 
 
 def _worse(earlier: Assessment, later: Assessment) -> Assessment:
-    """The run is that of the first episode to fail."""
+    """The run is that of the first episode to fail as it was drawn, which can be run again."""
+    earlier_fails, later_fails = (set(each.missed) - {ACROSS_SCATTER} for each in (earlier, later))
     pairs = zip(earlier.verdicts, later.verdicts, strict=True)
     return replace(
-        later if later.missed and not earlier.missed else earlier,
+        later if later_fails and not earlier_fails else earlier,
         evidence=worst_by_name([*earlier.evidence, *later.evidence]),
         verdicts=[min(pair, key=lambda each: each.slack) for pair in pairs],
         beam_not_judged=earlier.beam_not_judged or later.beam_not_judged,
