@@ -9,9 +9,11 @@ from twin.bunches.analysis import PlaneRun, RingRun
 from twin.bunches.beam import Bunches
 from twin.bunches.fir import BunchFir
 from twin.bunches.linear import modes_of
+from twin.bunches.lost_beats import may_overflow
 from twin.bunches.settling import settling
+from twin.bunches.slips import delay_keeps_growing, past_the_stalls
 from twin.bunches.stability import Stability, stability
-from twin.bunches.wiring import delay_turns
+from twin.faults import left_as_set
 from twin.formatting import Summary
 from twin.models.errors import InputError
 from twin.models.part import Setup
@@ -112,7 +114,10 @@ class BunchesCriteria(Criteria):
         yield Evidence(
             KEEPS_UP, not slow, _overload(run.summary) if slow else "The hardware keeps up with all bunches."
         )
-        ring = RingRun(run)
+        ring = past_the_stalls(RingRun(run), trial)
+        if not slow and ring.run is not run and delay_keeps_growing(ring):
+            text = f"Each stall lengthens the delay for good: by {ring.late_turns:,} turns within {ring.turns:,}."
+            yield Evidence(KEEPS_UP, False, text)
         planes = stability(trial, ring)
         failing = [each for each in planes if not each.stable]
         figures = {
@@ -131,7 +136,11 @@ class BunchesCriteria(Criteria):
             yield _against_free_beam(end.ring, trial, planes)
 
     def is_stable(self, trial: Trial) -> bool:
-        return all(each.stable for each in stability(trial))
+        # Only a run shows the delay that a fault leaves behind, and whether the link overflows.
+        setup = Setup(trial.scenario, trial.episode, trial.elapsed_s, trial.policy)
+        needs_run = trial.scenario.faults or may_overflow(trial.scenario.loop(setup))
+        seen = past_the_stalls(RingRun(trial.run()), trial) if needs_run else None
+        return all(each.stable for each in stability(trial, seen))
 
     def limits(self, trial: Trial) -> Summary:
         current_ma = trial.values["beam.total_current_ma"]
@@ -173,14 +182,10 @@ class BunchesCriteria(Criteria):
         if designed:
             phase = trial.shifted("controller.phase_deg")
             yield Knob("phase_deg", "Filter phase (degrees)", phase, 15, -180, 180, halvings)
-        delay, held = delay_knob(trial, 1, halvings), {}
-        if designed:
-            held["controller.delay_turns"] = trial.values.get("controller.delay_turns", delay_turns(setup))
-        yield replace(delay, changes=_holding(delay.changes, held))
+        delay = delay_knob(trial, 1, halvings)
+        yield replace(delay, changes=_moved_alone(trial, "digitiser.latency_ns"))
         for name in (name for name in beam.planes if name != "z"):
-            key = f"controller.{name}.tune"
-            held = {key: trial.values.get(key, trial.values[f"beam.{name}.tune"])} if name in designed else {}
-            moved = _holding(trial.shifted(f"beam.{name}.tune"), held)
+            moved = _moved_alone(trial, f"beam.{name}.tune")
             yield Knob(f"tune_{name}", f"Tune in {name}", moved, 0.005, -0.2, 0.2, halvings)
 
     def cause(self, key: str, run: Run) -> Cause:
@@ -213,8 +218,10 @@ class BunchesCriteria(Criteria):
         return max(ratio if ratio <= 1 else 2 - 1 / ratio, 1 + min(growth, 1) if growth > 0 else 0)
 
 
-def _holding(changes: Callable[[float], Changes], held: Changes) -> Callable[[float], Changes]:
-    return lambda amount: {**changes(amount), **held}
+def _moved_alone(trial: Trial, key: str) -> Callable[[float], Changes]:
+    """For a knob that adds to a value, which nothing is retuned for."""
+    held = left_as_set(Setup(trial.scenario), key, trial.values[key])
+    return lambda amount: {key: trial.values[key] + amount, **held}
 
 
 def _overload(summary: Summary) -> str:
