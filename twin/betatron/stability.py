@@ -12,7 +12,6 @@ import numpy as np
 
 from twin.betatron.linear import LinearController, is_linear, open_loop
 from twin.betatron.quiet_run import (
-    FIRST_TURNS,
     FLOOR_CODES,
     NO_HELP,
     START_CODES,
@@ -20,7 +19,8 @@ from twin.betatron.quiet_run import (
     by_quiet_run,
     mm_per_code,
 )
-from twin.betatron.running_on import ending_with, most_further_turns, why_too_late
+from twin.betatron.running_on import ending_with, why_too_late
+from twin.betatron.slips import at_latency, later_slips
 from twin.faults.tune_drift import TuneDrift
 from twin.models.actuators.dac import FULL_SCALE
 from twin.models.beams.betatron import BetatronBeam
@@ -31,8 +31,6 @@ from twin.results.trial import Changes, Trial, last_fault_turn
 
 _CLEAR_HELP = 0.9
 """Of `SmallSignal.against_free`."""
-_SPIKES_AWAITED = 8
-"""A run that should meet so many of a CPU's latency spikes meets none once in 3,000 times."""
 _POINTS_ON_A_DRIFT = 5
 _STEADY_SHARE_OF_LIFETIME = 0.01
 """In a shorter episode the current counts as constant."""
@@ -79,7 +77,7 @@ class _States:
         """None unless poles can judge the loop."""
 
     def __iter__(self) -> Iterator[SmallSignal]:
-        return chain(self._undisturbed(), self._after_spikes(), self._after_drifts(), self._after_faults())
+        return chain(self._undisturbed(), self._after_drifts(), self._after_faults(), self._after_slips())
 
     def _judged(self, trial: Trial) -> SmallSignal:
         if self.latency_ns is None:
@@ -105,14 +103,17 @@ class _States:
             slipped = "Once a late action has added a turn of delay"
             yield _prefaced(late, slipped if _delay_slips(self.run) else "When the episode ends", turns)
 
-    def _after_spikes(self) -> Iterator[SmallSignal]:
-        if turns := _turns_until_spikes(self.calm):
-            latency_ns = _steady_latency_ns(self.calm.lasting(turns).run()) if self.has_poles else None
-            if latency_ns is None:
-                state = by_quiet_run(self.calm, turns, self.compared)
+    def _after_slips(self) -> Iterator[SmallSignal]:
+        run = self.run or (self.trial.run() if self.trial.values["controller.location"] == "cpu" else None)
+        if not run:
+            return
+        slips, drifted = later_slips(self.trial, run), self._drifted(1)
+        for latency_ns in slips.latencies_ns:
+            if self.has_poles and not run.summary["dropped"]:
+                state = _by_poles(drifted, latency_ns)
             else:
-                state = _by_poles(self.calm, latency_ns)
-            yield _prefaced(state, "Once a latency spike of the CPU has lengthened the delay for good", 0)
+                state = by_quiet_run(at_latency(drifted, latency_ns), compared=self.compared)
+            yield _prefaced(state, f"Once {slips.cause} has made the delay {latency_ns:,.0f} ns", 0)
 
     def _after_drifts(self) -> Iterator[SmallSignal]:
         setup, calm = Setup(self.trial.scenario), self.calm
@@ -120,15 +121,32 @@ class _States:
         if duration_s > _STEADY_SHARE_OF_LIFETIME * beam.lifetime_s:
             decayed = self._judged(replace(calm, elapsed_s=calm.elapsed_s + duration_s))
             yield _prefaced(decayed, "At the current that the episode ends on", setup.turns)
-        shift = sum(self.notes[name]["shift"] for name in self.drifts if self.notes[name]["fired"])
-        steady_shift = beam.tune_drift_per_s * duration_s
+        shift, steady_shift = self._shifts()
         # Without poles, a fault's drift is left to the quiet run after all faults.
         if steady_shift or (shift and self.latency_ns is not None):
             points = 1 if self.latency_ns is None else _POINTS_ON_A_DRIFT
-            for moved in (shift + steady_shift) * np.linspace(1, 0, points, endpoint=False):
-                state = self._judged(calm.changed({"beam.tune": beam.tune + moved % 1}))
-                turn = last_fault_turn(self.notes, self.drifts)
-                yield _prefaced(state, f"Once the tune has moved by {moved:+.3g}", turn)
+            for share in np.linspace(1, 0, points, endpoint=False):
+                state, turn = self._judged(self._drifted(share)), last_fault_turn(self.notes, self.drifts)
+                yield _prefaced(
+                    state, f"Once the tune has moved by {share * (shift + steady_shift):+.3g}", turn
+                )
+
+    def _shifts(self) -> tuple[float, float]:
+        """Of the tune by the episode's end: through faults, and through the beam's own drift."""
+        setup = Setup(self.trial.scenario)
+        drift_per_turn = setup.table("beam", BetatronBeam).tune_drift_per_s * setup.machine.turn_s
+        by_faults = sum(self.notes[name]["shift"] for name in self.drifts if self.notes[name]["fired"])
+        return by_faults, drift_per_turn * setup.turns
+
+    def _drifted(self, share: float) -> Trial:
+        """The calm loop after a share of its drifts."""
+        shift, steady_shift = (share * each for each in self._shifts())
+        if not (shift or steady_shift):
+            return self.calm
+        beam = Setup(self.trial.scenario).table("beam", BetatronBeam)
+        # A fault adds its advance between the monitor and the kicker, and `beam.tune` behind the kicker.
+        tune, phase_deg = beam.tune + (shift + steady_shift) % 1, beam.kicker_phase_deg + 360 * shift
+        return self.calm.changed({"beam.tune": tune, "beam.kicker_phase_deg": phase_deg})
 
     def _after_faults(self) -> Iterator[SmallSignal]:
         seen_by_poles = self.latency_ns is not None and self.drifts == self.events
@@ -167,16 +185,6 @@ def _has_poles(trial: Trial) -> bool:
 def _delay_slips(run: Run) -> bool:
     least_ns, most_ns = (run.summary["latency_ns"][end] for end in ("min", "max"))
     return least_ns is not None and most_ns - least_ns > 0.5e9 * run.setup.machine.turn_s
-
-
-def _turns_until_spikes(trial: Trial) -> int:
-    """In which a CPU's latency spikes are sure to have come. They are rare, so most episodes meet none."""
-    ring = trial.scenario.ring("A CPU")
-    if ring.controller.location != "cpu" or not ring.cpu.spike_share:
-        return 0
-    poll_s = ring.cpu.poll_cycles * float(Setup(ring).fabric_clock.period_fs) * 1e-15
-    turns = _SPIKES_AWAITED / ring.cpu.spike_share * poll_s / ring.machine.turn_s
-    return ring.gate.trigger_turn + int(min(max(turns, FIRST_TURNS), most_further_turns(trial)))
 
 
 def _steady_latency_ns(run: Run) -> float | None:
