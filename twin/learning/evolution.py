@@ -48,7 +48,9 @@ class Evolution:
         self._start_at_points = [at_point(start, point) for point in self.points]
         self._tuned_tables = {key.partition(".")[0] for key in tunables.keys}
         self._ranges_touch_tuned_tables = any(
-            key.partition(".")[0] in self._tuned_tables for key in self.points[0]
+            getattr(each, name) != getattr(start, name)
+            for each in self._start_at_points
+            for name in self._tuned_tables
         )
         strategy = CMA if tunables.size <= _MOST_WITH_FULL_COVARIANCE else SepCMA
         # The library needs two dimensions, so a single number gets an idle companion.

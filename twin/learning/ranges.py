@@ -11,6 +11,7 @@ from twin.faults import Adjustments
 from twin.faults.scatter import Scatter
 from twin.formatting import flatten
 from twin.models.errors import InputError, suggest
+from twin.models.part import Setup
 from twin.scenario import RingScenario
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -75,6 +76,9 @@ def at_point(scenario: RingScenario, point: Point) -> RingScenario:
         for name, each in scenario.faults.items()
         if not (isinstance(each, Scatter) and each.key in point)
     }
+    for name, each in scenario.faults.items():
+        if name not in faults and isinstance(each, Scatter) and (kept := each.not_followed(Setup(scenario))):
+            scenario = scenario.with_values(kept).ring("A range")
     fixed = scenario if faults == scenario.faults else scenario.model_copy(update={"faults": faults})
     return fixed.with_values(Adjustments(point)).ring("A range")
 
