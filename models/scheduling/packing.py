@@ -172,6 +172,8 @@ def _fixed(
     return _Fixed(_table(stages), _table(progress), _table(handshakes), lists, ring)
 
 
+# A sweep changes a stage or two from point to point.
+@lru_cache(maxsize=1024)
 def _stage_row(form: _Form, ring: int, windows: int, emits: int, batch: int) -> StageRow:
     """Its ring starts at `ring`. In `Tables.lists`, its pauses start at `windows` and its emits at `emits`."""
     most_emitted = max(1, *form.emits)
