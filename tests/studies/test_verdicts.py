@@ -281,7 +281,14 @@ def test_a_cpu_loop_is_judged_at_the_delay_that_its_rare_spikes_leave(judged):
     cpu = {"controller.location": "cpu", "expect.latency_ns.max": "any"} | NO_RATE
     assert twin.run(twin.load("betatron-fir", cpu | {"episode.steps": 10**5})).summary["beam_lost_turn"]
     assert "latency spike" in judged(cpu).explain()
-    assert judged(cpu | {"cpu.spike_share": 0}).verdict == "GO"
+
+
+def test_a_cpu_loop_is_judged_at_the_delays_on_the_way_to_its_longest(judged):
+    """The first episode reaches the delay that suits the filter in time. Others stay a turn short of it."""
+    cpu = {"controller.location": "cpu", "cpu.spike_share": 0, "expect.latency_ns.max": "any"} | NO_RATE
+    assert twin.run(twin.load("betatron-fir", cpu), episode=2).summary["beam_lost_turn"]
+    assert "missed poll" in judged(cpu).explain()
+    assert judged(cpu | {"cpu.missed_share": 0}).verdict == "GO"
 
 
 @pytest.mark.parametrize(

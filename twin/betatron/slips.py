@@ -1,4 +1,4 @@
-"""Delays that a loop takes on only after its episode. An action that was late once makes all later ones late."""
+"""Delays that a loop takes on by chance. An action that was late once makes all later ones late."""
 
 from typing import NamedTuple
 
@@ -35,14 +35,19 @@ def later_slips(trial: Trial, run: Run) -> Slips:
     more = int(min(max(turns, FIRST_TURNS), most_further_turns(trial)))
     longer = ending_with(trial, run, noise_too=True).lasting(run.record.loop.turns + more).run()
     turn_ns = run.setup.machine.turn_s * 1e9
-    slipped = np.rint((_latencies_ns(longer, len(run.turn)) - own_ns[-1]) / turn_ns)
-    amounts, steps = np.unique(slipped, return_counts=True)
-    lasting = amounts[steps >= _LEAST_STEPS_AT_A_DELAY]
+    # The delays on the way count too: another episode may stay at one of them until the beam is lost.
+    lasting = np.union1d(*(_lasting_slips(each, own_ns[-1], turn_ns) for each in (run, longer)))
     if _has_spikes(trial) and len(lasting) and lasting[-1] > 0:
         # By the phase of its poll a spike leaves either of two delays, and this run may have met only the longer.
         lasting = np.union1d(lasting, lasting[-1:] - 1)
     lasting = lasting[lasting != 0]
     return Slips(cause, (own_ns[-1] + lasting * turn_ns).tolist())
+
+
+def _lasting_slips(run: Run, from_ns: float, turn_ns: float) -> NDArray[np.float64]:
+    """In whole turns from a latency."""
+    amounts, steps = np.unique(np.rint((_latencies_ns(run) - from_ns) / turn_ns), return_counts=True)
+    return np.asarray(amounts[steps >= _LEAST_STEPS_AT_A_DELAY])
 
 
 def at_latency(trial: Trial, latency_ns: float) -> Trial:
@@ -72,6 +77,8 @@ def _rare_cause(trial: Trial, run: Run) -> tuple[str, float]:
         poll_s = ring.cpu.poll_cycles * float(run.setup.fabric_clock.period_fs) * 1e-15
         turns = _RECURRENCES / ring.cpu.spike_share * poll_s / ring.machine.turn_s
         causes.append(("a latency spike of the CPU", turns))
+    elif ring.controller.location == "cpu" and ring.cpu.missed_share:
+        causes.append(("a missed poll of the CPU", _TURNS_TO_COINCIDE))
     for name, notes in run.record.outcome.get("faults", {}).items():
         if notes.get("every_turns"):
             causes.append((f"faults.{name}", max(_RECURRENCES * notes["every_turns"], _TURNS_TO_COINCIDE)))
