@@ -70,7 +70,8 @@ def test_the_engines_agree_on_a_core_that_is_slower_than_the_beam(name, slow, as
 )
 def test_a_go_never_rests_on_the_estimated_cycles(cli, name, nearly_late, measured):
     def check(keys):
-        changes = [f"controller.{key}={value}" for key, value in keys.items()]
+        # With next to no slack, the estimate itself would slip by a turn now and then.
+        changes = ["digitiser.latency_ns=1330", *(f"controller.{key}={value}" for key, value in keys.items())]
         return cli("check", name, "--budget-s", "0", *(word for each in changes for word in ("--set", each)))
 
     status, printed, _ = check(nearly_late)

@@ -444,6 +444,14 @@ def test_a_delay_that_slips_only_after_the_episode_is_judged(judged, values, cau
     assert "stable" in result.missed and cause in result.explain()
 
 
+def test_a_long_loss_of_the_link_does_not_hide_the_delay_that_the_episode_ends_on(judged):
+    stall = fault("stall", stage="select", start_turn=1688, duration_us=0.8, every_turns=20_000)
+    loss = {"faults.loss": {"kind": "link_loss", "start_turn": 2044, "turns": 1000}, "expect.dropped": "any"}
+    result = judged(SLOWLY_GROWING | stall | loss | {"expect.latency_ns": "any"})
+    assert "stable" in result.missed and "faults.f has made the delay" in result.explain()
+    assert twin.run(result.scenario.with_values({"episode.steps": 150_000})).summary["beam_lost_turn"]
+
+
 def test_a_stall_that_comes_again_and_delays_no_action_is_go(judged):
     assert judged(fault("stall", stage="controller", duration_us=0.05, every_turns=500)).verdict == "GO"
 

@@ -21,17 +21,19 @@ _LAST_STEPS = 4096
 """Among so many the last action that was applied is sought."""
 
 
-class Slips(NamedTuple):
-    cause: str
-    latencies_ns: list[float]
-    """Each at which the loop stays for a while, other than that on which the episode ends."""
+class Slip(NamedTuple):
+    """A delay at which the loop stays for a while."""
+
+    latency_ns: float
+    when: str
+    """How a sentence on it starts."""
 
 
-def later_slips(trial: Trial, run: Run) -> Slips:
+def later_slips(trial: Trial, run: Run) -> list[Slip]:
     """Runs on only if something rare may yet make an action miss its slot. `run` is the trial's own."""
     cause, turns = _rare_cause(trial, run)
     if not cause or not len(own_ns := _latencies_ns(run, -_LAST_STEPS)):
-        return Slips("", [])
+        return []
     more = int(min(max(turns, FIRST_TURNS), most_further_turns(trial)))
     longer = ending_with(trial, run, noise_too=True).lasting(run.record.loop.turns + more).run()
     turn_ns = run.setup.machine.turn_s * 1e9
@@ -40,8 +42,13 @@ def later_slips(trial: Trial, run: Run) -> Slips:
     if _has_spikes(trial) and len(lasting) and lasting[-1] > 0:
         # By the phase of its poll a spike leaves either of two delays, and this run may have met only the longer.
         lasting = np.union1d(lasting, lasting[-1:] - 1)
-    lasting = lasting[lasting != 0]
-    return Slips(cause, (own_ns[-1] + lasting * turn_ns).tolist())
+    slips = []
+    # The delay that the episode ends on has been judged, unless samples that are lost later take it back.
+    for turns in lasting if trial.passing_faults else lasting[lasting != 0]:
+        latency_ns = float(own_ns[-1] + turns * turn_ns)
+        when = f"Until {cause} lengthens the delay of" if turns < 0 else f"Once {cause} has made the delay"
+        slips.append(Slip(latency_ns, f"{when} {latency_ns:,.0f} ns"))
+    return slips
 
 
 def _lasting_slips(run: Run, from_ns: float, turn_ns: float) -> NDArray[np.float64]:

@@ -107,13 +107,13 @@ class _States:
         run = self.run or (self.trial.run() if self.trial.values["controller.location"] == "cpu" else None)
         if not run:
             return
-        slips, drifted = later_slips(self.trial, run), self._drifted(1)
-        for latency_ns in slips.latencies_ns:
+        for latency_ns, when in later_slips(self.trial, run):
+            drifted = self._drifted(1)
             if self.has_poles and not run.summary["dropped"]:
                 state = _by_poles(drifted, latency_ns)
             else:
                 state = by_quiet_run(at_latency(drifted, latency_ns), compared=self.compared)
-            yield _prefaced(state, f"Once {slips.cause} has made the delay {latency_ns:,.0f} ns", 0)
+            yield _prefaced(state, when, 0)
 
     def _after_drifts(self) -> Iterator[SmallSignal]:
         setup, calm = Setup(self.trial.scenario), self.calm
