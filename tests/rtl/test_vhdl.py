@@ -5,6 +5,7 @@ import pytest
 
 import twin
 from twin.cosim.core_check import checked_core
+from twin.cosim.modules import prepared
 from twin.models.errors import InputError, SimulationError
 from twin.models.part import Setup
 
@@ -98,6 +99,23 @@ def test_what_ghdl_cannot_synthesise_runs_in_ghdl_itself(project):
     assert runs_in_ghdl(run.scenario)
     with pytest.raises(SimulationError, match=r"mine\.vhd:10:.*counted 5"):
         twin.run(twin.load(project(core.replace("1e6", "5"), BARE, "mine.vhd"), QUICK))
+
+
+def test_an_array_whose_flip_flops_the_netlist_loses_keeps_its_words(project):
+    declarations = """type words is array (0 to 1) of signed(15 downto 0);
+    signal held : words := (others => (others => '0'));"""
+    clocked = """if s_axis_tvalid = '1' then
+      held(to_integer(unsigned(s_axis_tdata(4 downto 4)))) <= shift_right(s_axis_tdata, 1); end if;"""
+    core = entity(clocked, declarations, "m_axis_tdata <= held(0) + held(1);")
+    scenario = twin.load(project(core, f"{BARE}may_wrap = true", "mine.vhd"), QUICK)
+    # Only a core's netlist is compared with its VHDL, so the translation itself must notice.
+    module = prepared(scenario.controller, "controller", "icarus")
+    assert module.design.native and "loses the flip-flops" in module.why_no_netlist
+    run, held, sums = twin.run(scenario), [0, 0], []
+    for word in words_of(run.sample):
+        held[int(word) >> 4 & 1] = word >> 1
+        sums.append(sum(held))
+    assert list(words_of(run.action)) == sums
 
 
 def test_vhdl_may_use_a_verilog_module(project):

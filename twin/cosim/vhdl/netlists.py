@@ -46,6 +46,7 @@ def mended(verilog: str, vhdl: str, prefix: str, foreign: Collection[str]) -> st
 
 
 def _module(body: str, defaults: dict[str, str]) -> str:
+    _refuse_lost_registers(body)
     body = _without_keywords_as_names(body)
     # Constants are written as in VHDL, in quotes.
     body = re.sub(r'(?m)^((?!.*\[vhdl\]).*"[01XZxz]+".*)$', lambda line: _constants(line[1]), body)
@@ -77,6 +78,15 @@ def _module(body: str, defaults: dict[str, str]) -> str:
     modulus = r"= ($signed(\1) % $signed(\2) + $signed(\2)) % $signed(\2);"
     body = re.sub(r"= (\S+) % (\S+); // smod", modulus, body)
     return _without_clashes(body)
+
+
+def _refuse_lost_registers(body: str) -> None:
+    """An array that GHDL first takes for a memory may lose its flip-flops. Logic then reads the clock's edge as 0."""
+    for edge in re.findall(r"assign (\w+) = 1'b0; // (?:pos|neg)edge", body):
+        if re.search(rf"= [^;]*\b{edge}\b", body):
+            raise Unmendable(
+                "GHDL loses the flip-flops of an array that is written at a variable index. Give it a reset."
+            )
 
 
 def _constants(line: str) -> str:
