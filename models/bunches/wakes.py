@@ -74,10 +74,17 @@ def _sum_of(one: Reals, other: Reals) -> Reals:
 
 
 def resistive_wall(radius_m: float, resistivity_ohm_m: float, buckets: int, bucket_s: float) -> Wake:
-    """Of a thick, round pipe as long as the ring, in V/C/m."""
+    """Of a thick, round pipe as long as the ring, in V/C/m.
+
+    The law 1 / sqrt(t) ends when the field has diffused a radius deep. Followed further, its sum over all turns has no
+    bound, and a narrow pipe would push the closed orbit away. So no exponential is slower than that diffusion. At a
+    line of angular frequency w this changes the impedance by about (diffusion rate / w) ** 1.5.
+    """
     length_m = buckets * bucket_s * LIGHT_M_PER_S
     after_one_bucket = math.sqrt(VACUUM_OHM * LIGHT_M_PER_S * resistivity_ohm_m / (math.pi * bucket_s))
     rates, weights = _inverse_root(buckets)
+    diffusion_per_s = resistivity_ohm_m * LIGHT_M_PER_S / (VACUUM_OHM * radius_m**2)
+    rates = np.maximum(rates, diffusion_per_s * bucket_s)
     return Wake(-rates + 0j, weights + 0j).scaled(length_m / (math.pi * radius_m**3) * after_one_bucket)
 
 

@@ -294,3 +294,18 @@ def test_a_stall_that_adds_to_the_delay_each_time_is_no_go():
     ]
     assert "Each stall lengthens" in verdict(values, "bunches-longitudinal").sentence
     assert verdict(values | {"faults.f.stage": "controller"}, "bunches-longitudinal").verdict == "GO"
+
+
+def test_a_narrow_pipe_does_not_push_the_closed_orbit_away():
+    """With a wake that fell as 1 / sqrt(t) for ever, mode 0 grew in the run, though every eigenvalue decayed."""
+    narrow_pipe = {
+        "machine.rf_frequency_mhz": 352.2,
+        "machine.harmonic_number": 992,
+        "machine.energy_gev": 6.04,
+        "beam.total_current_ma": 200,
+        "beam.x.tune": 13.39,
+        "beam.wall.radius_mm": 5.8,
+        "controller.damping_rate_per_turn": 0.06,
+        "actuator.stripline.power_w": 4000,
+    }
+    assert verdict(narrow_pipe).verdict == "GO"
