@@ -6,6 +6,7 @@ import pytest
 
 import twin
 from twin.models.errors import InputError
+from twin.studies.design_report import design_sections
 
 from .own_core import case
 
@@ -38,6 +39,8 @@ def test_a_top_level_that_lost_the_beam_damps_as_predicted_with_the_designed_tap
     assert delay_ns(predicted) == pytest.approx(delay_ns(real), abs=2)
     assert_damps_alike(predicted, real)
     assert "Your 'top' controller was not judged" in str(found.headline())
+    assert "Only to give the bundled filter your latency" in str(found.headline())
+    assert "Latency budget" not in [section.title for section in design_sections(found)]
 
 
 def test_the_recipe_for_hdl_that_is_quicker_than_the_bundled_filter_can_be_holds_the_beam():

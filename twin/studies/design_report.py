@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from twin.learning.design.h2 import Frequencies
+from twin.learning.design.own_hdl import has_own_latency
 from twin.learning.ranges import described
 from twin.results.analysis import analysis_of
 from twin.results.page import Section, Table, new_figure
@@ -31,7 +32,9 @@ def design_sections(design: Design) -> list[Section]:
         ]
     if design.assessments:
         run = design.assessments[0][1].run
-        sections += [*analysis_of(run.scenario).sections(run), _evidence(design), *timing_sections(run)]
+        sections += [*analysis_of(run.scenario).sections(run), _evidence(design)]
+        # The stages of the filter that stands in for a user's HDL say nothing about that HDL.
+        sections += [] if has_own_latency(design.asked) else timing_sections(run)
     return [
         *sections,
         summary_section(design.summary),

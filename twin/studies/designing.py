@@ -70,7 +70,8 @@ class Design:
             return []
         yours = "HDL" if given == designed else f"'{given}' controller"
         then = (
-            "It is given the latency that your HDL has. Load its coefficients into yours, and run `twin check`."
+            "It is given the latency that your HDL has. Load its controller.coefficients into yours, and run "
+            "`twin check`."
             if has_own_latency(self.asked)
             else "The coefficients suit only a loop with the same latency."
         )
@@ -193,7 +194,13 @@ class Design:
     def headline(self) -> Headline:
         name, unit, _ = self.synthesis.designer.watched
         changes = "; ".join(f"{key} {change}" for key, change in self.also_changed.items())
-        readings, notes = [], [f"The design also changes {changes}."] if changes else []
+        readings, notes = [], []
+        if changes and has_own_latency(self.asked):
+            notes.append(
+                f"Only to give the bundled filter your latency, the design changes {changes}. Keep yours."
+            )
+        elif changes:
+            notes.append(f"The design also changes {changes}.")
         for plane in self.synthesis.plants:
             figures, of = self.figures(plane), f" in {plane}" if plane else ""
             margins = figures["margins"] or {}
