@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from twin.formatting import Summary, flatten
 from twin.results.analysis import analysis_of
-from twin.results.criteria import criteria_of
+from twin.results.criteria import STABLE, criteria_of
 from twin.results.headline import rounded
 from twin.results.page import Section, Table, new_figure
 from twin.results.report import settings_section, summary_section
@@ -88,6 +88,9 @@ def _suggestions(found: Summary, scenario: Scenario) -> Section:
     rows = [(each["what"], _outcome(each), *(_short(each[key]) for key in keys)) for each in tried]
     options = [(each["what"], as_options(each["set"])) for each in tried if each["set"]]
     text = "Each was run once." + ("" if found["complete"] else " " + _NO_TIME.format("the others"))
+    can_be_designed = isinstance(scenario, RingScenario) and scenario.beam.designer is not None
+    if can_be_designed and all(STABLE in each["missed"] for each in tried):
+        text += " None is stable. `twin design` looks for a filter that is, or says what the actuator lacks."
     tables = [Table(["Setting", "Check", *keys], rows), Table(["Setting", "Options"], options)]
     return Section("Settings to try first", text, tables=[table for table in tables if table.rows])
 
@@ -108,9 +111,7 @@ def _margins(margins: dict[str, Summary], scenario: Scenario) -> Section:
     if not knobs:
         return Section("Margins", _NO_TIME.format("this"))
     if not any(each["below"] or each["above"] for found in margins.values() for each in found.values()):
-        return Section(
-            "Margins", "There are none, as the loop fails as it is. Check it with a setting from above."
-        )
+        return Section("Margins", "There are none, as the loop fails as it is.")
 
     def span(margin: Summary | None) -> str:
         if margin is None:
