@@ -103,9 +103,10 @@ class BunchesCriteria(Criteria):
                 Reading(f"Growth in {name} without feedback", plane["free_growth_per_s"], "per s"),
                 Reading(f"Residual motion in {name}", plane["residual_um"], "µm rms"),
             ]
+        delay_turns = run.summary["delay_turns"]
         return [
             *readings,
-            Reading("Delay from sample to kick", run.summary["delay_turns"], "turns"),
+            Reading("Delay from sample to kick", delay_turns, "turn" if delay_turns == 1 else "turns"),
             *super().readings(run),
         ]
 

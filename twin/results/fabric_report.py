@@ -90,7 +90,7 @@ def accelerator_sections(
         _search_section(design, clock_mhz, deadline_us, frames),
         Section(
             "Boards",
-            summary["note"],
+            f"{summary['note']} Weights beyond a board's block RAM count as LUTs.",
             tables=[Table(["board", "LUTs", "block RAM (Mbit)", "LUTs used (estimate)"], boards)],
         ),
     ]
