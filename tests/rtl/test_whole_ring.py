@@ -62,3 +62,13 @@ def test_a_core_that_needs_a_rest_between_turns_or_mixes_up_bunches_fails(tmp_pa
         twin.run(ring(tmp_path, resting))
     with pytest.raises(SimulationError, match=r"In plane x, mine\.m_axis_tdata is .*step 0, word 180"):
         twin.run(ring(tmp_path, CORE.replace("<= earlier[beat]", "<= earlier[beat == 90 ? 89 : beat]")))
+
+
+def test_the_faults_of_a_ring_with_a_core_are_reported(tmp_path):
+    """Without their notes, neither an idle fault nor a link that never comes back would be NO-GO."""
+    faults = {
+        "faults.tune": {"kind": "scatter", "key": "beam.x.tune", "value": 6.77},
+        "faults.link": {"kind": "link_loss", "start_turn": 30},
+    }
+    notes = twin.run(ring(tmp_path).with_values(faults)).summary["faults"]
+    assert notes["tune"]["value"] == 6.77 and notes["link"]["fired"] and notes["link"]["end_turn"] is None

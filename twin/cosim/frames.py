@@ -60,7 +60,10 @@ def simulate(loop: Loop, options: Options) -> Record:
     relay = _Relay(planes, *np.zeros((2, len(planes), frame.padded), np.float32))
     callback = _CALLBACK(relay.answer)
     address = ctypes.cast(callback, ctypes.c_void_p).value or 0
-    loop.controller.step, loop.controller.outcome = cast(Step, _step), None
+    # The replaced model has nothing to report, but the faults' notes travel with its block.
+    modelled = loop.controller.outcome or dict
+    loop.controller.outcome = lambda: {key: notes for key, notes in modelled().items() if key == "faults"}
+    loop.controller.step = cast(Step, _step)
     loop.controller.state = _State(address, relay.samples.reshape(-1), relay.actions.reshape(-1))
     needs_events = any(
         part.engine == "event" for part in (scenario.beam, scenario.detector, *scenario.blocks.values())
