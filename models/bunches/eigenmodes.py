@@ -30,6 +30,8 @@ _LARGEST_IN_AN_INVERSE = 1e8
 _NEWTON_STEPS = 40
 _LEAST_RINGING_TURNS = 10
 _SAME_GROWTH = 1e-10
+_SLOWEST_RUNAWAY_PER_TURN = 1e-12
+_BISECTIONS = 30
 _STRONG = 0.15
 """A coupling times its memory in turns, above which the memory has roots of its own."""
 
@@ -87,7 +89,7 @@ def eigenmodes(motion: Motion, currents_ma: Reals, feedback: LinearFeedback | No
     if spacing and kicks.treats_all_bunches_alike:
         numbers = np.arange(len(currents_ma) // spacing)
         exponents = _roots(kicks, kicks.of_waves(spacing), len(numbers))
-        for wave, exponent in _growing_resonators(kicks):
+        for wave, exponent in _growing_resonators(kicks) + _runaway_orbit(kicks):
             if exponent.real > exponents[wave % len(numbers)].real + _SAME_GROWTH:
                 exponents[wave % len(numbers)] = exponent
         return Eigenmodes(numbers, exponents)
@@ -105,7 +107,7 @@ def eigenmodes(motion: Motion, currents_ma: Reals, feedback: LinearFeedback | No
 
     spectra, count = np.abs(np.fft.fft(shapes * currents_ma)), len(currents_ma) // (spacing or 1)
     numbers, exponents = spectra.argmax(axis=1) % count, _roots(kicks, coupling, len(shapes))
-    for wave, exponent in _growing_resonators(kicks):
+    for wave, exponent in _growing_resonators(kicks) + _runaway_orbit(kicks):
         # Unless some mode grows anyway, it takes the place of the one that is most like it.
         if exponents.real.max() <= 0:
             alike = spectra[:, wave].argmax()
@@ -360,6 +362,27 @@ def _growing_resonators(kicks: _Kicks) -> list[tuple[int, complex]]:
     roots = _newton(coupling, free, poles + residues / mismatch, which)
     growing = (roots.real > 0) & (roots.imag // np.pi == free.imag // np.pi)
     return list(zip(waves[growing].tolist(), roots[growing].tolist(), strict=True))
+
+
+def _runaway_orbit(kicks: _Kicks) -> list[tuple[int, complex]]:
+    """Wave 0 and its real exponent, if the wall pushes a displaced orbit harder than the lattice pulls it back.
+
+    That happens just above an integer tune. A filter that ignores the orbit cannot stop it.
+    """
+    free, shape = kicks.free, (kicks.currents_ma > 0).astype(complex)
+
+    def runs_faster_than(growth: float) -> bool:
+        kick = kicks.operator_at(np.array([complex(growth)])).applied(shape[None])[0]
+        coupling = kick.real @ kicks.currents_ma / kicks.currents_ma.sum()
+        return bool(coupling > 2 * math.cosh(growth - free.real) - 2 * math.cos(free.imag))
+
+    slower, faster = _SLOWEST_RUNAWAY_PER_TURN, 1.0
+    if free.imag > np.pi or not kicks.currents_ma.any() or not runs_faster_than(slower):
+        return []
+    for _ in range(_BISECTIONS):
+        middle = math.sqrt(slower * faster)
+        slower, faster = (middle, faster) if runs_faster_than(middle) else (slower, middle)
+    return [(0, complex(slower))]
 
 
 def _newton(coupling: Coupling, free: complex, exponents: Complexes, which: NDArray[np.intp]) -> Complexes:
