@@ -115,12 +115,17 @@ def pole_margin_db(scenario: Scenario, latency_ns: float, sign: int, most_db: fl
     return float(good)
 
 
+def latency_range_ns(scenario: Scenario) -> tuple[float, float]:
+    """A word that is late once delays all later ones, and that may happen long after the episode."""
+    latency_ns = twin.run(scenario.with_values({"episode.steps": 2**17})).summary["latency_ns"]
+    return latency_ns["min"], latency_ns["max"]
+
+
 def is_comfortable(scenario: Scenario, run: twin.Run) -> bool:
     """Stable from half to twice the gain, clearly faster than the free beam, and left with a third of the kick."""
     values, latency_ns = Trial(scenario).values, run.summary["latency_ns"]["max"]
     rates = [slowest_rate(scenario, latency_ns, gain_db) for gain_db in (-6, 0, 6)]
-    # A word that is late once delays all later ones, so a run may begin with a shorter delay.
-    rates.append(slowest_rate(scenario, run.summary["latency_ns"]["min"]))
+    rates += [slowest_rate(scenario, each) for each in latency_range_ns(scenario)]
     faster = rates[1] > max(2 * values["beam.damping_rate_per_turn"], 5e-4)
     residual_um = run.summary["residual_um"]
     return (
@@ -153,7 +158,8 @@ def survey(count: int, seed: int, with_margins: int) -> tuple[Counter[str], dict
                 counts[f"{result.verdict} by {method} of the comfortable"] += 1
                 if not result:
                     print(f"By {method}, seed {scenario.seed}: {result.headline().sentence}")
-            if comfortable and counts["comfortable"] <= with_margins and result:
+            is_sampled = comfortable and counts["comfortable"] <= with_margins and result
+            if is_sampled and np.ptp(latency_range_ns(scenario)) < 1:
                 found = margins(Trial(variant), only={"stable.gain_db"})["stable"]["gain_db"]
                 for side, sign, most_db in (("below", -1, 40), ("above", 1, 80)):
                     error = abs(found[side] - pole_margin_db(scenario, latency_ns, sign, most_db))

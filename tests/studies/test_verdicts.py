@@ -452,6 +452,13 @@ def test_a_long_loss_of_the_link_does_not_hide_the_delay_that_the_episode_ends_o
     assert twin.run(result.scenario.with_values({"episode.steps": 150_000})).summary["beam_lost_turn"]
 
 
+def test_a_loop_that_is_stable_before_and_after_its_slip_is_go():
+    scenario = SURVEY["disguised"](list(SURVEY["random_loops"](79, 2026))[-1])
+    result = twin.check(scenario, advise=False)
+    latency_ns = result.run.summary["latency_ns"]
+    assert latency_ns["max"] > latency_ns["min"] + 300 and result.verdict == "GO"
+
+
 def test_a_stall_that_comes_again_and_delays_no_action_is_go(judged):
     assert judged(fault("stall", stage="controller", duration_us=0.05, every_turns=500)).verdict == "GO"
 

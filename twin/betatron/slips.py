@@ -62,14 +62,18 @@ def at_latency(trial: Trial, latency_ns: float) -> Trial:
     if trial.values["controller.location"] == "cpu":
         trial = trial.changed({"cpu.spike_share": 0, "cpu.missed_share": 0})
     run = trial.run()
-    turn_ns, slack_ns = run.setup.machine.turn_s * 1e9, run.summary["slack_ns"]
-    later_ns = latency_ns - run.summary["latency_ns"]["max"]
-    # In the middle between two slots, no action slips again.
-    later_ns += 0 if slack_ns is None else slack_ns % turn_ns - turn_ns / 2
-    least_ns = min(trial.values["digitiser.latency_ns"], 20)
-    return trial.changed(
-        {"digitiser.latency_ns": min(max(trial.values["digitiser.latency_ns"] + later_ns, least_ns), 1e6)}
-    )
+    if (slack_ns := run.summary["slack_ns"]) is not None:
+        # In the middle between two slots no action slips. Only a run tells which slot that is.
+        turn_ns = run.setup.machine.turn_s * 1e9
+        trial = _delayed(trial, slack_ns % turn_ns + turn_ns / 2)
+        run = trial.run()
+    return _delayed(trial, latency_ns - run.summary["latency_ns"]["max"])
+
+
+def _delayed(trial: Trial, by_ns: float) -> Trial:
+    """The rtl engine needs 20 ns in the digitiser."""
+    own_ns = trial.values["digitiser.latency_ns"]
+    return trial.changed({"digitiser.latency_ns": min(max(own_ns + by_ns, min(own_ns, 20)), 1e6)})
 
 
 def _has_spikes(trial: Trial) -> bool:
