@@ -309,3 +309,13 @@ def test_a_narrow_pipe_does_not_push_the_closed_orbit_away():
         "actuator.stripline.power_w": 4000,
     }
     assert verdict(narrow_pipe).verdict == "GO"
+
+
+@pytest.mark.parametrize("fill", [{}, {"beam.fill": "0:150"}], ids=["even", "with a gap"])
+def test_an_orbit_that_runs_away_after_the_episode_is_no_go(fill):
+    values = fill | {"beam.x.tune": 6.03, "controller.taps": 32, "controller.damping_rate_per_turn": 0.008}
+    found = verdict(SHORT | values)
+    rms_mm = twin.run(twin.load("bunches", values | {"episode.steps": 30_000})).series["rms_mm"][:, 0]
+    tracked_per_s = np.log(rms_mm[29_000] / rms_mm[24_000]) / (5000 * found.run.setup.machine.turn_s)
+    assert "stable" in found.missed
+    assert found.run.summary["planes"]["x"]["exact_growth_per_s"] == pytest.approx(tracked_per_s, rel=0.1)
