@@ -133,20 +133,25 @@ def _described(nested: list[Progress], now_s: float, columns: int | None) -> str
 
     shown = next((each for each in nested if each.unit), nested[-1])
     doing = shown.doing or next((each.doing for each in nested if each.doing), "Working")
-    is_counting = bool(shown.unit and shown.done)
-    return str(
-        tqdm.format_meter(
-            shown.done,
-            shown.total,
-            now_s - shown.started_s,
-            ncols=columns or 0 if is_counting else None,
-            prefix=doing,
-            unit=f" {shown.unit}s",
-            unit_scale=shown.unit == "turn",
-            bar_format=None if is_counting else "{desc} [{elapsed}{postfix}]",
-            postfix=", ".join(filter(None, [shown.note, *activities[-1:]])),
-        )
-    )[:columns]
+    if not (shown.unit and shown.done):
+        layout = "{desc} [{elapsed}{postfix}]"
+    elif not shown.total:
+        layout = "{desc}: {n_fmt} {unit} [{elapsed}{postfix}]"
+    else:
+        bar = "|{bar}| " if columns else ""
+        layout = "{desc}: " + bar + "{n_fmt} of {total_fmt} {unit} [{elapsed}, {remaining} left{postfix}]"
+    line = tqdm.format_meter(
+        shown.done,
+        shown.total,
+        now_s - shown.started_s,
+        ncols=columns,
+        prefix=doing,
+        unit=f"{shown.unit[:-1]}ies" if shown.unit.endswith("y") else f"{shown.unit}s",
+        unit_scale=shown.unit == "turn",
+        bar_format=layout,
+        postfix=", ".join(filter(None, [shown.note, *activities[-1:]])),
+    )
+    return str(line)
 
 
 def _can_redraw() -> bool:

@@ -58,9 +58,9 @@ def test_the_outermost_count_is_shown(standard_error):
     ):
         outer.update(2)
         inner.update(50)
-        terminal.wait_for("Checking:  25%")
+        terminal.wait_for("| 2 of 8 episodes [00:00")
         tell("News")
-    assert "/99" not in terminal.getvalue() and " \rNews\n" in terminal.getvalue()
+    assert "of 99" not in terminal.getvalue() and " \rNews\n" in terminal.getvalue()
 
 
 def test_a_commands_log_gets_plain_lines(standard_error):
@@ -68,7 +68,7 @@ def test_a_commands_log_gets_plain_lines(standard_error):
     progress.show_in_logs()
     with progress_bar(4, "point", "Sweeping") as bar:
         bar.update()
-        log.wait_for("Sweeping:  25% 1/4")
+        log.wait_for("Sweeping: 1 of 4 points [00:00")
     assert "\r" not in log.getvalue() and log.getvalue().endswith("\n")
 
 
@@ -93,7 +93,7 @@ def test_a_run_from_python_shows_its_turns_and_still_tells_its_caller(standard_e
 
     def listen(turns):
         told.append(turns)
-        terminal.wait_for("Running betatron-fir: 100%")
+        terminal.wait_for("| 2.05k of 2.05k turns")
 
     run = twin.run("betatron-fir", progress=listen)
     assert sum(told) == run.summary["turns"]
