@@ -1,7 +1,8 @@
 """Every command and Python entry point, at its usual size and at ten times that
 
 The jobs are in `benchmarks/jobs.py`, on rings and networks that nothing was tuned on. *First* is a whole process with
-an empty cache of compiled code, and *silence* the longest time in which it printed nothing. A command's other times
+an empty cache of compiled code, and *silence* the longest time in which its log got no line, with calls logging as
+commands do; a terminal shows progress after 1.5 s. A command's other times
 include Python's start; those of a call are of its repetition in one process. All are wall times on both cores, and
 memory is the peak of the largest process.
 """

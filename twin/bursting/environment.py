@@ -19,6 +19,7 @@ from twin.learning.rewards import Reward
 from twin.models.errors import InputError, suggest
 from twin.models.hardware.kapture import MID_CODE
 from twin.models.network import Floats
+from twin.progress import progress_bar
 from twin.results.running import run
 from twin.scenario import Scenario
 
@@ -62,6 +63,7 @@ class MicrobunchingEnv(LoopEnv):
             most, count = np.finfo(np.float32).max, STATISTICAL + SPECTRAL * (observation == "spectrum")
             self.observation_space = gymnasium.spaces.Box(-most, most, (count,), np.float32)
 
+    @progress_bar(doing="Starting an episode")
     def reset(self, *, seed: int | None = None, options: Summary | None = None) -> tuple[Floats, Summary]:
         samples, info = super().reset(seed=seed, options=options)
         self._history[0], self._history[1] = self._power(samples.ravel()[:1])[0], 0.0

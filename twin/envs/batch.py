@@ -22,6 +22,7 @@ from twin.formatting import Summary
 from twin.learning.rewards import Reward, Values
 from twin.models.errors import InputError
 from twin.models.network import Floats
+from twin.progress import progress_bar
 from twin.scenario import RingScenario, Scenario
 
 MOST_TWINS = 16384
@@ -106,6 +107,7 @@ class BatchEnv(VectorEnv[Floats, Floats, NDArray[np.generic]]):
         self._worth_threads = work >= _LEAST_WORK_FOR_THREADS
         self._scorer, self._earlier = Scorer(task, self.num_envs), None
 
+    @progress_bar(doing="Starting an episode")
     def reset(self, *, seed: int | None = None, options: Summary | None = None) -> tuple[Floats, Summary]:
         """`options` may hold scenario keys to change, from these episodes on."""
         super().reset(seed=seed)

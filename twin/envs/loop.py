@@ -13,6 +13,7 @@ from twin.envs.task import Scorer, Task, as_actions, bad_action, no_sample
 from twin.formatting import Summary
 from twin.learning.rewards import Reward, Values
 from twin.models.network import Floats
+from twin.progress import progress_bar
 from twin.scenario import RingScenario, Scenario
 
 
@@ -46,6 +47,7 @@ class LoopEnv(gymnasium.Env[Floats, Floats]):
         scenario = self._task.scenario
         return scenario if self._seed is None else scenario.model_copy(update={"seed": self._seed})
 
+    @progress_bar(doing="Starting an episode")
     def reset(self, *, seed: int | None = None, options: Summary | None = None) -> tuple[Floats, Summary]:
         """`options` may hold scenario keys to change, from this episode on."""
         super().reset(seed=seed)
