@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from twin.models.block import Block
-from twin.models.bunches.eigenmodes import DROOP_STEP_BUCKETS
+from twin.models.bunches.coupling import DROOP_STEP_BUCKETS
 from twin.models.bunches.frames import frame_of, note_saturation, saturation_outcome
 from twin.models.bunches.lanes import (
     LANES,

@@ -15,7 +15,8 @@ from twin.bunches.network import BunchNetwork
 from twin.bunches.oscillator import Oscillator
 from twin.bunches.wiring import delay_turns
 from twin.controllers.none import NoFeedback
-from twin.models.bunches.eigenmodes import Eigenmodes, LinearFeedback, eigenmodes
+from twin.models.bunches.coupling import LinearFeedback
+from twin.models.bunches.eigenmodes import Eigenmodes, eigenmodes
 from twin.models.bunches.frames import ADC_FULL_SCALE
 from twin.models.bunches.lanes import Reals
 from twin.models.errors import InputError
