@@ -1,5 +1,6 @@
 """Delays that a loop takes on by chance. An action that was late once makes all later ones late."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class Slip(NamedTuple):
 def later_slips(trial: Trial, run: Run) -> list[Slip]:
     """Runs on only if something rare may yet make an action miss its slot. `run` is the trial's own."""
     cause, turns = _rare_cause(trial, run)
-    if not cause or not len(own_ns := _latencies_ns(run, -_LAST_STEPS)):
+    if not cause or not len(own_ns := _last_latencies_ns(run)):
         return []
     more = int(min(max(turns, FIRST_TURNS), most_further_turns(trial)))
     longer = ending_with(trial, run, noise_too=True).lasting(run.record.loop.turns + more).run()
@@ -53,8 +54,11 @@ def later_slips(trial: Trial, run: Run) -> list[Slip]:
 
 def _lasting_slips(run: Run, from_ns: float, turn_ns: float) -> NDArray[np.float64]:
     """In whole turns from a latency."""
-    amounts, steps = np.unique(np.rint((_latencies_ns(run) - from_ns) / turn_ns), return_counts=True)
-    return np.asarray(amounts[steps >= _LEAST_STEPS_AT_A_DELAY])
+    steps_at: Counter[float] = Counter()
+    for latencies_ns in run.latencies_ns():
+        amounts, steps = np.unique(np.rint((latencies_ns - from_ns) / turn_ns), return_counts=True)
+        steps_at.update(dict(zip(amounts.tolist(), steps.tolist(), strict=True)))
+    return np.array([amount for amount, count in steps_at.items() if count >= _LEAST_STEPS_AT_A_DELAY], float)
 
 
 def at_latency(trial: Trial, latency_ns: float) -> Trial:
@@ -109,6 +113,6 @@ def _most_jitter_ns(run: Run) -> float:
     return float(pauses_fs + sum({each.clock.period_fs for each in stages})) * 1e-6
 
 
-def _latencies_ns(run: Run, first_step: int = 0) -> NDArray[np.float64]:
-    applied_fs = run.applied_fs[first_step:]
-    return np.asarray((applied_fs - run.sampled_fs[first_step:])[applied_fs >= 0] * 1e-6)
+def _last_latencies_ns(run: Run) -> NDArray[np.float64]:
+    applied_fs = run.applied_fs[-_LAST_STEPS:]
+    return np.asarray((applied_fs - run.sampled_fs[-_LAST_STEPS:])[applied_fs >= 0] * 1e-6)
