@@ -3,7 +3,7 @@
 from twin.faults import DrawnFault
 from twin.faults.tune_drift import TuneDrift
 from twin.results.running import Run
-from twin.results.trial import Trial
+from twin.results.trial import Trial, ends_too_late
 
 MOST_SATURATED_SHARE = 0.1
 """Of the steps, which noise may drive to full scale. A limit cycle drives at least a third there."""
@@ -18,10 +18,7 @@ def why_too_late(run: Run, trial: Trial, last_turn: int) -> str:
     """A sentence, if the check would have to run on for too long to reach the end of a disturbance."""
     if last_turn <= run.record.loop.turns + most_further_turns(trial):
         return ""
-    return (
-        f"The last disturbance ends in turn {last_turn:,}, long after the episode. End it earlier, or raise "
-        "episode.steps."
-    )
+    return ends_too_late(last_turn)
 
 
 def ending_with(trial: Trial, run: Run, noise_too: bool = False) -> Trial:

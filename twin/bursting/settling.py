@@ -11,7 +11,7 @@ from twin.models.actuators.llrf import AMPLITUDE_BITS, PHASE_BITS, Llrf
 from twin.models.errors import SimulationError
 from twin.results.criteria import SETTLED, Evidence
 from twin.results.running import Run
-from twin.results.trial import Trial, last_fault_turn, range_left
+from twin.results.trial import Trial, ends_too_late, last_fault_turn, range_left
 
 _PARTS = 5
 """Of the judged time. The last is set beside the others."""
@@ -33,11 +33,7 @@ def settled(comparison: Comparison, trial: Trial) -> Evidence:
     if needed_turns <= run.record.loop.turns:
         return _at_the_end(comparison)
     if last_turn > 2 * run.record.loop.turns:
-        text = (
-            f"The last disturbance ends in turn {last_turn:,}, long after the episode. End it earlier, or raise "
-            "episode.steps."
-        )
-        return Evidence(SETTLED, None, text)
+        return Evidence(SETTLED, None, ends_too_late(last_turn))
     went_on = f"The run went on to turn {needed_turns:,}, past the last fault."
     try:
         longer = Comparison(trial.lasting(needed_turns).run())

@@ -166,3 +166,11 @@ def without_feedback(scenario: RingScenario) -> RingScenario:
             "blocks": {},
         }
     )
+
+
+def ends_too_late(last_turn: int) -> str:
+    """Why nothing can be said of settling, where a check would have to run on for too long."""
+    return (
+        f"The last disturbance ends in turn {last_turn:,}, long after the episode. End it earlier, or raise "
+        "episode.steps."
+    )
