@@ -3,13 +3,11 @@
 import re
 import socket
 import subprocess
-import sys
 import time
 from contextlib import closing
-from pathlib import Path
 from statistics import median
 
-from measuring import Row, best_seconds
+from measuring import TWIN, Row, best_seconds
 
 import twin
 from twin.epics.addresses import Address
@@ -26,7 +24,7 @@ def measure() -> list[Row]:
     policies = [
         scenario.controller.policy(Setup(scenario.with_values({"seed": seed}))) for seed in range(EPISODES)
     ]
-    command = [Path(sys.executable).with_name("twin"), "ioc", "betatron", "--listen", "127.0.0.1:0"]
+    command = [TWIN, "ioc", "betatron", "--listen", "127.0.0.1:0"]
     # Beacons go to a socket of ours, so that no client on this computer hears of the server.
     beacons = socket.socket(type=socket.SOCK_DGRAM)
     beacons.bind(("127.0.0.1", 0))

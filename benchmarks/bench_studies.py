@@ -1,15 +1,11 @@
 """Sweeps and the go/no-go page, as whole commands with the cluster's start."""
 
 import subprocess
-import sys
 import tempfile
 import time
-from pathlib import Path
 
 import psutil
-from measuring import Row, command_seconds
-
-TWIN = str(Path(sys.executable).with_name("twin"))
+from measuring import TWIN, Row, command_seconds
 
 
 def _timed(*words: str) -> tuple[float, float, float]:

@@ -146,7 +146,7 @@ def _described(nested: list[Progress], now_s: float, columns: int | None) -> str
         now_s - shown.started_s,
         ncols=columns,
         prefix=doing,
-        unit=f"{shown.unit[:-1]}ies" if shown.unit.endswith("y") else f"{shown.unit}s",
+        unit=f"{shown.unit}s",
         unit_scale=shown.unit == "turn",
         bar_format=layout,
         postfix=", ".join(filter(None, [shown.note, *activities[-1:]])),
